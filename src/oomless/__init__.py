@@ -1,0 +1,1 @@
+"""Predict, explain and fix out-of-memory failures and hangs in PyTorch training."""

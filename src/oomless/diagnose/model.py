@@ -1,0 +1,176 @@
+"""What a report holds. `report.json` is these classes, field for field. An unknown figure is None, never zero."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["ok", "fails", "unsure"]
+Origin = Literal["check", "run", "fit", "log", "snapshot", "pid"]
+Kind = Literal[
+    "gpu_oom", "host_oom", "shared_memory", "file_descriptors", "worker_crash", "collective_timeout", "hang",
+    "not_memory",
+]  # fmt: skip
+Cause = Literal[
+    "too_large", "single_huge_request", "large_sample", "fragmentation", "other_process", "optimizer_state",
+    "checkpoint_load", "validation", "eval_keeps_graph", "growing_memory", "swallowed_oom", "worker_cuda_context",
+    "stray_context", "worker_memory", "slow_worker_start", "shm_too_small", "fd_limit", "hang_after_oom",
+    "worker_stuck", "rank_mismatch", "host_growth", "memory_fraction",
+]  # fmt: skip
+
+PHASES = ("setup", "resume", "train", "optimizer", "validation", "save")
+# What a card's memory is split into, from the bottom of a chart to its top.
+CATEGORIES = (
+    "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "activations", "other_tensors",
+    "fragmentation",
+)  # fmt: skip
+
+
+@dataclass
+class Location:
+    file: str
+    line: int
+    function: str | None = None
+    source: str | None = None
+
+
+@dataclass
+class Remedy:
+    summary: str
+    same_results: bool
+
+
+@dataclass
+class Finding:
+    cause: Cause
+    summary: str
+    file: str | None = None
+    line: int | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+    remedies: list[Remedy] = field(default_factory=list)
+    source: str | None = None  # the text of that line
+    details: list[str] = field(default_factory=list)  # the evidence in words, one short line each
+
+
+@dataclass
+class Failure:
+    kind: Kind
+    phase: str | None = None
+    requested_bytes: int | None = None
+    capacity_bytes: int | None = None
+    allocated_bytes: int | None = None
+    reserved_bytes: int | None = None  # includes the allocated bytes
+    free_bytes: int | None = None
+    gpu: int | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    message: str | None = None  # the job's own error, which may span lines
+    step: int | None = None  # training steps finished before it
+    rank: int | None = None
+    node: str | None = None
+    projected: bool = False  # foreseen from a trend, not met
+
+
+@dataclass
+class GpuSample:
+    seconds: float
+    phase: str | None
+    categories: dict[str, int]  # bytes by name in CATEGORIES; what is missing is unknown
+
+
+@dataclass
+class Gpu:
+    index: int
+    capacity_bytes: int | None = None
+    peak_allocated_bytes: int | None = None
+    peak_reserved_bytes: int | None = None
+    name: str | None = None
+    node: str | None = None
+    overhead_bytes: int | None = None  # contexts, and what libraries hold outside PyTorch's allocator
+    phases: dict[str, int] = field(default_factory=dict)  # the peak of allocated bytes in each phase
+    needed_bytes: int | None = None  # if it ran out: the least that would have done, overhead included
+    headroom_bytes: int | None = None  # capacity less overhead and the allocated peak
+    margin_bytes: int | None = None  # the headroom that "ok" asks for
+    breakdown: dict[str, int] = field(default_factory=dict)  # by CATEGORIES, at the failure or else the peak
+    timeline: list[GpuSample] = field(default_factory=list)
+
+
+@dataclass
+class HostProcess:
+    pid: int
+    role: str  # such as "main", "rank 1" or "worker 0 of rank 1"
+    peak_pss_bytes: int | None = None
+    node: str | None = None
+    timeline: list[tuple[float, int]] = field(default_factory=list)  # seconds, PSS
+
+
+@dataclass
+class Host:
+    peak_pss_bytes: int | None = None
+    projected_pss_bytes: int | None = None  # for the whole job, where a rehearsal ran part of it
+    limit_bytes: int | None = None
+    peak_shm_bytes: int | None = None
+    projected_shm_bytes: int | None = None
+    shm_limit_bytes: int | None = None
+    peak_descriptors: int | None = None
+    projected_descriptors: int | None = None
+    descriptor_limit: int | None = None
+    processes: list[HostProcess] = field(default_factory=list)
+
+
+@dataclass
+class Holder:
+    """GPU memory that was alive at the failure or the peak, by what made or keeps it."""
+
+    bytes: int
+    category: str | None = None
+    name: str | None = None  # the variable or attribute that keeps it, such as `self.history[12]`
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    gpu: int | None = None
+
+
+@dataclass
+class WaitingThread:
+    process: str  # as in HostProcess.role
+    pid: int
+    thread: str
+    waits_for: str | None = None  # in words
+    stack: list[Location] = field(default_factory=list)  # innermost first
+    at: Location | None = None  # the innermost frame in the user's code
+
+
+@dataclass
+class InventedShape:
+    """A tensor whose size depended on values that the rehearsal made up."""
+
+    operator: str
+    shape: list[int]
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+
+
+@dataclass
+class Report:
+    verdict: Verdict
+    headline: str  # one sentence that answers the question
+    origin: Origin
+    failure: Failure | None = None
+    findings: list[Finding] = field(default_factory=list)  # most important first
+    gpus: list[Gpu] = field(default_factory=list)
+    host: Host = field(default_factory=Host)
+    not_reached: list[str] = field(default_factory=list)
+    unsure_because: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # worth a line on the screen
+    method: list[str] = field(default_factory=list)  # how it was rehearsed and what was substituted; not on the screen
+    next_commands: list[str] = field(default_factory=list)  # oomless commands to try, quoted for a shell
+    command: list[str] = field(default_factory=list)
+    holders: list[Holder] = field(default_factory=list)  # largest first
+    threads: list[WaitingThread] = field(default_factory=list)
+    invented_shapes: list[InventedShape] = field(default_factory=list)
+    plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
+    schema: int = 1

@@ -1,0 +1,1 @@
+"""Searches for a plan under which a job fits."""

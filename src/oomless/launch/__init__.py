@@ -1,0 +1,1 @@
+"""Starts and supervises the process tree of a job."""

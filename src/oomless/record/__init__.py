@@ -1,0 +1,1 @@
+"""Reads what happened: the records that oomless writes, and the logs and snapshots of others."""

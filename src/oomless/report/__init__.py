@@ -1,0 +1,1 @@
+"""Draws a report: for the terminal, as JSON and as HTML."""
