@@ -1,0 +1,88 @@
+// cuDNN's handles, its tensor and filter descriptors, and the operations that need no workspace.
+#include "cudnn.h"
+
+enum { FORMAT_NHWC = 1, OPAQUE_BYTES = 8 };
+
+CREATES_HANDLE(cudnnCreate, CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroy)
+REMEMBERS(cudnnSetStream, cudnnGetStream, void *, stream)
+
+size_t element_bytes(int type) {
+    switch (type) {
+    case TYPE_DOUBLE:
+    case TYPE_INT64: return 8;
+    case TYPE_FLOAT:
+    case TYPE_INT32: return 4;
+    case TYPE_HALF:
+    case TYPE_BFLOAT16: return 2;
+    default: return 1;
+    }
+}
+
+size_t spatial_size(const struct tensor *tensor) {
+    size_t size = 1;
+    for (int i = 2; i < tensor->rank; i++) size *= (size_t)tensor->sizes[i];
+    return size;
+}
+
+size_t element_count(const struct tensor *tensor) {
+    return (size_t)(tensor->sizes[0] * tensor->sizes[1]) * spatial_size(tensor);
+}
+
+bool is_channels_last(const struct tensor *tensor) { return tensor->strides[1] == 1; }
+
+CREATES(cudnnCreateTensorDescriptor, sizeof(struct tensor), CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroyTensorDescriptor)
+CREATES(cudnnCreateFilterDescriptor, sizeof(struct tensor), CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroyFilterDescriptor)
+
+EXPORT int cudnnSetTensorNdDescriptor(struct tensor *tensor, int type, int rank, const int *sizes, const int *strides) {
+    if (rank < 0 || rank > MAX_RANK) return CUDNN_NOT_SUPPORTED;
+    *tensor = (struct tensor){.type = type, .rank = rank};
+    for (int i = 0; i < rank; i++) {
+        tensor->sizes[i] = sizes[i];
+        tensor->strides[i] = strides[i];
+    }
+    return 0;
+}
+
+EXPORT int cudnnGetTensorNdDescriptor(const struct tensor *tensor, int wanted, int *type, int *rank, int *sizes,
+                                      int *strides) {
+    *type = tensor->type;
+    *rank = tensor->rank;
+    for (int i = 0; i < wanted && i < tensor->rank; i++) {
+        sizes[i] = (int)tensor->sizes[i];
+        if (strides) strides[i] = (int)tensor->strides[i];
+    }
+    return 0;
+}
+
+// Only the channels' stride is kept, because only it tells the two layouts apart.
+EXPORT int cudnnSetFilterNdDescriptor(struct tensor *filter, int type, int format, int rank, const int *sizes) {
+    int strides[MAX_RANK] = {[1] = format == FORMAT_NHWC};
+    return cudnnSetTensorNdDescriptor(filter, type, rank, sizes, strides);
+}
+
+EXPORT int cudnnGetFilterNdDescriptor(const struct tensor *filter, int wanted, int *type, int *format, int *rank,
+                                      int *sizes) {
+    *format = is_channels_last(filter) ? FORMAT_NHWC : 0;
+    return cudnnGetTensorNdDescriptor(filter, wanted, type, rank, sizes, NULL);
+}
+
+CREATES(cudnnCreateActivationDescriptor, OPAQUE_BYTES, CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroyActivationDescriptor)
+SUCCEED(cudnnSetActivationDescriptor)
+
+CREATES(cudnnCreatePoolingDescriptor, OPAQUE_BYTES, CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroyPoolingDescriptor)
+SUCCEED(cudnnSetPooling2dDescriptor)
+SUCCEED(cudnnPoolingForward)
+
+// grid_sample and affine_grid
+CREATES(cudnnCreateSpatialTransformerDescriptor, OPAQUE_BYTES, CUDNN_ALLOC_FAILED)
+DESTROYS(cudnnDestroySpatialTransformerDescriptor)
+SUCCEED(cudnnSetSpatialTransformerNdDescriptor)
+SUCCEED(cudnnSpatialTfGridGeneratorForward)
+SUCCEED(cudnnSpatialTfGridGeneratorBackward)
+SUCCEED(cudnnSpatialTfSamplerForward)
+SUCCEED(cudnnSpatialTfSamplerBackward)
