@@ -94,6 +94,7 @@ class Gpu:
     margin_bytes: int | None = None  # the headroom that "ok" asks for
     breakdown: dict[str, int] = field(default_factory=dict)  # by CATEGORIES, at the failure or else the peak
     timeline: list[GpuSample] = field(default_factory=list)
+    timeline_unit: Literal["seconds", "events"] = "seconds"  # an old snapshot has no clock
 
 
 @dataclass

@@ -1,0 +1,53 @@
+"""A report as one HTML file that needs no network and no script."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from ..diagnose.model import Report
+from ..sizes import format_size
+from . import charts, words
+from .cards import fold_cards
+from .text import plain
+
+_PAGE = Path(__file__).parent / "page"
+_ORIGINS = {
+    "check": "A rehearsal on a virtual GPU",
+    "fit": "A search for a plan that fits",
+    "run": "A watched run",
+    "log": "Read from a log",
+    "snapshot": "Read from a PyTorch memory snapshot",
+    "pid": "A look at a running process",
+}
+
+
+def to_html(report: Report) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["size"] = format_size
+    return environment.get_template("report.html").render(
+        report=report,
+        origin=_ORIGINS[report.origin],
+        command=shlex.join(report.command),
+        cards=fold_cards(report),
+        style=Markup((_PAGE / "style.css").read_text(encoding="utf-8")),
+        charts=charts,
+        words=words,
+    )
+
+
+def _shown(value: object) -> object:
+    """Every value passes through here on its way to being escaped."""
+    if value is None:
+        return ""
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value

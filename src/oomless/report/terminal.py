@@ -1,0 +1,192 @@
+"""A report on one screen: the answer, the figures, why, and what to do. The page and the JSON hold the rest."""
+
+from __future__ import annotations
+
+from typing import TextIO
+
+from ..diagnose.model import Remedy, Report
+from ..sizes import format_size
+from . import words
+from .cards import Bar, Card, fold_cards
+from .screen import Screen
+from .text import shorten
+
+_MARKS = {"ok": ("✓", "green"), "fails": ("✗", "red"), "unsure": ("?", "yellow")}
+_MOST_CARDS = 4
+_MOST_FINDINGS = 3
+_MOST_DETAILS = 4
+_MOST_REMEDIES = 5
+_MOST_ITEMS = 5
+_MOST_MESSAGE_LINES = 6
+_LONGEST_MESSAGE_LINE = 300
+_NOTABLE = 0.5  # shared memory and open files are shown from this share of their limit
+
+
+def print_report(report: Report, file: TextIO) -> None:
+    screen = Screen(file)
+    mark, colour = _MARKS[report.verdict]
+    screen.headline(mark, report.headline, colour)
+    for block in (_gpus, _host, _why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next):
+        block(screen, report)
+    file.flush()
+
+
+def _gpus(screen: Screen, report: Report) -> None:
+    cards = [card for card in fold_cards(report) if card.bars()]
+    if not cards:
+        return
+    first, others = cards[0], cards[1:_MOST_CARDS]
+    screen.block("GPU")
+    title = first.title if len(report.gpus) > 1 else ""
+    overhead = first.gpu.overhead_bytes if first.gpu.phases or not first.gpu.breakdown else None
+    about = first.description + (f" (figures include {format_size(overhead)} of overhead)" if overhead else "")
+    if title or about:
+        screen.paragraph(": ".join(part for part in (title, about.strip()) if part))
+    rows = [(first, bar) for bar in first.bars()]
+    for card in others:
+        if bar := card.fullest():
+            differs = card.description != first.description
+            remark = ", ".join(part for part in (bar.remark, differs and card.description) if part)
+            rows.append((card, Bar(card.title, bar.bytes, remark, bar.alarm)))
+    label_width = max(screen.text(bar.label).cell_len for _, bar in rows)
+    for number, (card, bar) in enumerate(rows, 1):
+        _bar(screen, card, bar, min(label_width, screen.width // 3))
+        if number == len(first.bars()) and first.gpu.phases and first.parts():
+            parts = ", ".join(f"{label} {format_size(size)}" for label, size in first.parts()[:_MOST_ITEMS])
+            screen.paragraph(f"{'When it ran out' if first.failure else 'At the peak'}: {parts}", "dim")
+    if hidden := sum(len(card.alike) for card in cards[_MOST_CARDS:]):
+        screen.paragraph(f"and {hidden} more, none of them fuller", "dim")
+
+
+def _bar(screen: Screen, card: Card, bar: Bar, label_width: int) -> None:
+    label = screen.clipped(bar.label, label_width)
+    label.pad_right(label_width + 1 - label.cell_len)
+    cells = max(min(screen.width - label_width - 20, 28), 4)
+    drawn = screen.bar(bar.bytes / card.scale, cells, "red" if bar.alarm else "cyan")
+    figure = screen.text(f"{format_size(bar.bytes):>9}", "bold red" if bar.alarm else "")
+    remark = screen.text(f" {bar.remark}", "bold red" if bar.alarm else "dim")
+    if label.cell_len + drawn.cell_len + figure.cell_len + remark.cell_len <= screen.width or not bar.remark:
+        screen.line(label, drawn, figure, remark)
+    else:
+        screen.line(label, drawn, figure)
+        screen.paragraph(bar.remark, str(remark.style), lead=" " * label.cell_len)
+
+
+def _host(screen: Screen, report: Report) -> None:
+    gauges = [
+        gauge for gauge in words.host_gauges(report.host) if gauge.label == "RAM" or (gauge.share or 0) >= _NOTABLE
+    ]
+    if gauges:
+        screen.block("Host")
+        over = any((gauge.share or 0) >= 1 for gauge in gauges)
+        screen.paragraph(", ".join(f"{gauge.label} {gauge.text}" for gauge in gauges), "red" if over else "")
+
+
+def _why(screen: Screen, report: Report) -> None:
+    for number, finding in enumerate(report.findings[:_MOST_FINDINGS]):
+        screen.block("Also" if number else "Why")
+        screen.paragraph(finding.summary)
+        _code(screen, finding.file, finding.line, finding.source)
+        for detail in finding.details[: _MOST_DETAILS // 2 if number else _MOST_DETAILS]:
+            screen.paragraph(detail, "dim")
+    _more(screen, len(report.findings) - _MOST_FINDINGS)
+
+
+def _error(screen: Screen, report: Report) -> None:
+    failure = report.failure
+    if failure is None or (report.findings and failure.kind != "not_memory"):
+        return
+    screen.block("Error")
+    _code(screen, failure.file, failure.line, failure.source)
+    lines = [line for line in (failure.message or "").splitlines() if line.strip()]
+    if lines and lines[0].startswith("Traceback"):
+        lines = lines[-_MOST_MESSAGE_LINES:]  # the error comes last
+    for line in lines[:_MOST_MESSAGE_LINES]:
+        screen.paragraph(shorten(line.rstrip(), _LONGEST_MESSAGE_LINE))
+
+
+def _holders(screen: Screen, report: Report) -> None:
+    unexplained = report.failure is not None and report.failure.kind == "gpu_oom" and not report.findings
+    if report.origin != "snapshot" and not unexplained:
+        return
+    screen.block("Held")
+    for holder in report.holders[:_MOST_ITEMS]:
+        size = screen.text(f"{format_size(holder.bytes):>9}  ")
+        where = screen.text(words.place(holder.file, holder.line), "cyan")
+        room = max(screen.width - size.cell_len - where.cell_len - 2, 16)
+        screen.line(
+            size, where, "  " if where else "", screen.clipped(holder.source or words.holder_name(holder), room)
+        )
+
+
+def _threads(screen: Screen, report: Report) -> None:
+    screen.block("Waits")
+    groups = words.fold_threads(report)
+    for names, thread in groups[:_MOST_ITEMS]:
+        screen.paragraph(f"{names}: {thread.waits_for}" if thread.waits_for else names)
+        if at := words.waiting_place(thread):
+            _code(screen, at.file, at.line, at.source or at.function, lead="  ")
+    _more(screen, len(groups) - _MOST_ITEMS)
+
+
+def _doubts(screen: Screen, report: Report) -> None:
+    _items(screen, "Doubt", [reason for reason in report.unsure_because if reason != report.headline])
+    said = " ".join(report.unsure_because)
+    _items(screen, "Unseen", [part for part in report.not_reached if part not in said])
+    screen.block("Shapes")
+    if report.invented_shapes:
+        screen.paragraph("These sizes came from made-up values, and real data may give others:")
+    for shape in report.invented_shapes[:_MOST_FINDINGS]:
+        _code(screen, shape.file or "an unknown line", shape.line, words.shape_words(shape))
+    _more(screen, len(report.invented_shapes) - _MOST_FINDINGS)
+
+
+def _plan(screen: Screen, report: Report) -> None:
+    _steps(screen, "Plan", report.plan)
+
+
+def _remedies(screen: Screen, report: Report) -> None:
+    remedies = words.remedies_of(report.findings[:_MOST_FINDINGS])
+    _steps(screen, "Do", remedies[:_MOST_REMEDIES])
+    _more(screen, len(remedies) - _MOST_REMEDIES)
+
+
+def _notes(screen: Screen, report: Report) -> None:
+    _items(screen, "Note", report.notes)
+
+
+def _next(screen: Screen, report: Report) -> None:
+    screen.block("Next")
+    for command in report.next_commands:
+        screen.line(screen.text(command, "bold"))
+
+
+def _steps(screen: Screen, label: str, remedies: list[Remedy]) -> None:
+    screen.block(label)
+    for number, remedy in enumerate(remedies, 1):
+        tag = screen.text(words.effect(remedy).ljust(15), "green" if remedy.same_results else "yellow")
+        screen.paragraph(remedy.summary, lead=f"{number}. ", tag=tag)
+
+
+def _items(screen: Screen, label: str, items: list[str]) -> None:
+    screen.block(label)
+    for item in items[:_MOST_ITEMS]:
+        screen.paragraph(item, lead="- " if len(items) > 1 else "")
+    _more(screen, len(items) - _MOST_ITEMS)
+
+
+def _code(screen: Screen, file: str | None, line: int | None, source: str | None, lead: str = "") -> None:
+    if not file:
+        return
+    where = screen.text(lead + words.place(file, line), "cyan")
+    code = screen.clipped((source or "").strip(), screen.width - len(lead) - 2)
+    if not code or where.cell_len + 3 + code.cell_len <= screen.width:
+        screen.line(where, "   ", code)
+    else:
+        screen.line(where)
+        screen.line(lead, "  ", code)
+
+
+def _more(screen: Screen, hidden: int) -> None:
+    if hidden > 0:
+        screen.paragraph(f"and {hidden} more in report.html", "dim")
