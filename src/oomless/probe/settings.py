@@ -1,0 +1,33 @@
+"""What the launcher tells the probe: `settings.json` in the channel folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FILE_NAME = "settings.json"
+
+# Which loops a rehearsal may cut short. Those that it may not cut are still fast-forwarded.
+Cuts = Literal["all", "training", "none"]
+
+
+@dataclass
+class Settings:
+    rehearsal: bool = False  # on the virtual card
+    full: bool = False  # shorten and fast-forward nothing
+    values: Literal["small", "all"] = "small"
+    cuts: Cuts = "all"
+    seconds: float = 60.0  # the time that a shortened rehearsal plans for
+    live_ranks: int | None = None  # start only this many of a launcher's ranks
+    pause_at_checkpoint: bool = False  # so that the launcher can keep the files for `--then`
+    export_snapshot: bool = False
+    plan: dict[str, Any] | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        return cls(**json.loads(text))
