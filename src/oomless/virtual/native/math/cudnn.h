@@ -15,6 +15,7 @@ enum { MAX_RANK = 8, MAX_SPATIAL = MAX_RANK - 2 };
 struct tensor {
     int type;
     int rank;
+    int alignment;  // of its address, in bytes
     int64_t sizes[MAX_RANK];
     int64_t strides[MAX_RANK];
 };
@@ -43,14 +44,36 @@ struct convolution {
 // One way to run an operation.
 struct plan {
     size_t workspace;
-    bool tensor_cores;  // PyTorch skips these plans for float32 when TF32 is off
+    bool tensor_cores;      // PyTorch skips these plans for float32 when TF32 is off
+    bool nondeterministic;  // and these in deterministic mode
 };
 
-// Plans from fastest to slowest. The last needs no workspace, so PyTorch always has one to fall back on.
-enum { MAX_PLANS = 6 };
+// Plans from fastest to slowest.
+enum { MAX_PLANS = 32 };
 struct plans {
     int count;
     struct plan ranked[MAX_PLANS];
 };
 
+// Adds a plan, unless one that PyTorch cannot tell from it is already there. The last place is kept free.
+static inline void propose(struct plans *plans, struct plan plan) {
+    for (const struct plan *old = plans->ranked; old < plans->ranked + plans->count; old++)
+        if (old->workspace == plan.workspace && old->tensor_cores == plan.tensor_cores &&
+            old->nondeterministic == plan.nondeterministic)
+            return;
+    if (plans->count < MAX_PLANS - 1) plans->ranked[plans->count++] = plan;
+}
+
+// A convolution on a kind of card. It is also the message that the planner answers with `struct plans`.
+struct question {
+    int capability;
+    int multiprocessors;
+    struct convolution convolution;
+};
+
+// The plans that follow from how cuDNN's algorithms work (cudnn_model.c).
+struct plans modelled_plans(const struct question *question);
+
+// The real library's plans where it can give them, and otherwise the modelled ones (cudnn_plans.c).
+// The last needs no workspace, so a workspace that does not fit is never by itself a failure.
 struct plans convolution_plans(const struct convolution *convolution);

@@ -1,7 +1,7 @@
 // cuDNN's handles, its tensor and filter descriptors, and the operations that need no workspace.
 #include "cudnn.h"
 
-enum { FORMAT_NHWC = 1, OPAQUE_BYTES = 8 };
+enum { FORMAT_NHWC = 1, OPAQUE_BYTES = 8, USUAL_ALIGNMENT = 16 };
 
 CREATES_HANDLE(cudnnCreate, CUDNN_ALLOC_FAILED)
 DESTROYS(cudnnDestroy)
@@ -38,7 +38,7 @@ DESTROYS(cudnnDestroyFilterDescriptor)
 
 EXPORT int cudnnSetTensorNdDescriptor(struct tensor *tensor, int type, int rank, const int *sizes, const int *strides) {
     if (rank < 0 || rank > MAX_RANK) return CUDNN_NOT_SUPPORTED;
-    *tensor = (struct tensor){.type = type, .rank = rank};
+    *tensor = (struct tensor){.type = type, .rank = rank, .alignment = USUAL_ALIGNMENT};
     for (int i = 0; i < rank; i++) {
         tensor->sizes[i] = sizes[i];
         tensor->strides[i] = strides[i];
@@ -57,9 +57,12 @@ EXPORT int cudnnGetTensorNdDescriptor(const struct tensor *tensor, int wanted, i
     return 0;
 }
 
-// Only the channels' stride is kept, because only it tells the two layouts apart.
 EXPORT int cudnnSetFilterNdDescriptor(struct tensor *filter, int type, int format, int rank, const int *sizes) {
-    int strides[MAX_RANK] = {[1] = format == FORMAT_NHWC};
+    if (rank < 2 || rank > MAX_RANK) return CUDNN_NOT_SUPPORTED;
+    int strides[MAX_RANK], step = format == FORMAT_NHWC ? sizes[1] : 1;
+    for (int i = rank - 1; i > 1; step *= sizes[i--]) strides[i] = step;
+    strides[1] = format == FORMAT_NHWC ? 1 : step;
+    strides[0] = format == FORMAT_NHWC ? step : step * sizes[1];
     return cudnnSetTensorNdDescriptor(filter, type, rank, sizes, strides);
 }
 

@@ -6,28 +6,7 @@
 // A descriptor copies what it needs from those that it is given: tensors into operations, operations into a graph,
 // and the graph's plans into heuristics, engines, configurations and execution plans. None points to another.
 #include "cudnn.h"
-
-// cudnnBackendDescriptorType_t
-enum { CONVOLUTION_FORWARD = 10, CONVOLUTION_WEIGHT_GRADIENT = 11, CONVOLUTION_DATA_GRADIENT = 12, MATMUL = 19,
-       ATTENTION_BACKWARD = 43 };
-
-// cudnnBackendAttributeName_t
-enum {
-    WINDOW_DILATIONS = 102, WINDOW_STRIDES = 103, WINDOW_PADDINGS = 105,
-    HEURISTICS_GRAPH = 201, HEURISTICS_RESULTS = 202,
-    CONFIG_ENGINE = 300, CONFIG_WORKSPACE = 303, CONFIG_SHARED_MEMORY = 304,
-    PLAN_CONFIG = 401, PLAN_WORKSPACE = 402, PLAN_JSON = 405,
-    FORWARD_WINDOW = 702, FORWARD_W = 703, FORWARD_X = 704, FORWARD_Y = 705,
-    DATA_WINDOW = 708, DATA_W = 709, DATA_X = 710, DATA_Y = 711,
-    WEIGHT_WINDOW = 714, WEIGHT_W = 715, WEIGHT_X = 716, WEIGHT_Y = 717,
-    GRAPH_OPERATIONS = 801, GRAPH_ENGINE_COUNT = 802,
-    TENSOR_TYPE = 901, TENSOR_SIZES = 902, TENSOR_STRIDES = 903,
-    ENGINE_GRAPH = 1300, ENGINE_INDEX = 1301, ENGINE_NUMERICAL_NOTES = 1303,
-    MATMUL_A = 1520, MATMUL_B = 1521,
-    ATTENTION_BACKWARD_Q = 2851, ATTENTION_BACKWARD_K = 2852,
-};
-
-enum { NOTE_TENSOR_CORE = 0 };
+#include "cudnn_names.h"
 
 struct descriptor {
     int type;
@@ -61,7 +40,7 @@ static size_t attention_backward_workspace(const struct tensor *q, const struct 
     return sharing > 1 ? bytes + 2 * sharing * element_count(k) * element_bytes(k->type) : bytes;
 }
 
-static struct plans only_plan(size_t workspace) { return (struct plans){.count = 1, .ranked = {{workspace}}}; }
+static struct plans only_plan(size_t workspace) { return (struct plans){.count = 1, .ranked = {{.workspace = workspace}}}; }
 
 static struct plans convolution_pass(struct convolution convolution, enum pass pass) {
     convolution.pass = pass;
@@ -101,6 +80,7 @@ static void inherit_plans(struct descriptor *to, const struct descriptor *from) 
 EXPORT int cudnnBackendSetAttribute(struct descriptor *self, int name, int type, int64_t count, const void *values) {
     struct descriptor *const *given = values;
     switch (name) {
+    case TENSOR_ALIGNMENT: self->tensor.alignment = (int)*(const int64_t *)values; break;
     case TENSOR_TYPE: self->tensor.type = *(const int *)values; break;
     case TENSOR_SIZES: self->tensor.rank = (int)count; return copy_integers(self->tensor.sizes, MAX_RANK, values, count);
     case TENSOR_STRIDES: return copy_integers(self->tensor.strides, MAX_RANK, values, count);
@@ -145,10 +125,18 @@ static int64_t list_configurations(const struct descriptor *heuristics, int64_t 
     return count;
 }
 
+static int64_t list_notes(const struct plan *plan, int64_t room, int *notes) {
+    int found[2], count = 0;
+    if (plan->tensor_cores) found[count++] = NOTE_TENSOR_CORE;
+    if (plan->nondeterministic) found[count++] = NOTE_NONDETERMINISTIC;
+    for (int i = 0; notes && i < count && i < room; i++) notes[i] = found[i];
+    return count;
+}
+
 // Returns how many values the attribute has. Lists of knobs and of behaviour notes are empty.
 static int64_t read_attribute(const struct descriptor *self, int name, int64_t room, void *values) {
     if (name == HEURISTICS_RESULTS) return list_configurations(self, room, values);
-    if (name == ENGINE_NUMERICAL_NOTES && !chosen_plan(self)->tensor_cores) return 0;
+    if (name == ENGINE_NUMERICAL_NOTES) return list_notes(chosen_plan(self), room, values);
     union { int64_t wide; int narrow; struct descriptor *descriptor; } ignored = {0};
     bool wanted = values && room > 0;
     if (!wanted) values = &ignored;
@@ -160,7 +148,6 @@ static int64_t read_attribute(const struct descriptor *self, int name, int64_t r
     case CONFIG_SHARED_MEMORY: *(int *)values = 0; return 1;
     case GRAPH_ENGINE_COUNT: *(int64_t *)values = self->plans.count; return 1;
     case ENGINE_INDEX: *(int64_t *)values = self->engine; return 1;
-    case ENGINE_NUMERICAL_NOTES: *(int *)values = NOTE_TENSOR_CORE; return 1;
     default: return 0;
     }
 }

@@ -1,9 +1,10 @@
 // cuDNN's older convolution API, which PyTorch uses under TORCH_CUDNN_V8_API_DISABLED=1.
-// It offers the same plans as the graph API. An algorithm's number is its rank among them, except that
-// number 1, on which PyTorch insists in deterministic mode, is the fastest.
+// It offers the same plans as the graph API, numbered by rank. In deterministic mode PyTorch insists on number 1 and
+// has no fallback, so that number goes to the plan of last resort.
 #include "cudnn.h"
 
-enum { FMA_MATH = 3, DETERMINISTIC = 1 };
+enum { FMA_MATH = 3 };
+enum { FEWEST_ALGORITHMS = 6 };  // that PyTorch has room for in any pass
 
 struct settings {
     struct window window;
@@ -16,7 +17,7 @@ struct performance {
     int status;
     float milliseconds;
     size_t workspace;
-    int determinism;
+    int deterministic;
     int math;
     int reserved[3];
 };
@@ -49,16 +50,20 @@ typedef const struct tensor *operand;
 
 static struct plans allowed_plans(enum pass pass, operand x, operand w, operand y, const struct settings *settings) {
     struct plans all = convolution_plans(&(struct convolution){pass, *x, *w, *y, settings->window}), allowed = {0};
-    for (int i = 0; i < all.count; i++)
-        if (settings->math != FMA_MATH || !all.ranked[i].tensor_cores) allowed.ranked[allowed.count++] = all.ranked[i];
+    for (int i = 0; i < all.count - 1 && allowed.count < FEWEST_ALGORITHMS - 1; i++)
+        if (settings->math != FMA_MATH || !all.ranked[i].tensor_cores) propose(&allowed, all.ranked[i]);
+    allowed.ranked[allowed.count++] = all.ranked[all.count - 1];
     return allowed;
 }
 
 // Turns a rank into an algorithm's number, and back.
-static int swap_first_two(int number) { return number < 2 ? 1 - number : number; }
+static int swap_with_last(const struct plans *plans, int number) {
+    if (number == 1) return plans->count - 1;
+    return number == plans->count - 1 ? 1 : number;
+}
 
 static int workspace_of(struct plans plans, int algorithm, size_t *bytes) {
-    int rank = swap_first_two(algorithm);
+    int rank = swap_with_last(&plans, algorithm);
     return rank < plans.count ? answer_size(bytes, plans.ranked[rank].workspace) : CUDNN_NOT_SUPPORTED;
 }
 
@@ -66,9 +71,11 @@ static int list_algorithms(struct plans plans, int math, size_t limit, int room,
     *found = 0;
     for (int rank = 0; rank < plans.count && *found < room; rank++) {
         if (plans.ranked[rank].workspace > limit) continue;
-        list[(*found)++] = (struct performance){.algorithm = swap_first_two(rank), .milliseconds = (float)(rank + 1),
+        list[(*found)++] = (struct performance){.algorithm = swap_with_last(&plans, rank),
+                                                .milliseconds = (float)(rank + 1),
                                                 .workspace = plans.ranked[rank].workspace,
-                                                .determinism = DETERMINISTIC, .math = math};
+                                                .deterministic = !plans.ranked[rank].nondeterministic,
+                                                .math = math};
     }
     return 0;
 }

@@ -12,11 +12,12 @@ static size_t channels_last_copy(const struct tensor *tensor) {
     return (size_t)tensor->sizes[0] * padded * spatial_size(tensor) * element;
 }
 
-struct plans convolution_plans(const struct convolution *c) {
+struct plans modelled_plans(const struct question *q) {
+    const struct convolution *c = &q->convolution;
     struct plans plans = {0};
     if (has_tensor_cores(c->x.type) && c->w.sizes[1] > (c->x.type == TYPE_FLOAT ? 4 : 1))
         plans.ranked[plans.count++] =
-            (struct plan){channels_last_copy(&c->x) + channels_last_copy(&c->w) + channels_last_copy(&c->y), true};
+            (struct plan){channels_last_copy(&c->x) + channels_last_copy(&c->w) + channels_last_copy(&c->y), true, false};
     plans.ranked[plans.count++] = (struct plan){0};
     return plans;
 }
