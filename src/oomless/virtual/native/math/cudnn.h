@@ -77,3 +77,8 @@ struct plans modelled_plans(const struct question *question);
 // The real library's plans where it can give them, and otherwise the modelled ones (cudnn_plans.c).
 // The last needs no workspace, so a workspace that does not fit is never by itself a failure.
 struct plans convolution_plans(const struct convolution *convolution);
+
+static inline int threads_per_multiprocessor(int capability) {
+    if (capability == 75) return 1024;
+    return (capability > 80 && capability < 90) || capability >= 110 ? 1536 : 2048;
+}

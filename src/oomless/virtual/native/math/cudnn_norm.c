@@ -6,12 +6,12 @@ SUCCEED(cudnnBatchNormalizationForwardTrainingEx)
 SUCCEED(cudnnBatchNormalizationBackwardEx)
 
 // With channels first, one thread block reduces a whole channel and needs no workspace. With channels last, a channel
-// is spread over the blocks of a persistent grid, each of which leaves two float sums a channel for the final reduction.
+// is spread over tiles of pixels, each of which leaves two float sums for the final reduction.
 static size_t partial_sums(const struct tensor *x) {
-    enum { BLOCKS_PER_MULTIPROCESSOR = 2, SUMS = 2 };
+    enum { PIXELS_IN_TILE = 64, SUMS = 2 };
     if (!is_channels_last(x) || spatial_size(x) == 1) return 0;
-    size_t blocks = (size_t)current_multiprocessors() * BLOCKS_PER_MULTIPROCESSOR;
-    return blocks * (size_t)x->sizes[1] * SUMS * sizeof(float);
+    size_t tiles = divide_up((size_t)x->sizes[0] * spatial_size(x), PIXELS_IN_TILE);
+    return tiles * (size_t)x->sizes[1] * SUMS * sizeof(float);
 }
 
 EXPORT int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void *handle, int mode, int fusion,

@@ -17,12 +17,15 @@
 
 enum { FIRST_DEVICELESS_VERSION = 90800 };
 
-static struct {
-    pthread_mutex_t lock;
-    bool started;
+// cuDNN settles some choices, TF32 among them, on the first card that it is told about.
+// So each compute capability has its own planner.
+struct planner {
+    int capability;  // 0 until it is started
     pid_t pid;
-    int socket;  // -1 when there is no planner. It exits when this end closes.
-} planner = {.lock = PTHREAD_MUTEX_INITIALIZER, .socket = -1};
+    int socket;  // -1 when it could not start, or has died. It exits when this end closes.
+};
+static struct planner planners[16];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *deviceless_cudnn(void) {
     const char *choice = getenv("OOMLESS_CUDNN_PLANS");
@@ -34,13 +37,14 @@ static const char *deviceless_cudnn(void) {
 
 static bool find_planner(char path[PATH_MAX]) {
     Dl_info self;
-    const char *slash = dladdr(&planner, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    const char *slash = dladdr(planners, &self) ? strrchr(self.dli_fname, '/') : NULL;
     if (!slash) return false;
     int folder = (int)(slash - self.dli_fname);
     return snprintf(path, PATH_MAX, "%.*s/../planner/oomless-cudnn-planner", folder, self.dli_fname) < PATH_MAX;
 }
 
-static void start_planner(void) {
+static void start_planner(struct planner *planner, int capability) {
+    *planner = (struct planner){.capability = capability, .socket = -1};
     const char *cudnn = deviceless_cudnn();
     char program[PATH_MAX];
     int ends[2];
@@ -49,32 +53,37 @@ static void start_planner(void) {
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
     char *arguments[] = {program, (char *)cudnn, NULL}, *no_environment[] = {NULL};
-    if (posix_spawn(&planner.pid, program, &actions, NULL, arguments, no_environment) == 0)
-        planner.socket = ends[0];
+    if (posix_spawn(&planner->pid, program, &actions, NULL, arguments, no_environment) == 0)
+        planner->socket = ends[0];
     else
         close(ends[0]);
     close(ends[1]);
     posix_spawn_file_actions_destroy(&actions);
 }
 
-static bool exchange(const struct question *question, struct plans *answer) {
-    return TEMP_FAILURE_RETRY(send(planner.socket, question, sizeof *question, MSG_NOSIGNAL)) == sizeof *question &&
-           TEMP_FAILURE_RETRY(recv(planner.socket, answer, sizeof *answer, 0)) == sizeof *answer;
+static struct plans ask(struct planner *planner, const struct question *question) {
+    struct plans answer;
+    if (planner->socket < 0) return (struct plans){0};
+    if (TEMP_FAILURE_RETRY(send(planner->socket, question, sizeof *question, MSG_NOSIGNAL)) == sizeof *question &&
+        TEMP_FAILURE_RETRY(recv(planner->socket, &answer, sizeof answer, 0)) == sizeof answer)
+        return answer;
+    close(planner->socket);
+    planner->socket = -1;
+    waitpid(planner->pid, NULL, 0);
+    return (struct plans){0};
 }
 
 // No plans when there is no planner, or when cuDNN has none for this card.
 static struct plans real_plans(const struct question *question) {
     struct plans answer = {0};
-    pthread_mutex_lock(&planner.lock);
-    if (!planner.started) start_planner();
-    planner.started = true;
-    if (planner.socket >= 0 && !exchange(question, &answer)) {
-        close(planner.socket);
-        planner.socket = -1;
-        waitpid(planner.pid, NULL, 0);
-        answer.count = 0;
+    pthread_mutex_lock(&lock);
+    for (struct planner *planner = planners; planner < planners + COUNT(planners); planner++) {
+        if (planner->capability == 0) start_planner(planner, question->capability);
+        if (planner->capability != question->capability) continue;
+        answer = ask(planner, question);
+        break;
     }
-    pthread_mutex_unlock(&planner.lock);
+    pthread_mutex_unlock(&lock);
     return answer;
 }
 

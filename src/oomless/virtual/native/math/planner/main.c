@@ -56,17 +56,18 @@ static int shared_memory_kib(int capability) {
 // The ranking follows the compute capability. Clocks, cache and capacity must be present, and do not change it.
 static void *describe_device(const struct question *question) {
     char json[1024];
-    int capability = question->capability;
+    int capability = question->capability, threads = threads_per_multiprocessor(capability);
     int length = snprintf(
         json, sizeof json,
         "{\"deviceVer\":%d,\"multiProcessorCount\":%d,\"maxSharedMemoryPerBlockOptin\":%d,"
         "\"reservedSharedMemoryPerBlock\":%d,\"maxSharedMemoryPerBlock\":49152,\"oversizedSharedMemoryPerBlock\":0,"
-        "\"maxThreadsPerSM\":1536,\"maxCtasPerSM\":16,\"maxRegistersPerSM\":65536,\"regsPerBlock\":65536,"
+        "\"maxThreadsPerSM\":%d,\"maxCtasPerSM\":%d,\"maxRegistersPerSM\":65536,\"regsPerBlock\":65536,"
         "\"warpSize\":32,\"maxThreadsPerBlock\":1024,\"maxBlockSize\":[1024,1024,64],"
         "\"maxGridSize\":[2147483647,65535,65535],\"supportCoopLaunch\":1,\"totalGlobalMem\":25769803776,"
         "\"smClockRateKHz\":1500000,\"memClockRateKHz\":5000000,\"l2CacheSize\":6291456,\"pciDeviceId\":0,"
         "\"isTccDriver\":0,\"cudaDeviceId\":0,\"driverVer\":13000,\"deviceName\":\"virtual\"}",
-        capability * 10, question->multiprocessors, shared_memory_kib(capability) * 1024, capability >= 80 ? 1024 : 0);
+        capability * 10, question->multiprocessors, shared_memory_kib(capability) * 1024, capability >= 80 ? 1024 : 0,
+        threads, threads == 2048 ? 32 : 16);
     return DESCRIBE(DEVICE, {DEVICE_JSON, AS_CHAR, length + 1, json});
 }
 

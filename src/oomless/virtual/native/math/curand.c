@@ -1,0 +1,22 @@
+// cuRAND's host API, for extensions. PyTorch's own kernels draw their numbers on the card and never call it.
+#include "mathlib.h"
+
+enum { ALLOCATION_FAILED = 102, GENERATOR_BYTES = 8 };
+
+CREATES(curandCreateGenerator, GENERATOR_BYTES, ALLOCATION_FAILED)
+DESTROYS(curandDestroyGenerator)
+SUCCEED(curandSetStream)
+SUCCEED(curandSetPseudoRandomGeneratorSeed)
+SUCCEED(curandSetGeneratorOffset)
+SUCCEED(curandSetGeneratorOrdering)
+SUCCEED(curandGenerateSeeds)
+SUCCEED(curandGenerate)
+SUCCEED(curandGenerateLongLong)
+SUCCEED(curandGenerateUniform)
+SUCCEED(curandGenerateUniformDouble)
+SUCCEED(curandGenerateNormal)
+SUCCEED(curandGenerateNormalDouble)
+SUCCEED(curandGenerateLogNormal)
+SUCCEED(curandGenerateLogNormalDouble)
+SUCCEED(curandGeneratePoisson)
+REFUSE(curandCreateGeneratorHost, ALLOCATION_FAILED, "the stand-in's generators draw no numbers, on the host either")
