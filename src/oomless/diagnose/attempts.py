@@ -1,0 +1,27 @@
+"""Decides whether a shortened rehearsal should be repeated with fewer cuts."""
+
+from __future__ import annotations
+
+from ..probe.events.job import JobStopped
+from ..probe.events.loops import CounterAdvanced, LoopCut
+from ..probe.settings import Cuts
+from ..record.model import Record
+from .coverage import unused_loaders
+from .failure import first_incident
+
+
+def next_cuts(record: Record, cuts: Cuts) -> Cuts | None:
+    """None if the record stands."""
+    stop = record.first(JobStopped)
+    made, advanced = record.of(LoopCut), record.of(CounterAdvanced)
+    if cuts == "none" or not (made or advanced) or (stop and stop.reason not in ("answered", "stall")):
+        return None
+    incident = first_incident(record)
+    if incident is None:
+        return "none" if unused_loaders(record) else None
+    if incident.failure.kind not in ("not_memory", "hang", "collective_timeout") or incident.certain:
+        return None
+    # Validation often counts on a prediction for every sample, and it is cheap to run in full.
+    if cuts == "all" and any(not cut.trains for cut in made):
+        return "training"
+    return "none"

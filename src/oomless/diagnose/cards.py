@@ -1,0 +1,107 @@
+"""Sums up each card: its peaks, what is left, and the margin that "ok" asks for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from ..probe.events.gpu import CardOpened, GpuMemory
+from ..probe.events.job import CardOverhead, JobStarted
+from ..probe.events.training import ModelSeen
+from ..record.model import Record
+from .growth import projections
+from .model import PHASES, Failure, Gpu, GpuSample
+
+_MARGIN = 0.03  # of the card
+# Where the model of the card is weaker, these shares are added. docs/accuracy.md has the errors behind them.
+_CONVOLUTION_MARGIN = 0.02  # of the peak, for cuDNN's choice of workspaces
+_ESTIMATED_CARD_MARGIN = 0.01  # of the card
+
+
+def summarise_cards(record: Record, failure: Failure | None) -> list[Gpu]:
+    samples: dict[tuple[str, int], list[GpuMemory]] = defaultdict(list)
+    for sample in record.of(GpuMemory):
+        samples[sample.node, sample.card].append(sample)
+    gpus = []
+    for (node, index), (name, capacity) in sorted(_known_cards(record).items()):
+        gpu = Gpu(index, capacity, name=name, node=node if len(record.of(JobStarted)) > 1 else None)
+        overheads = [each.overhead_bytes for each in record.of(CardOverhead) if (each.node, each.card) == (node, index)]
+        gpu.overhead_bytes = max(overheads, default=None)
+        if samples[node, index]:
+            _add_peaks(gpu, samples[node, index], record.job.time)
+        elif record.job.rehearsal:
+            gpu.peak_allocated_bytes = gpu.peak_reserved_bytes = 0
+        _add_room(gpu, record, failure)
+        gpus.append(gpu)
+    return gpus
+
+
+def _known_cards(record: Record) -> dict[tuple[str, int], tuple[str, int]]:
+    cards = {(opened.node, opened.card): (opened.name, opened.capacity_bytes) for opened in record.of(CardOpened)}
+    if record.job.rehearsal:
+        cards.update(
+            {(record.job.node, i): (card.name, card.capacity_bytes) for i, card in enumerate(record.job.cards)}
+        )
+    return cards
+
+
+def _add_peaks(gpu: Gpu, samples: list[GpuMemory], start: float) -> None:
+    gpu.peak_allocated_bytes = _joint_peak(samples, lambda sample: sample.peak_allocated_bytes)
+    gpu.peak_reserved_bytes = _joint_peak(samples, lambda sample: sample.peak_reserved_bytes)
+    for phase in PHASES:
+        if in_phase := [sample for sample in samples if sample.phase == phase]:
+            gpu.phases[phase] = _joint_peak(in_phase, lambda sample: sample.peak_allocated_bytes)
+    busiest = max(samples, key=lambda sample: sample.peak_allocated_bytes)
+    gpu.timeline = [
+        GpuSample(round(sample.time - start, 2), sample.phase, _categories(sample, gpu.overhead_bytes))
+        for sample in samples
+        if sample.pid == busiest.pid
+    ]
+    gpu.breakdown = _categories(busiest, gpu.overhead_bytes)
+
+
+def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) -> int:
+    """Processes that share a card at the same time may well peak together."""
+    spans: dict[int, tuple[float, float, int]] = {}
+    for sample in samples:
+        start, _, peak = spans.get(sample.pid, (sample.time, 0.0, 0))
+        spans[sample.pid] = (start, sample.time, max(peak, figure(sample)))
+    return max(sum(peak for start, end, peak in spans.values() if start <= at <= end) for at, _, _ in spans.values())
+
+
+def _categories(sample: GpuMemory, overhead: int | None) -> dict[str, int]:
+    categories = dict(sample.categories)
+    rest = "activations" if categories and sample.phase in ("train", "validation") else "other_tensors"
+    categories[rest] = categories.get(rest, 0) + max(sample.peak_allocated_bytes - sum(categories.values()), 0)
+    categories["fragmentation"] = max(sample.peak_reserved_bytes - sample.peak_allocated_bytes, 0)
+    if overhead:
+        categories["contexts"] = overhead
+    return categories
+
+
+def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
+    if gpu.capacity_bytes is None or gpu.peak_allocated_bytes is None:
+        return
+    overhead = gpu.overhead_bytes or 0
+    grown = [each.peak_bytes or 0 for each in projections(record) if each.growth.card == gpu.index]
+    peak = max([gpu.peak_allocated_bytes, *grown])
+    gpu.headroom_bytes = gpu.capacity_bytes - overhead - peak
+    gpu.margin_bytes = _margin(record, gpu, peak)
+    if failure and failure.kind == "gpu_oom" and (failure.gpu, failure.node) == (gpu.index, gpu.node):
+        gpu.needed_bytes = peak + overhead
+        if failure.requested_bytes is not None and failure.free_bytes is not None:
+            short = failure.requested_bytes - failure.free_bytes
+            asked = (failure.allocated_bytes or 0) + failure.requested_bytes + overhead
+            gpu.needed_bytes = gpu.capacity_bytes + short if short > 0 else asked
+        gpu.headroom_bytes = min(gpu.headroom_bytes, gpu.capacity_bytes - gpu.needed_bytes)
+
+
+def _margin(record: Record, gpu: Gpu, peak: int) -> int:
+    capacity, cards = gpu.capacity_bytes or 0, record.job.cards
+    margin = _MARGIN * capacity
+    if record.job.rehearsal:
+        if any(model.convolution_bytes * 10 > model.parameter_bytes for model in record.of(ModelSeen)):
+            margin += _CONVOLUTION_MARGIN * peak
+        if 0 <= gpu.index < len(cards) and cards[gpu.index].estimated:
+            margin += _ESTIMATED_CARD_MARGIN * capacity
+    return int(margin)

@@ -1,0 +1,24 @@
+"""Names the causes that a record proves. One module holds one family of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...record.model import Record
+from ..model import Cause, Finding, Report
+
+# Each is given the report as far as it is known: its failure, cards and host.
+_FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = ()
+
+# What hides a failure comes first, then particular causes, then those that are left when nothing else explains it.
+_IMPORTANCE: tuple[Cause, ...] = (
+    "hang_after_oom", "swallowed_oom", "worker_stuck", "rank_mismatch", "memory_fraction", "other_process",
+    "worker_cuda_context", "stray_context", "eval_keeps_graph", "checkpoint_load", "growing_memory",
+    "single_huge_request", "large_sample", "optimizer_state", "validation", "fragmentation", "too_large",
+    "shm_too_small", "fd_limit", "worker_memory", "host_growth", "slow_worker_start",
+)  # fmt: skip
+
+
+def find_causes(record: Record, report: Report) -> list[Finding]:
+    findings = [finding for family in _FAMILIES for finding in family(record, report)]
+    return sorted(findings, key=lambda finding: _IMPORTANCE.index(finding.cause))

@@ -1,0 +1,51 @@
+"""Errors and exits that no measurement explains."""
+
+from __future__ import annotations
+
+import signal
+
+from ..probe.events.job import JobEnded
+from ..probe.events.process import Crash
+from ..record.model import Record
+from .incident import Incident, place, tense
+from .model import Failure
+
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_TAIL_LINES = 12
+
+
+def fatal_crashes(record: Record) -> list[Crash]:
+    """A job outlives the error of a side thread, and being interrupted is no error of its own."""
+    return [
+        crash
+        for crash in record.of(Crash)
+        if crash.thread is None
+        and crash.type not in ("KeyboardInterrupt", "SignalException")
+        and not record.is_aftermath(crash)
+    ]
+
+
+def was_interrupted(record: Record) -> bool:
+    statuses = {ended.status for ended in record.of(JobEnded) if not record.is_aftermath(ended)}
+    by_signal = any(status in (-number, 128 + number) for status in statuses for number in _INTERRUPTS)
+    return by_signal or any(crash.type in ("KeyboardInterrupt", "SignalException") for crash in record.of(Crash))
+
+
+def crash_incidents(record: Record) -> list[Incident]:
+    verb = tense(record, "Fails", "Failed")
+    for crash in fatal_crashes(record)[:1]:
+        failure = Failure("not_memory", crash.phase, message=f"{crash.type}: {crash.message}", step=crash.step)
+        headline = f"{verb} with {crash.type}, which is not about memory"
+        return [Incident(crash.time, place(failure, crash.stack), headline, crash.process)]
+    for ended in record.of(JobEnded):
+        if ended.status and not record.is_aftermath(ended) and not was_interrupted(record):
+            tail = "\n".join(ended.output_tail.strip().splitlines()[-_TAIL_LINES:])
+            headline = f"{verb} with {describe_status(ended.status)}, and nothing points to memory"
+            return [Incident(ended.time, Failure("not_memory", message=tail or None, node=ended.node), headline)]
+    return []
+
+
+def describe_status(status: int) -> str:
+    if -status in signal.valid_signals() and status < 0:
+        return f"signal {-status} ({signal.strsignal(-status)})"
+    return f"exit status {status}"

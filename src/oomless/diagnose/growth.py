@@ -1,0 +1,60 @@
+"""Projects GPU memory that rises with each iteration over the real length of its loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..probe.events.job import CardOverhead
+from ..probe.events.loops import Growth
+from ..record.model import Record
+from .incident import Incident, place
+from .model import Failure
+
+
+@dataclass
+class Projection:
+    growth: Growth
+    capacity_bytes: int
+    peak_bytes: int | None  # allocated at the end of the loop; None if it has no known end
+    runs_out_at: int | None  # the iteration, if the loop gets that far
+
+
+def projections(record: Record) -> list[Projection]:
+    latest = {(each.process, each.site.file, each.site.line, each.card): each for each in record.of(Growth)}
+    cards = record.job.cards
+    return [
+        _project(record, growth, cards[growth.card].capacity_bytes)
+        for growth in latest.values()
+        if growth.bytes_per_iteration > 0 and 0 <= growth.card < len(cards)
+    ]
+
+
+def _project(record: Record, growth: Growth, capacity: int) -> Projection:
+    overhead = max((each.overhead_bytes for each in record.of(CardOverhead) if each.card == growth.card), default=0)
+    last_to_fit = growth.iteration + max(capacity - overhead - growth.peak_bytes, 0) // growth.bytes_per_iteration
+    if growth.length is None:
+        return Projection(growth, capacity, None, None)
+    peak = growth.peak_bytes + growth.bytes_per_iteration * max(growth.length - growth.iteration, 0)
+    return Projection(growth, capacity, peak, last_to_fit + 1 if last_to_fit < growth.length else None)
+
+
+def growth_incidents(record: Record) -> list[Incident]:
+    incidents = []
+    for projection in projections(record):
+        growth = projection.growth
+        if projection.runs_out_at is None:
+            continue
+        validating = growth.phase == "validation"
+        failure = Failure(
+            "gpu_oom", growth.phase, capacity_bytes=projection.capacity_bytes, gpu=growth.card, projected=True,
+            step=None if validating else projection.runs_out_at,
+        )  # fmt: skip
+        unit = "validation batch" if validating else "step"
+        headline = f"Runs out of GPU memory near {unit} {_roughly(projection.runs_out_at):,} of {growth.length:,}"
+        incidents.append(Incident(growth.time, place(failure, [growth.site]), headline, growth.process))
+    return incidents
+
+
+def _roughly(number: int) -> int:
+    unit = 10 ** max(len(str(number)) - 2, 0)
+    return number // unit * unit

@@ -1,0 +1,39 @@
+"""Something that went wrong, as one family of events shows it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..probe.events.base import Frame, user_frame
+from ..probe.events.process import RankJoined
+from ..record.model import Record
+from .model import Failure
+
+
+@dataclass
+class Incident:
+    time: float
+    failure: Failure
+    headline: str
+    process: tuple[str, int] | None = None
+    certain: bool = False  # shortening the job cannot have caused it
+
+
+def place(failure: Failure, stack: list[Frame]) -> Failure:
+    """Point the failure at the user's line in the stack."""
+    if frame := user_frame(stack):
+        failure.file, failure.line, failure.source = frame.file, frame.line, frame.source
+    return failure
+
+
+def rank_of(record: Record, process: tuple[str, int] | None) -> int | None:
+    return next((joined.rank for joined in record.of(RankJoined) if joined.process == process), None)
+
+
+def where(frame: Frame | None) -> str:
+    return f"{frame.file.rpartition('/')[2]}:{frame.line}" if frame else "an unknown line"
+
+
+def tense(record: Record, foreseen: str, happened: str) -> str:
+    """A rehearsal tells what will happen, and a real run what did."""
+    return foreseen if record.job.rehearsal else happened

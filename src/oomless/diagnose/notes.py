@@ -1,0 +1,91 @@
+"""What else a reader should know about a job, and what to try next."""
+
+from __future__ import annotations
+
+import shlex
+
+from ..probe.events.gpu import CardOpened, OomOutcome
+from ..probe.events.job import JobEnded
+from ..probe.events.loops import CounterAdvanced, LoopCut
+from ..probe.events.process import TorchImported
+from ..probe.events.training import CheckpointSaved
+from ..record.model import Record
+from ..sizes import format_size
+from .coverage import searches
+from .doubts import refused_download
+from .incident import where
+from .model import Failure
+
+
+def uses_no_card(record: Record) -> bool:
+    return bool(record.of(TorchImported)) and not record.of(CardOpened)
+
+
+def notes(record: Record, failure: Failure | None) -> list[str]:
+    found = []
+    if uses_no_card(record) and record.job.cards and not (failure and failure.kind in ("not_memory", "gpu_oom")):
+        found.append("The job never used the GPU, so it is judged on the host alone.")
+    if any(outcome.recovered for outcome in record.of(OomOutcome)):
+        found.append("The job ran out of GPU memory and recovered, which is no failure.")
+    found += [
+        refused_download(ended) for ended in record.of(JobEnded) if ended.refused_connections and not ended.status
+    ]
+    found += [*_search_notes(record), *_architecture_notes(record)]
+    saved = record.first(CheckpointSaved)
+    if saved and record.job.rehearsal and not record.then and not record.job.resumes:
+        found.append(
+            f"It saves a checkpoint at {where(saved.site)}. To rehearse resuming from it, add --then 'COMMAND'."
+        )
+    return found
+
+
+def _search_notes(record: Record) -> list[str]:
+    found = []
+    for search, site in searches(record):
+        if search.largest_bytes > search.smallest_bytes * 1.05:
+            total = f" of {search.samples:,}" if search.samples else ""
+            often = f"; one like it comes about once in {search.one_batch_in:,.0f}" if search.one_batch_in else ""
+            found.append(
+                f"Samples of the loader at {site} vary from {format_size(search.smallest_bytes)} to "
+                f"{format_size(search.largest_bytes)} ({search.searched:,}{total} searched). "
+                f"The worst batch was rehearsed{often if (search.one_batch_in or 0) >= 1.5 else ''}."
+            )
+    return found
+
+
+def _architecture_notes(record: Record) -> list[str]:
+    torch = record.first(TorchImported)
+    built = [int(name[3:]) for name in (torch.architectures if torch else []) if name[3:].isdecimal()]
+    too_old = {
+        card.name
+        for card in record.job.cards
+        if built and card.architecture and card.architecture[3:].isdecimal() and int(card.architecture[3:]) < min(built)
+    }
+    return [
+        f"This build of torch has no kernels for a real {name}; use an older one there." for name in sorted(too_old)
+    ]
+
+
+def method(record: Record) -> list[str]:
+    cuts = {where(cut.site): cut for cut in reversed(record.of(LoopCut))}
+    advanced = {(where(each.site), each.name): each.value for each in reversed(record.of(CounterAdvanced))}
+    return [
+        *record.job.method,
+        *(f"The loop at {site} was cut after {cut.ran:,} iterations." for site, cut in cuts.items()),
+        *(
+            f"`{name}` was advanced to {value:,} to take the branch at {site}."
+            for (site, name), value in advanced.items()
+        ),
+    ]
+
+
+def next_commands(record: Record, failure: Failure | None) -> list[str]:
+    job = record.job
+    if failure is None or failure.kind not in ("gpu_oom", "host_oom", "file_descriptors") or job.plan:
+        return []
+    if not job.rehearsal:
+        return ["oomless fit --from RECORD_DIR"]
+    options = ["--gpu", job.spec] if job.spec else []
+    options += ["--ram", f"{job.ram_bytes / (1 << 30):g}GiB"] if job.ram_bytes else []
+    options += ["--then", shlex.join(record.then.job.command)] if record.then else []
+    return [shlex.join(["oomless", "fit", *options, "--", *job.command])]

@@ -1,0 +1,230 @@
+"""Runs a command on the virtual card, in isolation, and leaves its record."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..diagnose.attempts import next_cuts
+from ..errors import UserError
+from ..probe.events.job import CardInfo, JobEnded, JobStarted, JobStopped
+from ..probe.settings import Cuts, Settings
+from ..record import layout
+from ..record.folder import clear_record, mark_as_record
+from ..record.model import Record
+from ..record.plan import Plan
+from ..record.reader import read_record
+from ..sizes import GIB
+from ..virtual.cards import Card, parse_spec
+from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
+from .channel import Channel
+from .isolation import Sandbox, remove_tree
+from .limits import ScratchLimit, TimeLimit
+from .output import output_tail
+from .resume import CheckpointKeeper
+from .supervise import Monitor, supervise
+from .tree import ProcessTree, check_command, die_with_parent
+from .virtual_cards import CardMonitor
+
+_MOST_SCRATCH = 40 * GIB
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What to rehearse, and how."""
+
+    command: list[str]
+    spec: str | None  # None for a machine without cards
+    ram_bytes: int | None = None
+    then: list[str] | None = None
+    full: bool = False
+    values: Literal["small", "all"] = "small"
+    seconds: float = Settings.seconds
+    plan: Plan | None = None
+    allow_network: bool = False
+    isolated: bool = True
+    scratch_bytes: int | None = None
+    all_ranks: bool = False
+    stall_after: float | None = None
+    export_snapshot: bool = False
+    observers: Sequence[Monitor] = field(default=(), compare=False)
+
+    @property
+    def cards(self) -> list[Card]:
+        return parse_spec(self.spec) if self.spec is not None else []
+
+
+def rehearse(rehearsal: Rehearsal, folder: Path) -> Record:
+    """Replaces any record in `folder`. Ctrl-C ends the job, and is recorded."""
+    check_rehearsal(rehearsal)
+    mark_as_record(folder)
+    with _interruptible(), _scratch_folder() as scratch:
+        kept = scratch / "checkpoint" if rehearsal.then else None
+        record = _rehearse_command(rehearsal, folder, scratch, keep_in=kept)
+        stop = record.first(JobStopped)
+        if rehearsal.then and not (stop and stop.reason == "interrupt"):
+            second = dataclasses.replace(rehearsal, command=rehearsal.then)
+            (folder / layout.THEN).mkdir()
+            mark_as_record(folder / layout.THEN)
+            record.then = _rehearse_command(second, folder / layout.THEN, scratch, start_from=kept)
+    return record
+
+
+def check_rehearsal(rehearsal: Rehearsal) -> None:
+    if sys.platform != "linux":
+        raise UserError("Rehearsals need Linux.", "On Windows use WSL. `oomless explain` works on any system.")
+    _ = rehearsal.cards
+    for command in (rehearsal.command, rehearsal.then):
+        if command is not None:
+            check_command(command)
+
+
+def _rehearse_command(
+    rehearsal: Rehearsal, folder: Path, scratch: Path, keep_in: Path | None = None, start_from: Path | None = None
+) -> Record:
+    """Try again with fewer cuts while those may have crashed the job, or kept it from some of its work."""
+    cuts: Cuts | None = "none" if rehearsal.full else "all"
+    while cuts:
+        clear_record(folder)
+        if keep_in and keep_in.exists():
+            remove_tree(keep_in)
+        with _scratch_folder(scratch) as own:
+            _Attempt(rehearsal, cuts, folder, own).run(keep_in, start_from)
+        record = read_record(folder)
+        cuts = next_cuts(record, cuts)
+    return record
+
+
+class _Attempt:
+    def __init__(self, rehearsal: Rehearsal, cuts: Cuts, folder: Path, scratch: Path) -> None:
+        self._rehearsal, self._cuts, self._folder, self._scratch = rehearsal, cuts, folder, scratch
+        for name in ("files", "cards"):
+            (scratch / name).mkdir()
+        self._machine = VirtualMachine(rehearsal.cards, scratch / "cards") if rehearsal.cards else None
+
+    def run(self, keep_in: Path | None, start_from: Path | None) -> None:
+        rehearsal = self._rehearsal
+        with (
+            contextlib.closing(Channel(self._folder, self._settings(keep_in is not None))) as channel,
+            Sandbox(
+                self._scratch / "files",
+                writable=[channel.folder, self._scratch / "cards"],
+                allow_network=rehearsal.allow_network,
+                enabled=rehearsal.isolated,
+                base=start_from if start_from and start_from.exists() else None,
+            ) as sandbox,
+        ):
+            command = rehearsal.plan.command(rehearsal.command) if rehearsal.plan else rehearsal.command
+            channel.emit(self._description(command, sandbox, resumes=start_from is not None))
+            monitors = self._monitors(channel, sandbox)
+            keeper = CheckpointKeeper(sandbox, channel, keep_in) if keep_in else None
+            status = self._run_job(command, channel, sandbox, [*monitors, *filter(None, [keeper])])
+            if keeper:
+                keeper.keep()
+            channel.emit(JobEnded(status, output_tail(self._folder / layout.OUTPUT), sandbox.refused_connections()))
+
+    def _run_job(self, command: list[str], channel: Channel, sandbox: Sandbox, monitors: list[Monitor]) -> int:
+        command, environment = sandbox.wrap(command, self._environment(channel))
+        with (self._folder / layout.OUTPUT).open("ab") as output:
+            tree = ProcessTree(
+                command, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                start_new_session=True, preexec_fn=die_with_parent,
+            )  # fmt: skip
+        try:
+            return supervise(tree, channel, monitors)
+        except KeyboardInterrupt:
+            channel.emit(JobStopped("interrupt"))
+            return -signal.SIGINT
+        finally:
+            tree.kill()
+
+    def _settings(self, keeps_checkpoint: bool) -> Settings:
+        rehearsal = self._rehearsal
+        return Settings(
+            rehearsal=True,
+            full=rehearsal.full,
+            values=rehearsal.values,
+            cuts=self._cuts,
+            seconds=rehearsal.seconds,
+            pause_at_checkpoint=keeps_checkpoint,
+            export_snapshot=rehearsal.export_snapshot,
+            plan=rehearsal.plan.to_settings() if rehearsal.plan else None,
+        )
+
+    def _environment(self, channel: Channel) -> dict[str, str]:
+        environment = channel.environment({**os.environ, "PYTHONUNBUFFERED": "1"})
+        if self._rehearsal.plan:
+            environment.update(self._rehearsal.plan.environment(environment))
+        if self._rehearsal.values == "all":
+            environment["OOMLESS_COPY_LIMIT"] = str(1 << 60)
+        if self._machine is None:
+            return {**environment, "CUDA_VISIBLE_DEVICES": ""}
+        return self._machine.environment(environment)
+
+    def _monitors(self, channel: Channel, sandbox: Sandbox) -> list[Monitor]:
+        rehearsal = self._rehearsal
+        scratch_bytes = rehearsal.scratch_bytes or min(_MOST_SCRATCH, shutil.disk_usage(self._scratch).free // 2)
+        monitors: list[Monitor] = [*rehearsal.observers, ScratchLimit(sandbox, scratch_bytes)]
+        if self._machine:
+            monitors.append(CardMonitor(self._machine, channel))
+        if not rehearsal.full:
+            monitors.append(TimeLimit(rehearsal.seconds))
+        return monitors
+
+    def _description(self, command: list[str], sandbox: Sandbox, resumes: bool) -> JobStarted:
+        rehearsal = self._rehearsal
+        return JobStarted(
+            command,
+            os.getcwd(),
+            rehearsal=True,
+            cards=[
+                CardInfo(card.label, card.capacity_bytes, "sm_{}{}".format(*card.compute_capability), card.estimated)
+                for card in rehearsal.cards
+            ],
+            spec=rehearsal.spec,
+            ram_bytes=rehearsal.ram_bytes,
+            full=rehearsal.full,
+            resumes=resumes,
+            method=[f"Isolation: {sandbox.mechanism}.", *(SUBSTITUTIONS if self._machine else ())],
+            plan=dict(rehearsal.plan.remedies()) if rehearsal.plan else {},
+        )
+
+
+@contextlib.contextmanager
+def _scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="oomless-", dir=parent))
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Treat being terminated or hung up on as Ctrl-C, and let no second signal break off the clean-up."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {number: signal.getsignal(number) for number in numbers}
+    for number in numbers:
+        if before[number] != signal.SIG_IGN or number == signal.SIGINT:  # nohup still holds
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,73 @@
+"""The job's processes, orphans included."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+
+from ..errors import UserError
+
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+
+
+def check_command(command: Sequence[str]) -> None:
+    if not command:
+        raise UserError("No command was given.", "Put it after two dashes, as in: -- python train.py")
+    if shutil.which(command[0]) is not None:
+        return
+    if os.path.isfile(command[0]):
+        raise UserError(f"{command[0]} is not executable.", f"Name its interpreter, as in: -- python {command[0]}")
+    if "=" in command[0]:
+        raise UserError(f"{command[0]} is not a command.", f"To set a variable, write: -- env {command[0]} ...")
+    raise UserError(f"The command {command[0]} was not found.", "Activate the job's environment, or give a full path.")
+
+
+def die_with_parent() -> None:
+    """For `preexec_fn`."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+class ProcessTree:
+    """Starts the job. This process adopts its orphans, so none can slip out of the tree."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], **options: Any) -> None:
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+        self._strangers = set(psutil.Process().children(recursive=True))
+        try:
+            self.root = subprocess.Popen(command, env=environment, **options)
+        except OSError as error:
+            raise UserError(f"Cannot start {command[0]}: {error.strerror}.", "Check that it runs by itself.") from None
+
+    def processes(self) -> list[psutil.Process]:
+        """Those that are alive."""
+        alive = []
+        for process in psutil.Process().children(recursive=True):
+            if process in self._strangers:
+                continue
+            with contextlib.suppress(psutil.Error, ChildProcessError):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+                elif process.pid != self.root.pid and process.ppid() == os.getpid():
+                    os.waitpid(process.pid, os.WNOHANG)
+        return alive
+
+    def kill(self) -> None:
+        """Stop all before killing any, so that none reports the death of another as its own error."""
+        deadline = time.monotonic() + 30  # a process that waits for a dead disk cannot be killed
+        while (alive := self.processes()) and time.monotonic() < deadline:
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in alive:
+                    with contextlib.suppress(psutil.Error):
+                        process.send_signal(number)
+            time.sleep(0.02)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.root.wait(1)

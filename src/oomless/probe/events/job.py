@@ -1,0 +1,71 @@
+"""What the launcher knows of the job as a whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .base import Event
+
+
+@dataclass
+class CardInfo:
+    name: str
+    capacity_bytes: int
+    architecture: str | None = None  # such as "sm_86"
+    estimated: bool = False
+
+
+@dataclass
+class JobStarted(Event):
+    command: list[str]
+    folder: str
+    rehearsal: bool
+    cards: list[CardInfo] = field(default_factory=list)
+    spec: str | None = None  # as given to --gpu
+    ram_bytes: int | None = None  # as given to --ram
+    full: bool = False
+    resumes: bool = False  # the command of --then
+    method: list[str] = field(default_factory=list)
+    plan: dict[str, bool] = field(default_factory=dict)  # each fix, and whether it keeps results
+
+
+@dataclass
+class JobStopped(Event):
+    """oomless ended the job. Whatever its processes record after this is aftermath."""
+
+    reason: str  # "time", "scratch", "interrupt", "stall", "host" or "answered"
+    detail: str = ""
+
+
+@dataclass
+class JobEnded(Event):
+    status: int  # negative for a signal
+    output_tail: str = ""
+    refused_connections: list[str] = field(default_factory=list)
+
+
+@dataclass
+class CardOverhead(Event):
+    """The most that contexts and libraries have held on a virtual card at once."""
+
+    card: int
+    overhead_bytes: int
+    contexts: int
+
+
+@dataclass
+class CardDenied(Event):
+    """A context or a library's buffer did not fit on a virtual card."""
+
+    job_pid: int
+    card: int
+    what: str
+    requested_bytes: int
+    free_bytes: int
+    at: float
+
+
+@dataclass
+class CallRefused(Event):
+    symbol: str
+    reason: str

@@ -1,0 +1,8 @@
+"""The names of the files in a record's folder."""
+
+MARKER = "record.json"  # holds the format version
+NODES = "nodes"  # one folder a machine, which is also the channel to its probes
+THEN = "then"  # the record of the command given to --then
+OUTPUT = "output.log"
+REPORTS = ("report.json", "report.html")
+PLAN = "plan.toml"

@@ -1,0 +1,38 @@
+"""A record in memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar, cast
+
+from ..probe.events.base import Event
+from ..probe.events.job import JobStarted, JobStopped
+
+SomeEvent = TypeVar("SomeEvent", bound=Event)
+
+
+class Record:
+    """The events of all processes on all nodes. At least one is a JobStarted."""
+
+    def __init__(self, events: Iterable[Event], then: Record | None = None) -> None:
+        self.then = then
+        self._by_class: dict[type, list[Event]] = defaultdict(list)
+        self.events = sorted(events, key=lambda event: event.time)
+        for event in self.events:
+            self._by_class[type(event)].append(event)
+
+    def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
+        """In order of time."""
+        return cast(list[SomeEvent], self._by_class.get(kind, []))
+
+    def first(self, kind: type[SomeEvent]) -> SomeEvent | None:
+        return next(iter(self.of(kind)), None)
+
+    @property
+    def job(self) -> JobStarted:
+        return self.of(JobStarted)[0]
+
+    def is_aftermath(self, event: Event) -> bool:
+        """Whether oomless had begun to end the job on that node."""
+        return any(stop.node == event.node and stop.time <= event.time for stop in self.of(JobStopped))

@@ -1,0 +1,59 @@
+"""Reads a record's folder, finished or not."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import UserError
+from ..probe.events import base
+from ..probe.events.job import JobStarted
+from . import layout
+from .decode import decode
+from .model import Record
+
+_LONGEST_LINE = 16 << 20
+_WHERE = "Give the folder that `oomless check` or `oomless run` printed, or the one given to --out."
+
+
+def read_record(folder: Path) -> Record:
+    _check_format(folder)
+    record = _read(folder)
+    if record is None:
+        raise UserError(f"The record in {folder} holds no job: it was cut off before the command started.", _WHERE)
+    record.then = _read(folder / layout.THEN)
+    return record
+
+
+def _check_format(folder: Path) -> None:
+    try:
+        version = json.loads((folder / layout.MARKER).read_bytes())["format"]
+    except OSError:
+        raise UserError(f"{folder} is not a record: it has no readable {layout.MARKER}.", _WHERE) from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        version = None
+    if type(version) is not int or version < 1:
+        raise UserError(f"{folder / layout.MARKER} is damaged.", "Copy the record again, or repeat the run.")
+    if version > base.FORMAT:
+        raise UserError(
+            f"The record in {folder} has format {version}, and this oomless reads up to {base.FORMAT}.",
+            "Upgrade oomless to read it.",
+        )
+
+
+def _read(folder: Path) -> Record | None:
+    paths = sorted(folder.glob(f"{layout.NODES}/*/{base.FILE_NAME}"))
+    record = Record(event for path in paths for event in _events(path))
+    return record if record.of(JobStarted) else None
+
+
+def _events(path: Path) -> Iterator[base.Event]:
+    try:
+        with path.open("rb") as file:
+            while line := file.readline(_LONGEST_LINE):
+                if event := decode(line):
+                    event.node = path.parent.name
+                    yield event
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.", "Check the permissions of the record.") from None

@@ -1,0 +1,62 @@
+"""Runs the real `oomless` command for tests."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+OOMLESS = [sys.executable, "-m", "oomless"]
+MIB = 1 << 20
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    folder: Path
+
+    @property
+    def report(self):
+        assert (self.folder / "report.json").exists(), self.stdout + self.stderr
+        return json.loads((self.folder / "report.json").read_text())
+
+    @property
+    def output(self):
+        """What the job printed."""
+        return (self.folder / "output.log").read_text(errors="replace")
+
+    @property
+    def causes(self):
+        return [finding["cause"] for finding in self.report["findings"]]
+
+    def __repr__(self):
+        log = self.output[-3000:] if (self.folder / "output.log").exists() else ""
+        return f"exit {self.status}\n{self.stdout}{self.stderr}{log}"
+
+
+def oomless(subcommand, *arguments, cwd, env=None, **options):
+    """`oomless SUBCOMMAND --out CWD/record ARGUMENTS...`, run in `cwd`."""
+    folder = Path(cwd) / "record"
+    done = subprocess.run(
+        [*OOMLESS, subcommand, "--out", str(folder), *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})},
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    return Result(done.returncode, done.stdout, done.stderr, folder)
+
+
+def check(script, *script_arguments, cwd, gpu="t4", options=(), env=None):
+    """`oomless check --gpu GPU OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`"""
+    return oomless("check", "--gpu", gpu, *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
+
+
+def line_of(script, text):
+    """The number of the one line of `script` that contains `text`."""
+    (number,) = [n for n, line in enumerate(Path(script).read_text().splitlines(), 1) if text in line]
+    return number
