@@ -1,0 +1,133 @@
+"""A set of virtual cards: the environment that puts a job on them, and what the job did to them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import UserError
+from .cards import Card
+from .ledger import CardUsage, ProcessUsage, create_ledger, read_ledger
+
+__all__ = ["SUBSTITUTIONS", "CardUsage", "Denial", "ProcessUsage", "Refusal", "VirtualMachine"]
+
+BUILT = Path(__file__).resolve().parent / "built"
+
+# A library that is already loaded answers every later request for its name, so the real ones are never opened.
+_PRELOADED = ("libcuda.so.1", "libnvidia-ml.so.1", "libnvrtc.so.12", "libnvrtc.so.13")
+
+SUBSTITUTIONS: tuple[str, ...] = (
+    "Kernels do nothing, and copies and collectives above the copy limit (1 MiB by default) are skipped.",
+    "Contexts, NCCL's buffers and the workspaces of cuDNN and the other libraries are modelled, not measured.",
+    "NVRTC compiles nothing, so USE_PYTORCH_KERNEL_CACHE=0 keeps its empty kernels out of PyTorch's cache.",
+    "TORCH_DISABLE_NATIVE_JIT=1 makes eager operators use PyTorch's built-in kernels instead of compiling their own.",
+    "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual card.",
+)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    pid: int
+    symbol: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Denial:
+    """Memory outside PyTorch's allocator that did not fit."""
+
+    pid: int
+    card: int
+    what: str  # "context" or "library"
+    requested_bytes: int
+    free_bytes: int
+    time: float  # as time.time()
+
+
+class VirtualMachine:
+    def __init__(self, cards: Sequence[Card], folder: Path) -> None:
+        """Every process of the job must be able to write to `folder`."""
+        self.cards = list(cards)
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        create_ledger(self.folder / "ledger", self.cards)
+        for log in ("refusals", "denials"):
+            (self.folder / log).write_bytes(b"")
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        built = self._listable_built_folder()
+        libraries = built / "lib"
+        # LD_PRELOAD splits at spaces too, but finds bare names through LD_LIBRARY_PATH, which does not.
+        preloaded = _PRELOADED if " " in str(libraries) else [str(libraries / name) for name in _PRELOADED]
+        environment = dict(base)
+        for name, first in (
+            ("LD_PRELOAD", ":".join(preloaded)),
+            ("LD_LIBRARY_PATH", libraries),
+            ("PATH", built / "bin"),
+        ):
+            rest = base.get(name, os.defpath if name == "PATH" else "")
+            environment[name] = f"{first}:{rest}" if rest else str(first)
+        environment.update(
+            OOMLESS_VIRTUAL=str(self.folder),
+            TRITON_LIBCUDA_PATH=str(libraries),
+            USE_PYTORCH_KERNEL_CACHE="0",
+            TORCH_DISABLE_NATIVE_JIT="1",
+        )
+        # The caller's value describes the real machine. One that only reorders the virtual cards does no harm.
+        if sorted(base.get("CUDA_VISIBLE_DEVICES", "").split(",")) != sorted(map(str, range(len(self.cards)))):
+            environment.pop("CUDA_VISIBLE_DEVICES", None)
+        return environment
+
+    def usage(self) -> list[CardUsage]:
+        return read_ledger(self.folder / "ledger")
+
+    def refusals(self) -> list[Refusal]:
+        return [Refusal(int(pid), symbol, reason) for pid, symbol, reason in self._rows("refusals", 3)]
+
+    def denials(self) -> list[Denial]:
+        return [
+            Denial(int(pid), int(card), what, int(requested), int(free), float(time))
+            for pid, card, what, requested, free, time in self._rows("denials", 6)
+        ]
+
+    def host_bytes(self, pid: int) -> int:
+        """The share of a process's PSS that touched device pages take, which a real card would hold."""
+        if not any(process.pid == pid for card in self.usage() for process in card.processes):
+            return 0
+        try:
+            mappings = Path(f"/proc/{pid}/smaps").read_bytes()
+        except OSError:
+            return 0
+        # Private device memory is the kind that is wiped on fork. Shared device memory is a file in the folder.
+        private = [mappings.rfind(b"\nPss:", 0, mark.start()) for mark in re.finditer(rb" wf ", mappings)]
+        shared_file = re.escape(os.fsencode(self.folder / "ipc-"))
+        shared = [mappings.find(b"\nPss:", mark.end()) for mark in re.finditer(shared_file, mappings)]
+        return 1024 * sum(int(mappings[start : start + 40].split()[1]) for start in private + shared if start >= 0)
+
+    def _rows(self, log: str, width: int) -> list[list[str]]:
+        *complete, _ = (self.folder / log).read_text(errors="replace").split("\n")
+        rows = (line.split("\t", width - 1) for line in complete)
+        return [row for row in rows if len(row) == width]
+
+    def _listable_built_folder(self) -> Path:
+        """The compiled files, under a name that may stand in a colon-separated list."""
+        if not all((BUILT / "lib" / name).is_file() for name in _PRELOADED):
+            raise UserError(
+                "This copy of oomless lacks its compiled virtual GPU.",
+                "Reinstall it on Linux with a C compiler, or run `python hatch_build.py` in a checkout.",
+            )
+        if not re.search(r"[:;$ ]", str(BUILT)):
+            return BUILT
+        link = self.folder / "built"
+        if not link.is_symlink():
+            link.symlink_to(BUILT)
+        for path in (link, BUILT):
+            if not re.search(r"[:;$]", str(path)):
+                return path
+        raise UserError(
+            f"The loader cannot search {BUILT} or {self.folder}, because both contain ':', ';' or '$'.",
+            "Install oomless in a folder without these characters.",
+        )
