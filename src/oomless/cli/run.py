@@ -1,0 +1,100 @@
+"""`oomless run`."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import UserError
+from . import shared
+
+if TYPE_CHECKING:
+    from ..launch.watching import Watch, WatchedJob
+    from ..record.plan import Plan
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@click.command(
+    "run", context_settings=shared.JOB_COMMAND, short_help="Watch a real job, and say why it fails or hangs."
+)
+@click.option(
+    "--stall-after", type=click.FloatRange(min=0, min_open=True), default=300, show_default=True, metavar="SECONDS",
+    help="How long without progress counts as a hang.",
+)  # fmt: skip
+@click.option(
+    "--on-stall", type=click.Choice(["report", "kill"]), default="report", show_default=True,
+    help="Whether to leave a hung job running after the report, or to end it.",
+)  # fmt: skip
+@shared.plan_option
+@shared.out_option
+@shared.snapshot_option
+@shared.job_argument
+def command(
+    stall_after: float, on_stall: str, plan: Plan | None, out: Path | None, snapshot: bool, job: tuple[str, ...]
+) -> None:
+    """Run an unmodified command as it would have run, and say why if it runs out of memory or hangs.
+
+    The report goes to stderr. Exits as the command did. On several machines, give each the same --out.
+
+    \b
+    oomless run -- python train.py
+    oomless run --stall-after 120 --on-stall kill --out /shared/record -- torchrun --nnodes 2 ... train.py
+    """
+    if sys.platform != "linux":
+        raise UserError("`oomless run` needs Linux.", "Save the job's output, and give it to `oomless explain`.")
+    from ..launch.forwarding import exit_like
+    from ..launch.tree import check_command
+    from ..launch.watching import Watch
+
+    check_command(job)
+    watched, folder = _prepare(Watch(list(job), stall_after, on_stall == "kill", plan, snapshot), out)
+    status = watched.run()
+    _show_report(folder)
+    exit_like(status)
+
+
+def _prepare(watch: Watch, out: Path | None) -> tuple[WatchedJob, Path]:
+    """A mistake in --out is the user's to mend. Any other obstacle must not keep the job from running."""
+    from ..launch.watching import WatchedJob, run_unwatched
+
+    try:
+        folder = shared.new_record_folder(out)
+        return WatchedJob(watch, folder, lambda: _show_report(folder), _say), folder
+    except UserError as error:
+        if out is not None and getattr(error.__context__, "errno", None) not in _DISK_FULL:
+            raise
+        reason = error.cause
+    except OSError as error:
+        reason = f"Cannot write the record: {error.strerror}."
+    if watch.plan:
+        raise UserError(f"{reason} The plan cannot be applied without one.", "Choose another folder with --out.")
+    _say(f"{reason} The job runs unwatched.")
+    run_unwatched(watch.command)
+
+
+def _show_report(folder: Path) -> None:
+    try:
+        from ..diagnose.verdict import diagnose
+        from ..launch.nodes import taking_turns
+        from ..record.reader import read_record
+
+        _say("")
+        with taking_turns(folder):  # so that the last machine to end leaves the fullest report
+            shared.present(diagnose(read_record(folder)), folder, sys.stderr)
+    except UserError as error:
+        _say(error.cause)
+    except Exception as error:
+        _say(f"No report could be made ({error!r}). The record is in {folder}.")
+
+
+def _say(line: str) -> None:
+    from ..report.text import plain
+
+    with contextlib.suppress(OSError):
+        click.echo(plain(line and f"oomless: {line}"), err=True)
