@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-# Offline where a tracker has both modes and its off mode hands the script objects that lack attributes.
 _TRACKERS = {
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",

@@ -8,6 +8,7 @@ from typing import Protocol
 
 BUILT = Path(__file__).parent / "built"
 SHM = Path("/dev/shm")
+HARMLESS_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 Step = list[str]  # one instruction to the launcher; native/enter/main.c lists them
 
@@ -46,6 +47,3 @@ class Mechanism(Protocol):
 
     def shm_files(self) -> Path | None:
         """Where the job's changes to /dev/shm are, unless the launcher hands that over."""
-
-    def close(self) -> None:
-        """Removes what lies outside the scratch folder."""

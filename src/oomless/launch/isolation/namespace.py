@@ -12,11 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from oomless.launch.isolation.layout import SHM, Layout, Step
+from oomless.launch.isolation.layout import HARMLESS_DEVICES, SHM, Layout, Step
 
 _ROOT = Path("/")
 _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_LOCAL_KINDS = ("ext4", "ext3", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "ramfs", "overlay", "squashfs", "erofs", "nsfs")
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -55,9 +55,11 @@ def is_privileged() -> bool:
 
 
 def overlays_are_faithful() -> bool:
-    """Unprivileged overlays cannot rename old folders, and no overlay can stand in for an automounter."""
-    automounts = (point for point, mount in read_mounts().items() if mount.kind == "autofs")
-    return is_privileged() and all(map(_is_kernels, automounts))
+    """Whether overlays would behave like the real file systems. docs/isolation.md lists where they do not."""
+    mounts = {point: mount for point, mount in read_mounts().items() if not _is_kernels(point)}
+    if not is_privileged() or any(mount.kind not in _LOCAL_KINDS for mount in mounts.values()):
+        return False
+    return all(mount.read_only or point.is_dir() for point, mount in mounts.items() if Path.cwd() in point.parents)
 
 
 def _is_kernels(path: Path) -> bool:
@@ -90,9 +92,6 @@ class Namespace:
 
     def shm_files(self) -> None:
         return None
-
-    def close(self) -> None:
-        """The mounts go with the job's last process."""
 
     def _inside(self, path: Path) -> str:
         return str(self._view / path.relative_to(_ROOT))
@@ -193,9 +192,8 @@ class Namespace:
             (dev / name).symlink_to(target)
         for name in ("pts", "shm"):
             (dev / name).mkdir()
-        steps = self._read_only(Path("/dev"))
-        steps[0][1] = str(dev)
-        for device in filter(os.path.exists, (Path("/dev", name) for name in _DEVICES)):
+        steps = [["bind-read-only", str(dev), self._inside(Path("/dev"))]]
+        for device in filter(os.path.exists, (Path("/dev", name) for name in HARMLESS_DEVICES)):
             (dev / device.name).touch()
             steps += self._read_only(device)  # a device stays writable, and its mode does not
         return [*steps, ["terminals", self._inside(Path("/dev/pts"))]]

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import tempfile
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from oomless.launch.isolation.layout import SHM, Layout, Step
+from oomless.launch.isolation.layout import HARMLESS_DEVICES, SHM, Layout, Step
 from oomless.launch.isolation.trees import copy_tree, remove_tree
 
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
+_SHM_PREFIX = ".oomless-"
+_SECONDS_TO_LOCK = 60
 
 
 class Redirect:
     name = "redirect"
     phrase = "writes redirected under a seccomp filter"
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, cleanup: ExitStack) -> None:
         self._layout = layout
         # Shared memory must stay in RAM, and count against the real /dev/shm.
-        self._shm = Path(tempfile.mkdtemp(prefix=".oomless-", dir=SHM)).resolve() if os.access(SHM, os.W_OK) else None
+        self._shm = _claim_shm_store(cleanup) if os.access(SHM, os.W_OK) else None
+        self._stores = [layout.files, *filter(None, [self._shm])]
         if self._shm and layout.base and (layout.base / "shm").is_dir():
             copy_tree(layout.base / "shm", self._shm)
+        for store in self._stores:
+            for link in store.glob("identity-*"):  # they are named after inodes, which a copy does not keep
+                link.unlink()
 
     def settings(self) -> list[tuple[str, str]]:
         entries = [("zone", "/"), ("store", str(self._layout.files))]
@@ -30,13 +38,29 @@ class Redirect:
         return entries + [("writable", str(path)) for path in self._layout.writable]
 
     def steps(self) -> list[Step]:
-        stores = [self._layout.files, *filter(None, [self._shm])]
-        allowed = [*stores, *self._layout.writable, "/proc", *(f"/dev/{name}" for name in _DEVICES)]
+        devices = (f"/dev/{name}" for name in (*HARMLESS_DEVICES, "ptmx", "pts"))
+        allowed = [*self._stores, *self._layout.writable, "/proc", *devices]
         return [*(["allow-writes", str(path)] for path in allowed), ["landlock"], ["watch-files"]]
 
     def shm_files(self) -> Path | None:
         return self._shm
 
-    def close(self) -> None:
-        if self._shm:
-            remove_tree(self._shm)
+
+def _claim_shm_store(cleanup: ExitStack) -> Path:
+    """Makes a folder in /dev/shm, locked while in use. One that a killed rehearsal left holds RAM, so it is removed."""
+    for old in SHM.glob(f"{_SHM_PREFIX}*"):
+        with suppress(OSError), ExitStack() as held:
+            status = old.lstat()
+            if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+                _lock(old, held)
+                remove_tree(old)
+    store = Path(tempfile.mkdtemp(prefix=_SHM_PREFIX, dir=SHM)).resolve()
+    _lock(store, cleanup)
+    cleanup.callback(remove_tree, store)
+    return store
+
+
+def _lock(folder: Path, held: ExitStack) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    held.callback(os.close, descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from oomless.launch.isolation.redirect import Redirect
 from oomless.launch.isolation.supervisor import Supervisor
 from oomless.launch.isolation.trees import copy_tree, remove_tree, tree_bytes
 
-_MECHANISMS: dict[str, Callable[[Layout], Mechanism]] = {"namespace": Namespace, "redirect": Redirect}
+_MECHANISMS = (Namespace.name, Redirect.name)
 _LAUNCHER = BUILT / "enter"
 _LIBRARY = BUILT / "liboomless-sandbox.so"
 _TRIAL_SECONDS = 30
@@ -152,13 +152,13 @@ class Sandbox:
         (layout.scratch / "empty").mkdir(exist_ok=True)
         if layout.base and (layout.base / name).is_dir():
             copy_tree(layout.base / name, layout.files)
-        mechanism = _MECHANISMS[name](layout)
-        cleanup.callback(mechanism.close)
+        mechanism: Mechanism = Namespace(layout) if name == Namespace.name else Redirect(layout, cleanup)
         supervisor = Supervisor(layout.base and layout.base / "shm")
         cleanup.callback(supervisor.close)
         # A network namespace also hides the user's own servers on loopback, so it comes second.
         choices = [["watch-network"], ["unshare-network"]] if name == "namespace" else [["watch-network"]]
-        for self._network_step in [[]] if self._allow_network else choices:
+        for step in [[]] if self._allow_network else choices:
+            self._network_step = step
             command = self._launcher(mechanism, supervisor, {})
             trial = subprocess.run(
                 command, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TRIAL_SECONDS
@@ -172,8 +172,7 @@ class Sandbox:
 
     def _launcher(self, mechanism: Mechanism, supervisor: Supervisor, env: Mapping[str, str]) -> list[str]:
         settings = self._write_settings(mechanism, env)
-        steps = [["supervisor", supervisor.address, settings], *mechanism.steps()]
-        steps.insert(2 if steps[1] == ["unshare-user"] else 1, self._network_step)
+        steps = [["supervisor", supervisor.address, settings], *mechanism.steps(), self._network_step]
         return [str(_LAUNCHER), *(word for step in steps for word in step)]
 
     def _write_settings(self, mechanism: Mechanism, env: Mapping[str, str]) -> str:

@@ -184,7 +184,7 @@ static bool stop_at_magic_link(struct walk *walk) {
     if (*walk->rest || DIRECT(newfstatat, AT_FDCWD, place->real, &link, AT_SYMLINK_NOFOLLOW) ||
         DIRECT(newfstatat, AT_FDCWD, place->real, &target, 0))
         return false;
-    bool nameless = walk->link[0] != '/' || target.st_nlink == 0;
+    bool nameless = walk->link[0] != '/' || (target.st_nlink == 0 && strstr(walk->link, " (deleted)"));
     bool shadowed = unshadow(walk->viewer.settings, walk->link);
     place->diverged |= shadowed && S_ISDIR(target.st_mode);
     if (nameless || (shadowed && !S_ISDIR(target.st_mode)))
@@ -221,7 +221,7 @@ static bool leap(struct walk *walk) {
     const char *rest = walk->rest;
     if (walk->leap_failed || !*rest || strcmp(place->name, place->real) != 0) return false;
     walk->leap_failed = true;
-    if (strstr(rest, "/.") || strstr(rest, "//") || rest[strlen(rest) - 1] == '/') return false;
+    if (strstr(rest, "/..") || strstr(rest, "/./") || strstr(rest, "//") || strchr("/.", rest[strlen(rest) - 1])) return false;
     if (!join(walk->link, place->name, rest + 1) || is_within(walk->link, settings->hidden)) return false;
     for (size_t i = 0; i < settings->writable.count; i++)
         if (is_within(walk->link, settings->writable.items[i])) return false;
@@ -253,8 +253,12 @@ static int step_down(struct walk *walk, const char *entry, bool follow) {
     return (int)result;
 }
 
-static int step_up(struct walk *walk) {
+static int step_by_dots(struct walk *walk, const char *dots) {
     struct place *place = walk->place;
+    struct stat status;
+    long error = DIRECT(newfstatat, AT_FDCWD, place->real, &status, 0);
+    if (error || !S_ISDIR(status.st_mode)) return error ? (int)error : -ENOTDIR;
+    if (!dots[1]) return 0;
     place->diverged |= strcmp(place->name, place->real) != 0;
     walk->link[0] = '\0';
     return restart_in_parent(walk);
@@ -292,10 +296,8 @@ int resolve(struct viewer viewer, int folder, const char *path, bool follow, str
         memcpy(entry, walk.rest, length);
         entry[length] = '\0';
         walk.rest += length;
-        if (strcmp(entry, "..") == 0)
-            error = step_up(&walk);
-        else if (strcmp(entry, ".") != 0)
-            error = step_down(&walk, entry, follow);
+        bool dots = strcmp(entry, ".") == 0 || strcmp(entry, "..") == 0;
+        error = dots ? step_by_dots(&walk, entry) : step_down(&walk, entry, follow);
     }
     if (error) return error;
     if (place->owner == JOB && read_sparse_origin(place->real, walk.link)) set_owner(place, USER, walk.link);

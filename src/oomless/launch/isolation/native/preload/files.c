@@ -1,4 +1,4 @@
-/* Reads files without the supervisor's help. */
+/* Reads files without the supervisor's help. Allocators call open and readlink as they start, so those use no dlsym. */
 #include "preload.h"
 
 #include <dirent.h>
@@ -21,6 +21,7 @@ static int open_supervised(int folder, const char *path, int flags, mode_t mode)
 }
 
 static int open_path(int folder, const char *path, int flags, mode_t mode) {
+    if (!redirecting()) return (int)with_errno(DIRECT(openat, folder, path, flags, mode));
     if (flags & WRITING_FLAGS) return open_supervised(folder, path, flags, mode);
     struct place place;
     int error = locate(folder, path, !(flags & O_NOFOLLOW), &place);
@@ -39,19 +40,16 @@ static int open_path(int folder, const char *path, int flags, mode_t mode) {
     }))
 
 REPLACE(int, openat, int folder, const char *path, int flags, ...) {
-    mode_t mode = MODE_AFTER(flags);
-    return redirecting() ? open_path(folder, path, flags, mode) : NEXT(openat)(folder, path, flags, mode);
+    return open_path(folder, path, flags, MODE_AFTER(flags));
 }
 ALIAS(openat64, openat);
 
 REPLACE(int, open, const char *path, int flags, ...) {
-    mode_t mode = MODE_AFTER(flags);
-    return redirecting() ? open_path(AT_FDCWD, path, flags, mode) : NEXT(open)(path, flags, mode);
+    return open_path(AT_FDCWD, path, flags, MODE_AFTER(flags));
 }
 ALIAS(open64, open);
 
 REPLACE(DIR *, opendir, const char *path) {
-    if (!redirecting()) return NEXT(opendir)(path);
     int folder = open_path(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NONBLOCK | O_CLOEXEC, 0);
     DIR *listing = folder < 0 ? NULL : fdopendir(folder);
     if (folder >= 0 && !listing) close(folder);
@@ -137,6 +135,19 @@ REPLACE(int, statx, int folder, const char *path, int flags, unsigned mask, stru
 REPLACE(int, access, const char *path, int mode) {
     struct place place;
     return (path = real_path(AT_FDCWD, path, 0, &place)) ? (int)with_errno(DIRECT(faccessat, AT_FDCWD, path, mode)) : -1;
+}
+
+REPLACE(ssize_t, readlink, const char *path, char *buffer, size_t size) {
+    struct place place;
+    char text[PATH_MAX];
+    if (!(path = real_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &place))) return -1;
+    long length = with_errno(DIRECT(readlinkat, AT_FDCWD, path, text, sizeof text - 1));
+    if (length < 0) return -1;
+    text[length] = '\0';
+    unshadow(sandbox(), text);
+    size = strnlen(text, size);
+    memcpy(buffer, text, size);
+    return (ssize_t)size;
 }
 
 REPLACE(int, inotify_add_watch, int watcher, const char *path, unsigned events) {

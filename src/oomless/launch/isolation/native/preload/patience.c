@@ -4,27 +4,31 @@
  * DataLoader handles SIGCHLD, so a worker's exit could otherwise fail a checkpoint's rename. */
 #include "preload.h"
 
-#include <signal.h>
+sigset_t hold_signals(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    return before;
+}
 
 /* Every argument and result here is an integer or a pointer, so six registers pass them on whatever the prototype. */
 #define PATIENT(name)                                                           \
     REPLACE(long, name, long a, long b, long c, long d, long e, long f) {       \
         if (!NEXT(name)) return with_errno(-ENOSYS);                            \
-        sigset_t all, before;                                                   \
-        sigfillset(&all);                                                       \
-        pthread_sigmask(SIG_BLOCK, &all, &before);                              \
+        sigset_t before = hold_signals();                                       \
         long result = NEXT(name)(a, b, c, d, e, f);                             \
         pthread_sigmask(SIG_SETMASK, &before, NULL);                            \
         return result;                                                          \
     }
 
 PATIENT(mkdir) PATIENT(mkdirat) PATIENT(mkfifo) PATIENT(mkdtemp) PATIENT(mkstemp) PATIENT(mkstemp64)
-PATIENT(rmdir) PATIENT(unlink) PATIENT(unlinkat) PATIENT(remove) PATIENT(rename) PATIENT(renameat)
-PATIENT(link) PATIENT(linkat) PATIENT(symlink) PATIENT(symlinkat) PATIENT(readlink) PATIENT(readlinkat)
+PATIENT(rmdir) PATIENT(unlink) PATIENT(unlinkat) PATIENT(remove)
+PATIENT(link) PATIENT(linkat) PATIENT(symlink) PATIENT(symlinkat) PATIENT(readlinkat)
 PATIENT(chmod) PATIENT(fchmod) PATIENT(fchmodat) PATIENT(chown) PATIENT(lchown) PATIENT(fchownat)
 PATIENT(utimensat) PATIENT(futimens) PATIENT(truncate) PATIENT(truncate64) PATIENT(faccessat) PATIENT(getcwd)
 PATIENT(listxattr) PATIENT(llistxattr) PATIENT(getxattr) PATIENT(lgetxattr) PATIENT(setxattr) PATIENT(lsetxattr)
 PATIENT(shm_open) PATIENT(shm_unlink) PATIENT(sem_open) PATIENT(sem_unlink) PATIENT(listen)
+PATIENT(statvfs) PATIENT(statvfs64) PATIENT(statfs) PATIENT(statfs64)
 
 /* These may wait on a FIFO, where signals must get through, so they are tried again instead. */
 #define PERSISTENT(name)                                               \

@@ -8,6 +8,7 @@
 #include "../common/resolve.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 
 /* Defines the C library's `name` anew. The label keeps clear of the headers' macros and declarations. */
 #define REPLACE(type, name, ...)                                                      \
@@ -32,6 +33,12 @@ static inline bool redirecting(void) { return sandbox()->zone_count > 0; }
 
 /* Resolves a path for this thread. Returns 0 or a negated errno. */
 int locate(int folder, const char *path, bool follow, struct place *place);
+
+/* Blocks every signal, and returns the mask to go back to. */
+sigset_t hold_signals(void);
+
+/* Tells backoff.c that this thread was just refused a connection. */
+void mark_refusal(void);
 
 /* Whether the user's folder or file is at another name now. */
 bool was_moved(const struct place *place);

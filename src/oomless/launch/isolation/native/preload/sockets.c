@@ -100,6 +100,7 @@ REPLACE(int, connect, int socket, const void *address, socklen_t length) {
     int result = NEXT(connect)(socket, address, length);
     if (result && errno == ENETUNREACH) { /* a network namespace refuses without a note */
         note_refused_address(sandbox(), &copy);
+        mark_refusal();
         errno = ENETUNREACH;
     }
     return result;
@@ -126,5 +127,6 @@ REPLACE(int, getaddrinfo, const char *name, const char *service, const struct ad
     if (error != EAI_NONAME || only_numeric) return error;
     if (names_this_machine(name)) return NEXT(getaddrinfo)(numeric.ai_family == AF_INET6 ? "::1" : "127.0.0.1", service, &numeric, found);
     note_refused_name(sandbox(), name);
+    mark_refusal();
     return EAI_NONAME;
 }

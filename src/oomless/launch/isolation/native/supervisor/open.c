@@ -54,7 +54,8 @@ static long prepare_existing(struct place *place, int flags, const struct stat *
         return moved && S_ISDIR(status->st_mode) ? fill_folder(place) : 0;
     }
     if (S_ISDIR(status->st_mode)) return -EISDIR;
-    if (place->owner == STREAM || !(flags & WRITING_FLAGS & ~O_CREAT)) return 0;
+    if (!(flags & WRITING_FLAGS & ~O_CREAT)) return 0;
+    if (place->owner == STREAM && (S_ISCHR(status->st_mode) || is_within(place->real, "/proc"))) return 0;
     if (place->owner == USER && access(place->real, W_OK)) return -errno;
     return take_over(place, !(flags & O_TRUNC));
 }

@@ -98,6 +98,14 @@ static void show_origins(const char *folder, char *entries, long length) {
     }
 }
 
+/* Whether a listing of the user's folder `name` is about to start, though the job has changed the folder since it
+ * opened it. If so, `twin` is where the folder is now. */
+static bool is_outdated(const struct request *request, const char *name, const char *details, struct place *twin) {
+    struct viewer viewer = {&request->server->settings, request->notice.pid};
+    if (*name != '/' || resolve(viewer, AT_FDCWD, name, false, twin) || twin->owner != JOB) return false;
+    return process_field(viewer.thread, details, "pos:", 10) == 0;
+}
+
 /* Placeholders must be listed with their origins' types. The job's descriptor cannot be moved on from here, so it is
  * replaced with one that has been. */
 long list_folder(const struct request *request) {
@@ -106,14 +114,17 @@ long list_folder(const struct request *request) {
     char link[64], details[32], name[PATH_MAX];
     snprintf(link, sizeof link, "/proc/%d/fd/%d", thread, slot);
     snprintf(details, sizeof details, "fdinfo/%d", slot);
-    if (!shadowed_link(request, link, name)) return PROCEED;
-    int folder = open(link, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct place twin;
+    bool shadowed = shadowed_link(request, link, name);
+    if (!shadowed && !is_outdated(request, name, details, &twin)) return PROCEED;
+    const char *path = shadowed ? link : twin.real;
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return PROCEED;
     _Alignas(struct dirent64) char entries[LARGEST_ANSWER];
     lseek(folder, process_field(thread, details, "pos:", 10), SEEK_SET);
     long length = or_error(syscall(SYS_getdents64, folder, entries, at_most(request->rest[1], sizeof entries)));
     if (length <= 0) return close(folder), length;
-    show_origins(link, entries, length);
+    show_origins(path, entries, length);
     bool close_on_exec = process_field(thread, details, "flags:", 8) & O_CLOEXEC;
     long given = give_descriptor(request->server->listener, request->notice.id, folder, close_on_exec, slot);
     return given < 0 ? given : deliver(request, length, request->rest[0], entries, length);
