@@ -159,6 +159,8 @@ EXPORT int cudnnBackendGetAttribute(const struct descriptor *self, int name, int
     return 0;
 }
 
+// `cudnn.benchmark` times the plans, and finds them in the order of their ranks.
 EXPORT int cudnnBackendExecute(void *handle, const struct descriptor *plan, void *arguments) {
+    standin_spend((double)(plan->engine + 1) / 100);
     return 0;
 }

@@ -5,6 +5,7 @@
 // stand-in's symbols nor a real driver. With an older cuDNN, or OOMLESS_CUDNN_PLANS=model, the model answers.
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -52,6 +53,8 @@ static void start_planner(struct planner *planner, int capability) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);  // cuDNN misses its driver loudly
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     char *arguments[] = {program, (char *)cudnn, NULL}, *no_environment[] = {NULL};
     if (posix_spawn(&planner->pid, program, &actions, NULL, arguments, no_environment) == 0)
         planner->socket = ends[0];

@@ -90,15 +90,23 @@ static void *describe_window(const struct convolution *convolution) {
 }
 
 static void *describe_graph(const struct convolution *convolution) {
-    static const struct names { int type, window, x, w, y; } of_pass[] = {
-        [FORWARD] = {CONVOLUTION_FORWARD, FORWARD_WINDOW, FORWARD_X, FORWARD_W, FORWARD_Y},
-        [DATA_GRADIENT] = {CONVOLUTION_DATA_GRADIENT, DATA_WINDOW, DATA_X, DATA_W, DATA_Y},
-        [WEIGHT_GRADIENT] = {CONVOLUTION_WEIGHT_GRADIENT, WEIGHT_WINDOW, WEIGHT_X, WEIGHT_W, WEIGHT_Y},
+    static const struct names { int type, alpha, beta, window, x, w, y; } of_pass[] = {
+        [FORWARD] = {CONVOLUTION_FORWARD, FORWARD_ALPHA, FORWARD_BETA, FORWARD_WINDOW,
+                     FORWARD_X, FORWARD_W, FORWARD_Y},
+        [DATA_GRADIENT] = {CONVOLUTION_DATA_GRADIENT, DATA_ALPHA, DATA_BETA, DATA_WINDOW,
+                           DATA_X, DATA_W, DATA_Y},
+        [WEIGHT_GRADIENT] = {CONVOLUTION_WEIGHT_GRADIENT, WEIGHT_ALPHA, WEIGHT_BETA, WEIGHT_WINDOW,
+                             WEIGHT_X, WEIGHT_W, WEIGHT_Y},
     };
     struct names names = of_pass[convolution->pass];
     void *window = describe_window(convolution), *x = describe_tensor(&convolution->x, 'x'),
          *w = describe_tensor(&convolution->w, 'w'), *y = describe_tensor(&convolution->y, 'y');
-    void *operation = DESCRIBE(names.type, {names.window, AS_DESCRIPTOR, 1, &window}, {names.x, AS_DESCRIPTOR, 1, &x},
+    // The result overwrites the output. Some engines are left out unless the scales have the accumulator's type.
+    bool wide = convolution->x.type == TYPE_DOUBLE;
+    int scale_type = wide ? AS_DOUBLE : AS_FLOAT;
+    const void *one = wide ? (void *)&(double){1} : (void *)&(float){1}, *zero = &(double){0};
+    void *operation = DESCRIBE(names.type, {names.alpha, scale_type, 1, one}, {names.beta, scale_type, 1, zero},
+                               {names.window, AS_DESCRIPTOR, 1, &window}, {names.x, AS_DESCRIPTOR, 1, &x},
                                {names.w, AS_DESCRIPTOR, 1, &w}, {names.y, AS_DESCRIPTOR, 1, &y});
     return DESCRIBE(GRAPH, {GRAPH_OPERATIONS, AS_DESCRIPTOR, 1, &operation});
 }
