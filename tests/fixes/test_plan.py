@@ -116,7 +116,7 @@ def test_sites_must_match_the_script(tmp_path):
     plan, script = Plan(drop_graph=[SITE]), tmp_path / "train.py"
     with pytest.raises(UserError, match="cannot be read"):
         check_sites(plan, tmp_path)
-    script.write_bytes(b"# coding: latin-1 \xe9\r\n    pred = model(x)\r\n")
+    script.write_bytes(b"# coding: latin-1\r\n    pred = model(x)\r\n# \xe9")
     check_sites(plan, tmp_path)
     script.write_text("import os\nimport sys\npred = model(x)\n")
     with pytest.raises(UserError, match=r"is now 'import sys'.*now at line 3"):
