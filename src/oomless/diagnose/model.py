@@ -95,6 +95,7 @@ class Gpu:
     breakdown: dict[str, int] = field(default_factory=dict)  # by CATEGORIES, at the failure or else the peak
     timeline: list[GpuSample] = field(default_factory=list)
     timeline_unit: Literal["seconds", "events"] = "seconds"  # an old snapshot has no clock
+    final_reserved_bytes: int | None = None  # in a snapshot, at its dump
 
 
 @dataclass

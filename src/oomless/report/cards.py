@@ -48,7 +48,7 @@ class Card:
     @property
     def scale(self) -> int:
         """The bytes that fill a bar."""
-        return self.gpu.capacity_bytes or max((bar.bytes for bar in self.bars()), default=0) or 1
+        return self.gpu.capacity_bytes or max(1, sum(self.gpu.breakdown.values()), *(bar.bytes for bar in self.bars()))
 
     def bars(self) -> list[Bar]:
         return self._phase_bars() if self.gpu.phases else self._breakdown_bars() or self._peak_bars()

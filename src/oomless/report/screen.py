@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -12,6 +13,8 @@ from rich.text import Text
 from .text import one_line, plain
 
 WIDEST = 110  # longer lines are hard to read
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=[KMGT]iB)")
+_GLUE = "\ue000"  # a private character, one cell wide
 _GUTTER = 9
 _NARROW = 56  # below this a label takes a line of its own
 _SYMBOLS = "✓✗█░▶×…→·≥≈—–’“”"
@@ -85,7 +88,9 @@ class Screen:
         return Text.assemble(*(self.text(*part) for part in parts))
 
     def _wrapped(self, text: Text, room: int) -> list[Text]:
+        # A figure stays on the line of its unit.
+        text.plain = _BEFORE_UNIT.sub(_GLUE, text.plain)
         rows = list(text.wrap(self._console, max(room, 8), overflow="fold"))
         for row in rows:
-            row.rstrip()
+            row.plain = row.plain.replace(_GLUE, " ").rstrip()
         return rows

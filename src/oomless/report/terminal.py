@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 from typing import TextIO
 
 from ..diagnose.model import Remedy, Report
@@ -19,6 +22,7 @@ _MOST_REMEDIES = 5
 _MOST_ITEMS = 5
 _MOST_MESSAGE_LINES = 6
 _LONGEST_MESSAGE_LINE = 300
+_LONGEST_PATH = 48
 _NOTABLE = 0.5  # shared memory and open files are shown from this share of their limit
 
 
@@ -37,7 +41,7 @@ def _gpus(screen: Screen, report: Report) -> None:
         return
     first, others = cards[0], cards[1:_MOST_CARDS]
     screen.block("GPU")
-    title = first.title if len(report.gpus) > 1 else ""
+    title = first.title if len(report.gpus) > 1 or first.gpu.index else ""
     overhead = first.gpu.overhead_bytes if first.gpu.phases or not first.gpu.breakdown else None
     about = first.description + (f" (figures include {format_size(overhead)} of overhead)" if overhead else "")
     if title or about:
@@ -96,8 +100,14 @@ def _error(screen: Screen, report: Report) -> None:
     failure = report.failure
     if failure is None or (report.findings and failure.kind != "not_memory"):
         return
-    screen.block("Error")
+    screen.block("Error" if report.verdict == "fails" else "Log")
     _code(screen, failure.file, failure.line, failure.source)
+    if failure.kind == "gpu_oom" and failure.requested_bytes and failure.free_bytes is not None:
+        # The rest of PyTorch's message is in the bars, or is the same advice whatever the cause.
+        screen.paragraph(
+            f"Asked for {format_size(failure.requested_bytes)}, with {format_size(failure.free_bytes)} free"
+        )
+        return
     lines = [line for line in (failure.message or "").splitlines() if line.strip()]
     if lines and lines[0].startswith("Traceback"):
         lines = lines[-_MOST_MESSAGE_LINES:]  # the error comes last
@@ -112,7 +122,7 @@ def _holders(screen: Screen, report: Report) -> None:
     screen.block("Held")
     for holder in report.holders[:_MOST_ITEMS]:
         size = screen.text(f"{format_size(holder.bytes):>9}  ")
-        where = screen.text(words.place(holder.file, holder.line), "cyan")
+        where = screen.text(_place(holder.file, holder.line), "cyan")
         room = max(screen.width - size.cell_len - where.cell_len - 2, 16)
         screen.line(
             size, where, "  " if where else "", screen.clipped(holder.source or words.holder_name(holder), room)
@@ -178,13 +188,22 @@ def _items(screen: Screen, label: str, items: list[str]) -> None:
 def _code(screen: Screen, file: str | None, line: int | None, source: str | None, lead: str = "") -> None:
     if not file:
         return
-    where = screen.text(lead + words.place(file, line), "cyan")
+    where = screen.text(lead + _place(file, line), "cyan")
     code = screen.clipped((source or "").strip(), screen.width - len(lead) - 2)
     if not code or where.cell_len + 3 + code.cell_len <= screen.width:
         screen.line(where, "   ", code)
     else:
         screen.line(where)
         screen.line(lead, "  ", code)
+
+
+def _place(file: str | None, line: int | None) -> str:
+    """Relative to the current folder, or else the end of a long path. The page and the JSON have it whole."""
+    with contextlib.suppress(OSError):  # the current folder may be gone
+        file = file and file.removeprefix(os.getcwd() + os.sep)
+    if file and len(file) > _LONGEST_PATH and (end := re.search(r"(?<=.{4})([/\\][^/\\]+){2}$", file)):
+        file = f"...{end[0]}"
+    return words.place(file, line)
 
 
 def _more(screen: Screen, hidden: int) -> None:

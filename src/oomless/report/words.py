@@ -49,7 +49,7 @@ def host_gauges(host: Host) -> list[Gauge]:
 
 
 def holder_name(holder: Holder) -> str:
-    category = (holder.category or "").replace("_", " ")
+    category = (holder.category or "").replace("other_tensors", "").replace("_", " ")
     return ", ".join(part for part in (holder.name, holder.module, category) if part)
 
 

@@ -1,0 +1,109 @@
+"""Picks, of all that a log complains about, the failure that came first and caused the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ...record.logs.sightings import Log, Sighting
+from .phases import in_worker
+
+_SURVIVED = 5  # lines of progress after an error, which show that the job lived on
+_NEARBY = 60  # lines
+_SKIP_REMARK = 12  # lines from an OOM to the script's word that it skipped the batch, which allows for wrapping
+_AFTERMATH = {"collective", "killed", "loader_timeout", "interrupted_loader", "stopped"}
+_CUDA_ECHOES = {"library", "driver", "nccl"}
+
+
+@dataclass
+class FirstFailure:
+    sighting: Sighting  # with what its repeats add: figures, frames, proof
+    kind: str
+    repeats: list[Sighting]  # every sighting of its kind, itself included
+    swallowed: bool = False
+    survived: bool = False
+    last: Sighting | None = None  # a different error that ends the log
+
+
+def first_failure(log: Log) -> FirstFailure | None:
+    sightings = [s for s in log.sightings if s.wording.weight != "remark" and not is_recovered(s, log)]
+    first = _first(sightings, log)
+    if first is None:
+        return None
+    kind = first.wording.kind
+    repeats = [s for s in sightings if s.wording.kind == kind and s.line >= first.line]
+    failure = FirstFailure(_completed(first, repeats), kind, repeats)
+    if first.wording.name == "error" and (is_workers(first) or any(s.wording.name == "worker_exit" for s in sightings)):
+        failure.kind = "worker_crash"
+    failure.swallowed = kind == "gpu_oom" and _swallowed(first, repeats, log)
+    failure.survived = first.wording.name == "error" and _progress(log, first.line, len(log.lines)) >= _SURVIVED
+    later = [s for s in sightings if s.line > first.line and s.wording.weight == "proof"]
+    if later and (later[-1].wording.kind != kind):
+        failure.last = later[-1]
+    return failure
+
+
+def is_workers(sighting: Sighting) -> bool:
+    return in_worker(sighting.frames) or "dataloaderworker" in sighting.wrapper
+
+
+def is_recovered(sighting: Sighting, log: Log) -> bool:
+    """An OOM that a search for a batch size met on purpose."""
+    if sighting.wording.kind != "gpu_oom" or sighting.frames:
+        return False
+    return any(s.wording.name == "searched" and 0 <= s.line - sighting.line <= _NEARBY for s in log.sightings)
+
+
+def _first(sightings: list[Sighting], log: Log) -> Sighting | None:
+    errors = [s for s in sightings if s.wording.name == "error" and s.wording.weight == "proof"]
+    known = _first_known([s for s in sightings if s.wording.name != "error"])
+    if known and known.wording.name not in _AFTERMATH:
+        return known
+    end = known.line if known else len(log.lines)
+    fatal = (error for error in errors if error.line < end and _progress(log, error.line, end) < _SURVIVED)
+    echoes = [s for s in sightings if s.wording.weight == "echo"]
+    echoes.sort(key=lambda echo: echo.wording.name != "worker_exit")
+    return next(fatal, known) or next(iter([*echoes, *errors[-1:], *sightings]), None)
+
+
+def _first_known(sightings: list[Sighting]) -> Sighting | None:
+    strong = [s for s in sightings if s.wording.weight in ("proof", "likely")]
+    first = next(iter(strong or [s for s in sightings if s.wording.weight == "possible"]), None)
+    if first and first.wording.name in _CUDA_ECHOES and first.wording.weight != "proof":
+        # Kernels report late, so the assertion may be printed after the error that it caused.
+        return next((s for s in sightings if s.wording.name == "device_fault"), first)
+    return first
+
+
+def _completed(first: Sighting, repeats: list[Sighting]) -> Sighting:
+    """One failure is often told several times: by the library, by Python, and by the launcher or the kernel."""
+    same = [s for s in repeats if s.writer == first.writer and s.line - first.line <= 5 * _NEARBY]
+    if first.wording.name == "error":
+        return first
+    if first.wording.kind == "host_oom" and first.wording.name in ("killed", "job_limit", "kernel"):
+        same = [s for s in repeats if s.wording.name in ("killed", "job_limit", "kernel")]
+    known = [s for s in same if s.wording.name != "error"]
+    best = max(known, key=lambda s: (s.wording.weight == "proof", _figure_count(s)))
+    told = next((s for s in [best, *same] if s.frames), best)
+    return replace(best, start=first.start, frames=told.frames, wrapper=told.wrapper)
+
+
+def _figure_count(sighting: Sighting) -> int:
+    figures = sighting.figures
+    return sum(size is not None for size in (figures.requested, figures.capacity, figures.reserved, figures.host_used))
+
+
+def _swallowed(first: Sighting, repeats: list[Sighting], log: Log) -> bool:
+    if any(s.wording.name == "caught" for s in repeats):
+        return True
+    if any(s.wording.name == "skipped" and 0 <= s.line - first.line <= _SKIP_REMARK for s in log.sightings):
+        return True
+    # With no word from the script, the sign is that one process printed the error again and again, and went on.
+    place = (first.wording.name, first.writer, first.figures.gpu)
+    printed = [s for s in repeats if not s.raised and (s.wording.name, s.writer, s.figures.gpu) == place]
+    if len(printed) < 2 or first.wording.name != "allocator":
+        return False
+    return _progress(log, printed[0].line, printed[-1].line) > 0 or (len(printed) > 2 and first.figures.gpu is not None)
+
+
+def _progress(log: Log, after: int, before: int) -> int:
+    return sum(line.progress for line in log.lines[after + 1 : before])

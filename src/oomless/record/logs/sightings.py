@@ -1,0 +1,163 @@
+"""Finds each known message in a log, with its figures and its traceback."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate, islice
+
+from ..frames import Frame
+from .figures import Figures, read_figures
+from .lines import Line
+from .tracebacks import Traceback, read_tracebacks
+from .wordings import ECHO, ERROR, WORDINGS, Wording
+
+_DROPPED = bytes(range(33)) + b"\"'`*|\\\x7f"
+_MOST = 100  # sightings of one wording by one process
+_REACH = 4000  # squashed characters in which a message's figures may lie: 64 processes can be listed among them
+_ERROR_LINES = 8  # lines that an exception's message may span
+_WITH_FIGURES = {"allocator", "block_limit", "caught", "nccl", "host_allocator", "kernel", "ray"}
+_NEXT_MESSAGE = re.compile(r"triedto(re)?allocate|wouldexceedallowed|mpsbackend|oom_reaper")
+_RANK = re.compile(r"(?:\[|_)rank:?(\d{1,6})")
+_SENTENCE_END = (".", ")", "!", "?", ">", "]")
+
+
+@dataclass
+class Sighting:
+    wording: Wording
+    line: int  # Line.number
+    start: int  # of its traceback, if that comes first
+    message: str
+    squashed: str  # from the start of the message to the next of its kind
+    figures: Figures = field(default_factory=Figures)
+    frames: tuple[Frame, ...] = ()  # outermost first
+    raised: bool = False  # printed as an exception, not by the script
+    wrapper: str = ""  # squashed
+    writer: str = ""
+    rank: int | None = None
+
+
+@dataclass
+class Log:
+    lines: list[Line]
+    sightings: list[Sighting]  # in the log's order
+    truncated: bool = False
+
+
+def squash(text: str) -> str:
+    return text.encode("ascii", "ignore").translate(None, _DROPPED).lower().decode()
+
+
+def find_sightings(lines: list[Line]) -> list[Sighting]:
+    """Each process's lines are read apart, so that interleaved ranks do not break each other's messages."""
+    by_writer = defaultdict(list)
+    for line in lines:
+        by_writer[line.writer].append(line)
+    sightings = [sighting for own in by_writer.values() for sighting in _Output(own).sightings()]
+    return sorted(sightings, key=lambda sighting: sighting.line)
+
+
+class _Output:
+    """What one process wrote. Positions are offsets into its squashed text, and indexes are into its lines."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self.lines = lines
+        self.tracebacks = read_tracebacks(lines)
+        self.starts = [traceback.start for traceback in self.tracebacks]
+        pieces = ["" if line.ignored else squash(line.text) for line in lines]
+        self.text = "".join(pieces)
+        self.offsets = [0, *accumulate(map(len, pieces))]
+
+    def sightings(self) -> Iterator[Sighting]:
+        taken = bytearray(len(self.text) + 1)
+        explained = set()
+        for wording in WORDINGS:
+            for start, end in islice(self._matches(wording), _MOST):
+                traceback = self._traceback_of(self._index(start))
+                if any(taken[start:end]) or not re.search(wording.under, self._context(traceback)):
+                    continue
+                taken[start:end] = b"\1" * (end - start)
+                if traceback and wording.weight not in ("remark", "warning") and wording.name != "exit":
+                    explained.add(traceback.end)
+                yield self._sighting(wording, start, end, traceback)
+        errors = [traceback for traceback in self.tracebacks if traceback.error and traceback.end not in explained]
+        for traceback in errors[:_MOST] + errors[_MOST:][-_MOST:]:
+            start, end = self.offsets[traceback.end : traceback.end + 2]
+            echo = re.search(ECHO.pattern.replace(" ", ""), self.text[start:end])
+            yield self._sighting(ECHO if echo else ERROR, start, end, traceback)
+
+    def _matches(self, wording: Wording) -> Iterator[tuple[int, int]]:
+        if not wording.whole_line:
+            return (match.span() for match in re.finditer(wording.pattern.replace(" ", ""), self.text))
+        search = re.compile(wording.pattern).search
+        found = (index for index, line in enumerate(self.lines) if not line.ignored and search(line.text))
+        return ((self.offsets[index], self.offsets[index + 1]) for index in found)
+
+    def _index(self, position: int) -> int:
+        return min(bisect_right(self.offsets, position), len(self.lines)) - 1
+
+    def _traceback_of(self, index: int) -> Traceback | None:
+        """The traceback whose error the line is, or is part of."""
+        place = bisect_right(self.starts, index)
+        if not place:
+            return None
+        traceback = self.tracebacks[place - 1]
+        near = 0 <= index - traceback.end <= (_ERROR_LINES if traceback.error else 2)
+        return traceback if near and not any(line.progress for line in self.lines[traceback.end : index]) else None
+
+    def _frames_after(self, index: int) -> list[Frame]:
+        """A script that logs an error often prints the traceback after it."""
+        for traceback in self.tracebacks[bisect_right(self.starts, index) :][:1]:
+            if not traceback.error and traceback.start - index <= _ERROR_LINES:
+                return traceback.frames
+        return []
+
+    @staticmethod
+    def _context(traceback: Traceback | None) -> str:
+        if not traceback:
+            return ""
+        frames = (f"{frame.path} {frame.function} {frame.source}" for frame in traceback.frames[-12:])
+        return " ".join([*frames, traceback.wrapper, traceback.error or ""]).lower()
+
+    def _sighting(self, wording: Wording, start: int, end: int, traceback: Traceback | None) -> Sighting:
+        index = self._index(start)
+        squashed = self._extent(start, end)
+        figures, length = read_figures(squashed) if wording.name in _WITH_FIGURES else (Figures(), 0)
+        last = self._index(max(end, start + length) - 1)
+        first = traceback.end if traceback and traceback.error and index - traceback.end <= 2 else index
+        line = self.lines[index]
+        named_rank = _RANK.search(self.text[self.offsets[index] : end + 20])
+        return Sighting(
+            wording,
+            line.number,
+            self.lines[traceback.start].number if traceback else line.number,
+            self._message(first, max(last, first)),
+            squashed,
+            figures,
+            tuple((traceback and traceback.frames) or self._frames_after(last)),
+            raised=bool(traceback),
+            wrapper=squash(traceback.wrapper) if traceback else "",
+            writer=line.writer,
+            rank=int(named_rank[1]) if named_rank else line.rank if traceback or wording.name != "killed" else None,
+        )
+
+    def _extent(self, start: int, end: int) -> str:
+        """Stops at the next message with figures, so that one that was cut short borrows none."""
+        text = self.text[start : start + _REACH]
+        own: set[str] = set()
+        for mark in _NEXT_MESSAGE.finditer(text):
+            if mark[0] in own or mark[0] == "oom_reaper" or (own and mark[0] != "triedtoallocate"):
+                return text[: max(mark.start(), end - start)]
+            own.add(mark[0])
+        return text
+
+    def _message(self, first: int, last: int) -> str:
+        texts = [line.text.strip() for line in self.lines[first : last + 1] if not line.ignored]
+        for line in self.lines[last + 1 : last + 3]:  # the rest of a wrapped sentence
+            if not texts or texts[-1].endswith(_SENTENCE_END) or line.progress or not line.text[0].islower():
+                break
+            texts.append(line.text)
+        return "\n".join(texts[: 2 * _ERROR_LINES])
