@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..record.model import Record
 from ..sizes import format_size
-from . import notes
+from . import fixes, notes
 from .cards import summarise_cards
 from .causes import find_causes
 from .coverage import gaps
@@ -41,9 +41,10 @@ def _diagnose_command(record: Record) -> Report:
         command=job.command,
         plan=[Remedy(*fix) for fix in job.plan.items()],
     )
+    report.notes[:0] = fixes.notes(record)
     report.findings = find_causes(record, report)
     if failure is None:
-        open_questions = [gap.text for gap in not_reached if gap.matters]
+        open_questions = [gap.text for gap in not_reached if gap.matters] + fixes.doubts(record)
         report.unsure_because = list(dict.fromkeys([*blocked, *doubts(record, report.gpus), *open_questions]))
         report.verdict = "unsure" if report.unsure_because else "ok"
         report.headline = _headline_without_failure(record, report)

@@ -1,0 +1,208 @@
+"""Loads checkpoints to the CPU, without changing what the script sees.
+
+A tensor that would have gone to a card is parked: it says that it is there, and its bytes wait in host RAM. Copying
+from it, as `load_state_dict` does, reads those. Any other use first moves it to its card, as loading would have.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import gc
+import types
+from collections import OrderedDict
+from typing import Any, Callable
+
+import torch
+from torch.utils._pytree import tree_map
+
+from ..patch import around
+from ..settings import Settings
+from .call_sites import CallSites
+from .outcomes import applied, declined
+from .saving import Layout, bytes_of, is_ordinary, storage_of
+
+FIX = "load_to_cpu"
+_PROPERTIES = ("shape", "dtype", "device", "is_cuda", "ndim", "layout", "is_sparse", "is_meta", "is_quantized")
+_METHODS = ("size", "dim", "numel", "nelement", "element_size", "stride", "is_floating_point", "__len__", "__hash__")
+_without_overrides = getattr(torch._C, "DisableTorchFunctionSubclass", None) or torch._C.DisableTorchFunction
+
+
+class _Bytes:
+    """One storage, which several tensors may view."""
+
+    def __init__(self, host: Any, device: Any) -> None:
+        self.data, self.device = host, device
+
+    def __deepcopy__(self, memo: Any) -> _Bytes:
+        return _Bytes(self.data.clone(), self.device)
+
+
+class Parked(torch.Tensor):
+    _bytes: _Bytes
+    _layout: Layout
+    _moved: Any
+
+    @staticmethod
+    def of(stored: _Bytes, like: Any) -> Parked:
+        parked = torch.Tensor._make_wrapper_subclass(
+            Parked, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=stored.device
+        )
+        parked._bytes, parked._layout, parked._moved = stored, Layout(like), None
+        return parked
+
+    def _values(self) -> Any:
+        return self._layout.over(self._bytes.data) if self._moved is None else self._moved
+
+    def _on_card(self) -> Any:
+        if self._moved is None:
+            self._bytes.data = self._bytes.data.to(self._bytes.device)
+            self._moved = self._values()
+        return self._moved
+
+    def _become_ordinary(self) -> Any:
+        """Where torch allows it, this very object becomes the tensor on the card. Otherwise it forwards to that."""
+        moved = self._on_card()
+        if moved._use_count() == 1 if hasattr(moved, "_use_count") else False:
+            with contextlib.suppress(AttributeError, RuntimeError), _without_overrides():
+                torch.utils.swap_tensors(self, moved)
+                vars(moved).clear()
+                return self
+        return moved
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return Parked.of(copy.deepcopy(self._bytes, memo), self._values())
+
+    @classmethod
+    def __torch_function__(cls, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        asked = getattr(function.__self__, "__name__", "") if name == "__get__" else name
+        if asked in (_PROPERTIES if name == "__get__" else _METHODS) and args[0]._moved is None:
+            with _without_overrides():
+                return function(*args, **kwargs)
+        if name == "copy_" and len(args) > 1 and isinstance(args[1], Parked):
+            return function(_ordinary(args[0]), args[1]._values(), *args[2:], **kwargs)
+        if name in ("to", "cuda", "cpu") and isinstance(args[0], Parked) and _leaves(args[0], name, args[1:], kwargs):
+            values = args[0]._values()
+            moved = function(values, *args[1:], **kwargs)
+            return moved.clone() if moved is values else moved
+        return function(*tree_map(_ordinary, args), **tree_map(_ordinary, kwargs))
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For what passes by `__torch_function__`, such as `torch.tensor(parked)`."""
+        args, kwargs = tree_map(
+            lambda each: each._on_card() if isinstance(each, Parked) else each, (args, kwargs or {})
+        )
+        return function(*args, **kwargs)
+
+
+def _ordinary(value: Any) -> Any:
+    return value._become_ordinary() if isinstance(value, Parked) else value
+
+
+def _leaves(parked: Parked, method: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether the call asks for a copy on another device, which need not pass through the tensor's own."""
+    if method == "cpu":
+        return True
+    target = kwargs.get("device", args[0] if args else "cuda" if method == "cuda" else None)
+    return isinstance(target, (str, int, torch.device)) and _indexed(target) != parked._bytes.device
+
+
+def _indexed(name: Any) -> Any:
+    device = torch.device(name)
+    is_vague = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if is_vague else device
+
+
+def install(plan: dict[str, Any], settings: Settings) -> None:
+    sites = CallSites(plan[FIX])
+
+    def load(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        site = sites.current()[0]
+        if site is not None and torch.cuda.is_available():
+            start = f.tell() if hasattr(f, "tell") else None
+            try:
+                return _Loading(map_location).load(lambda where: original(f, where, *args, **kwargs), site)
+            except _Unsuitable as reason:
+                declined(FIX, site, str(reason))
+            if start is not None:
+                f.seek(start)
+        return original(f, map_location, *args, **kwargs)
+
+    around(torch, "load", load)
+
+
+class _Unsuitable(Exception):
+    """The checkpoint is then loaded as the script asked."""
+
+
+class _Loading:
+    def __init__(self, map_location: Any) -> None:
+        if callable(map_location):
+            raise _Unsuitable("its map_location is a function")
+        self._map_location = map_location
+        self._storages: dict[int, _Bytes] = {}  # by address in host RAM
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def load(self, read: Callable[[Any], Any], site: str) -> Any:
+        loaded = read(self._keep_on_host)
+        if isinstance(loaded, torch.jit.ScriptModule):
+            raise _Unsuitable("it is TorchScript")
+        if self._storages:
+            loaded = self._parked(loaded)
+            applied(FIX, site, sum(each.data.numel() for each in self._storages.values()))
+        return loaded
+
+    def _keep_on_host(self, storage: Any, location: str) -> Any:
+        wanted = self._map_location
+        wanted = wanted.get(location, location) if isinstance(wanted, dict) else wanted or location
+        device = torch.device(wanted)
+        if device.type == "cpu":
+            return storage
+        if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+            raise _Unsuitable(f"it asks for the device {device}")
+        if storage.nbytes() == 0:
+            return torch.serialization.default_restore_location(storage, str(device))
+        untyped = storage._untyped() if hasattr(storage, "_untyped") else storage
+        self._storages[storage.data_ptr()] = _Bytes(bytes_of(untyped), _indexed(device))
+        return storage
+
+    def _parked(self, value: Any) -> Any:
+        if id(value) in self._done:
+            return self._done[id(value)][1]
+        self._done[id(value)] = value, value
+        if isinstance(value, torch.Tensor):
+            self._done[id(value)] = value, self._parked_tensor(value)
+        elif type(value) is tuple:
+            self._done[id(value)] = value, tuple(map(self._parked, value))
+        elif type(value) in (dict, OrderedDict, list):
+            for key, part in list(enumerate(value) if isinstance(value, list) else value.items()):
+                value[key] = self._parked(part)
+        elif _holds_tensors(value):
+            raise _Unsuitable(f"it holds tensors inside a {type(value).__name__}")
+        return self._done[id(value)][1]
+
+    def _parked_tensor(self, tensor: Any) -> Any:
+        if not is_ordinary(tensor.data) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise _Unsuitable("it holds a sparse, quantised or subclassed tensor")
+        stored = self._storages.get(storage_of(tensor).data_ptr())
+        if stored is None:
+            return tensor
+        parked = Parked.of(stored, tensor)
+        if type(tensor) is torch.Tensor and not tensor.requires_grad and not vars(tensor):
+            return parked
+        tensor.data = parked._on_card()  # autograd must see the real thing
+        return tensor
+
+
+def _holds_tensors(value: Any) -> bool:
+    seen, waiting = set(), [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, torch.Tensor) or torch.is_storage(each):
+            return True
+        if id(each) not in seen and not isinstance(each, (type, types.ModuleType, types.FunctionType)):
+            seen.add(id(each))
+            waiting += gc.get_referents(each)
+    return False

@@ -1,0 +1,171 @@
+"""Runs a block again in backward, in place of keeping what it saved.
+
+The graph is the one that the script builds, so gradients are summed in the same order. A block keeps its saved tensors
+until it returns, and lets go of them only if it had no side effect. Declining is therefore always possible.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+import weakref
+from typing import Any, Callable
+
+import torch
+
+from .effects import State, Trial, known_effect
+from .outcomes import applied, declined, failure
+from .saving import Kept, Saved, is_taken, saving
+from .surroundings import Surroundings
+
+FIX = "recompute"
+_tried: dict[str, str | None] = {}  # each block's side effect, as its trial found it
+
+
+class _Slot:
+    """Stands for one saved tensor."""
+
+    def __init__(self, block: _Block, tensor: Any) -> None:
+        self.block: _Block | None = block
+        self.saved: Saved | None = Kept(tensor)
+        self.kind = _kind(tensor)
+
+    def get(self) -> Any:
+        if self.block is not None:
+            self.block.recompute()
+        assert self.saved is not None
+        return self.saved.get()
+
+
+class _Input:
+    def __init__(self, saved: Saved, requires_grad: bool) -> None:
+        self.saved, self.requires_grad = saved, requires_grad
+
+
+class Recomputer:
+    def __init__(self, save: Callable[[Any], Saved], again: Callable[[], Any]) -> None:
+        """`save` stores a tensor that must be kept. `again()` is a context to recompute in."""
+        self.save, self.again = save, again
+
+    def run(self, name: str, layers: list[Any], call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        modules = list({id(each): each for layer in layers for each in layer.modules()}.values())
+        effect = "the script checkpoints it itself" if is_taken() else _tried.get(name) or known_effect(modules)
+        if effect is not None:
+            declined(FIX, name, effect)
+            return call(*args, **kwargs)
+        return _Block(self, name, call).forward(modules, (args, kwargs))
+
+
+class _Block:
+    """One call of a block."""
+
+    def __init__(self, recomputer: Recomputer, name: str, call: Callable[..., Any]) -> None:
+        self._recomputer, self._name, self._call = recomputer, name, call
+        self._slots: list[weakref.ref[_Slot]] = []
+        self._lock = threading.Lock()  # each card has its own thread in backward
+        self._surroundings: Surroundings | None = None
+        self._inputs: Any = None
+
+    def forward(self, modules: list[Any], arguments: Any) -> Any:
+        own = [each for module in modules for each in (*module._parameters.values(), *module._buffers.values())]
+        own = [each for each in own if each is not None]
+        devices = {each.device for each in (*tensors_in(arguments), *own) if each.is_cuda}
+        surroundings, state = Surroundings(modules, devices), State(modules, arguments)
+        trial = None if self._name in _tried else Trial(modules)
+        with saving(self._pack), trial or contextlib.nullcontext():
+            output = self._call(*arguments[0], **arguments[1])
+        if trial is not None:
+            _tried[self._name] = trial.effect
+        effect = _tried[self._name] or state.change()
+        if surroundings.settle() and threading.current_thread() is not threading.main_thread():
+            effect = effect or "it draws from a random stream that other replicas draw from too"
+        if effect is None:
+            self._let_go(surroundings, arguments, set(map(id, own)))
+        else:
+            self._keep_all(effect)
+        return output
+
+    def _pack(self, tensor: Any) -> Saved:
+        slot = _Slot(self, tensor)
+        self._slots.append(weakref.ref(slot))
+        return slot
+
+    def _live_slots(self) -> list[tuple[_Slot, Kept]]:
+        slots = (reference() for reference in self._slots)
+        return [(slot, slot.saved) for slot in slots if slot is not None and isinstance(slot.saved, Kept)]
+
+    def _keep_all(self, effect: str) -> None:
+        declined(FIX, self._name, effect)
+        for slot, kept in self._live_slots():
+            slot.block, slot.saved = None, kept if kept.has_changed() else self._recomputer.save(kept.tensor)
+
+    def _let_go(self, surroundings: Surroundings, arguments: Any, own: set[int]) -> None:
+        applied(FIX, self._name)
+        save = self._recomputer.save
+        self._surroundings = surroundings
+        self._inputs = _mapped(arguments, torch.Tensor, lambda each: _Input(save(each), each.requires_grad), {})
+        for slot, kept in self._live_slots():
+            if id(kept.tensor) in own:
+                slot.block = None
+            else:
+                slot.saved = None
+
+    def recompute(self) -> None:
+        with self._lock:
+            if self._surroundings is None:
+                return
+            if self._surroundings.weights_changed():
+                raise failure(FIX, self._name, "the script changes its weights between forward and backward")
+            args, kwargs = _mapped(self._inputs, _Input, self._restored, {})
+            again: list[Kept] = []
+            with self._recomputer.again(), self._surroundings.restored(), saving(_collecting(again)):
+                self._call(*args, **kwargs)
+            slots = [reference() for reference in self._slots]
+            pairs = [(slot, kept) for slot, kept in zip(slots, again) if slot is not None and slot.block is not None]
+            if len(again) != len(slots) or any(slot.kind != _kind(kept.tensor) for slot, kept in pairs):
+                raise failure(FIX, self._name, "it ran other operators the second time")
+            for slot, kept in pairs:
+                slot.block, slot.saved = None, kept
+            self._surroundings = self._inputs = None
+
+    def _restored(self, stored: _Input) -> Any:
+        if isinstance(stored.saved, Kept) and stored.saved.has_changed():
+            raise failure(FIX, self._name, "the script changes its input in place after the call")
+        return stored.saved.get().detach().requires_grad_(stored.requires_grad)
+
+
+def _collecting(into: list[Kept]) -> Callable[[Any], Saved]:
+    def pack(tensor: Any) -> Saved:
+        into.append(Kept(tensor))
+        return into[-1]
+
+    return pack
+
+
+def _kind(tensor: Any) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.device, None if getattr(tensor, "is_nested", False) else tuple(tensor.shape)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(value, torch.Tensor, found.append, {})
+    return found
+
+
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any], done: dict[int, Any]) -> Any:
+    """A copy of nested containers with each `kind` changed. One that is passed twice stays one, for `query is key`."""
+    if isinstance(value, kind):
+        if id(value) not in done:
+            done[id(value)] = change(value)
+        return done[id(value)]
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(part, kind, change, done) for part in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_mapped(part, kind, change, done) for part in value)
+    if isinstance(value, dict):
+        result = copy.copy(value)
+        for key, part in value.items():
+            result[key] = _mapped(part, kind, change, done)
+        return result
+    return value
