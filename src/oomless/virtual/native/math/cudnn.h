@@ -15,7 +15,8 @@ enum { MAX_RANK = 8, MAX_SPATIAL = MAX_RANK - 2 };
 struct tensor {
     int type;
     int rank;
-    int alignment;  // of its address, in bytes
+    int alignment;    // of its address, in bytes
+    bool is_virtual;  // it passes between a graph's operations, and the caller gives it no memory
     int64_t sizes[MAX_RANK];
     int64_t strides[MAX_RANK];
 };

@@ -13,7 +13,7 @@ struct descriptor {
     union {
         struct tensor tensor;
         struct window window;
-        struct convolution operation;  // a product keeps its two factors in `x` and `w`
+        struct convolution operation;  // a product of matrices is `x` times `w`, into `y`
         struct {
             struct plans plans;
             int64_t engine;  // an index into the plans
@@ -33,11 +33,19 @@ SUCCEED(cudnnBackendFinalize)
 // The backward pass of fused attention accumulates the queries' gradient in float32, and keeps one float32 sum of
 // output times gradient for each query. Where heads share keys, each head writes its own gradients for keys and
 // values, which are summed afterwards.
-static size_t attention_backward_workspace(const struct tensor *q, const struct tensor *k) {
+static size_t attention_accumulators(const struct tensor *q, const struct tensor *k) {
     size_t queries = element_count(q) / larger((size_t)q->sizes[q->rank - 1], 1);
     size_t bytes = (element_count(q) + queries) * sizeof(float);
     size_t sharing = (size_t)q->sizes[1] / larger((size_t)k->sizes[1], 1);
     return sharing > 1 ? bytes + 2 * sharing * element_count(k) * element_bytes(k->type) : bytes;
+}
+
+// A backward pass that is spelled out starts with queries times keys, and ends with the queries' gradient.
+// If that is written directly (deterministic mode, or a bias with a gradient), every score's gradient is stored first.
+// Otherwise it is accumulated, and recent callers add the accumulators to the workspace themselves.
+static size_t spelled_out_backward(const struct convolution *scores, const struct tensor *query_gradient) {
+    if (query_gradient->type != TYPE_FLOAT) return element_count(&scores->y) * element_bytes(scores->x.type);
+    return query_gradient->is_virtual ? attention_accumulators(&scores->x, &scores->w) : 0;
 }
 
 static struct plans only_plan(size_t workspace) { return (struct plans){.count = 1, .ranked = {{.workspace = workspace}}}; }
@@ -47,10 +55,10 @@ static struct plans convolution_pass(struct convolution convolution, enum pass p
     return convolution_plans(&convolution);
 }
 
-// Attention is either one operation, or spelled out: two products forward, five backward, queries by keys first.
+// Attention is either one operation, or spelled out with two products forward and five backward.
 static struct plans graph_plans(struct descriptor *const *operations, int64_t count) {
     enum { FORWARD_PRODUCTS = 2 };
-    const struct convolution *scores = NULL;
+    const struct convolution *first = NULL, *last = NULL;
     int products = 0;
     for (int64_t i = 0; i < count; i++) {
         const struct convolution *operation = &operations[i]->operation;
@@ -58,12 +66,13 @@ static struct plans graph_plans(struct descriptor *const *operations, int64_t co
         case CONVOLUTION_FORWARD: return convolution_pass(*operation, FORWARD);
         case CONVOLUTION_DATA_GRADIENT: return convolution_pass(*operation, DATA_GRADIENT);
         case CONVOLUTION_WEIGHT_GRADIENT: return convolution_pass(*operation, WEIGHT_GRADIENT);
-        case ATTENTION_BACKWARD: return only_plan(attention_backward_workspace(&operation->x, &operation->w));
+        case ATTENTION_BACKWARD: return only_plan(attention_accumulators(&operation->x, &operation->w));
         case MATMUL:
-            if (products++ == 0) scores = operation;
+            if (products++ == 0) first = operation;
+            last = operation;
         }
     }
-    return only_plan(products > FORWARD_PRODUCTS ? attention_backward_workspace(&scores->x, &scores->w) : 0);
+    return only_plan(products > FORWARD_PRODUCTS ? spelled_out_backward(first, &last->y) : 0);
 }
 
 static int copy_integers(int64_t *to, int64_t room, const void *from, int64_t count) {
@@ -81,6 +90,7 @@ EXPORT int cudnnBackendSetAttribute(struct descriptor *self, int name, int type,
     struct descriptor *const *given = values;
     switch (name) {
     case TENSOR_ALIGNMENT: self->tensor.alignment = (int)*(const int64_t *)values; break;
+    case TENSOR_IS_VIRTUAL: self->tensor.is_virtual = *(const bool *)values; break;
     case TENSOR_TYPE: self->tensor.type = *(const int *)values; break;
     case TENSOR_SIZES: self->tensor.rank = (int)count; return copy_integers(self->tensor.sizes, MAX_RANK, values, count);
     case TENSOR_STRIDES: return copy_integers(self->tensor.strides, MAX_RANK, values, count);
@@ -96,7 +106,7 @@ EXPORT int cudnnBackendSetAttribute(struct descriptor *self, int name, int type,
     case FORWARD_W: case DATA_W: case WEIGHT_W: case MATMUL_B: case ATTENTION_BACKWARD_K:
         self->operation.w = given[0]->tensor;
         break;
-    case FORWARD_Y: case DATA_Y: case WEIGHT_Y:
+    case FORWARD_Y: case DATA_Y: case WEIGHT_Y: case MATMUL_C:
         self->operation.y = given[0]->tensor;
         break;
     case GRAPH_OPERATIONS: self->plans = graph_plans(given, count); break;
