@@ -82,9 +82,9 @@ def find_containers(dataset: Any) -> list[Found]:
     queue = collections.deque([("dataset", dataset)])
     while queue and len(seen) < _MOST_VISITS:
         path, owner = queue.popleft()
-        for step, part, place in itertools.islice(_parts(owner), _MOST_VISITS):
+        for step, part, place in itertools.islice(parts_of(owner), _MOST_VISITS):
             kind: Any = type(part)
-            if id(part) not in seen and _is_open(kind):
+            if id(part) not in seen and is_open(kind):
                 seen[id(part)] = part
                 candidate = _candidate(path + step, part)
                 if candidate is not None:
@@ -120,7 +120,7 @@ def _foreign(contents: Contents) -> str | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_open(kind: type) -> bool:
+def is_open(kind: type) -> bool:
     """Whether to look inside objects of this type."""
     if issubclass(kind, (list, tuple, dict, types.FunctionType, types.MethodType, *_OPEN)):
         return True
@@ -133,7 +133,7 @@ def _is_open(kind: type) -> bool:
     return "-packages/" in file or not file.startswith(_STANDARD)
 
 
-def _parts(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | None]]:
+def parts_of(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | None]]:
     """Each part's step in a path, the part, and how to replace it. None of the owner's own code runs."""
     kind = type(owner)
     if kind is types.FunctionType:
