@@ -1,0 +1,217 @@
+"""The kernel that sees each operator: it lets the card's kernel allocate, then notes what the results will hold."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import torch
+
+from ...guard import report_fault
+from . import host, invent, turns
+from .cells import Cell, Ref, address_of, budget, cell_holding, table
+from .operators import Operator, tensors_in
+from .steps import Place, Step, Target, element_size, flatten, force, too_large
+from .switch import beneath, on_host, state
+
+SMALL_ELEMENTS = 4096
+_HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
+_CHAIN_LIMIT = 128
+_PINNED_BYTES = 1 << 20
+_backward_pass = torch._C._current_graph_task_id
+_faults: set[str] = set()
+
+
+def run(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    with beneath():
+        operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        if not any(tensor.is_cuda for tensor in operands) and (operands or "device" not in kwargs):
+            return operator.call(*args, **kwargs)
+        state.card_operations += 1
+        seed = host.seed_for(operator, args, kwargs, operands) if operator.random else None
+        results = operator.call(*args, **kwargs)
+        note(operator, args, kwargs, operands, results, seed)
+        return results
+
+
+def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], results: Any, seed: int | None) -> None:
+    """Give new cells to all that the operator wrote."""
+    written = operator.written and tensors_in(
+        args[position] if position < len(args) else kwargs.get(name) for position, name in operator.written
+    )
+    returned = flatten(results)
+    made = [each for each in returned if isinstance(each, torch.Tensor) and not any(each is w for w in written)]
+    outputs = [tensor for tensor in written + made if tensor.is_cuda and tensor.layout is torch.strided]
+    try:
+        if written:
+            turns.note_writes(written)
+        if outputs and _worth_keeping(operator, operands, outputs):
+            capture = _Capture(operator, written, seed)
+            if capture.take(args, kwargs, returned):
+                return
+    except Exception:
+        if operator.name not in _faults:
+            _faults.add(operator.name)
+            report_fault(f"values of {operator.name}")
+    for tensor in outputs:
+        table.forget(tensor)
+
+
+def _worth_keeping(operator: Operator, operands: list[Any], outputs: list[Any]) -> bool:
+    if state.exact:
+        return True
+    if makes_gradients():
+        invent.Progress.steps = max(invent.Progress.steps, _backward_pass() + 1)
+        return not outputs[0].dtype.is_floating_point
+    if not operator.heavy:
+        return not _is_weight(outputs[0])
+    for tensor in operands:
+        cell = table.get(tensor)
+        if tensor.is_cuda and (cell is None or cell.invented):
+            return False
+    sizes = sorted(tensor.numel() for tensor in operands)[-2:]
+    return math.prod(sizes) * outputs[0].numel() <= _HEAVY_WORK**2 and len(outputs) <= 8
+
+
+def makes_gradients() -> bool:
+    """Whether this thread is in a backward pass, and not running a checkpointed block again."""
+    return _backward_pass() >= 0 and not torch.is_grad_enabled()
+
+
+def _is_weight(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and tensor.numel() > SMALL_ELEMENTS
+
+
+class _Capture:
+    """Builds one step."""
+
+    def __init__(self, operator: Operator, written: list[Any], seed: int | None) -> None:
+        self._step = Step(operator)
+        self._step.seed = seed
+        self._written = {id(tensor) for tensor in written if tensor.is_cuda}
+        self._operands: list[Ref] = []
+        self._places: list[Place] = []
+        self._outputs: dict[int, tuple[Any, Cell, Target]] = {}
+
+    def take(self, args: Any, kwargs: dict[str, Any], returned: list[Any]) -> bool:
+        """False where nothing useful can be said of the results."""
+        step = self._step
+        step.args = [self._argument(value) for value in args]
+        step.kwargs = {name: self._argument(value) for name, value in kwargs.items()}
+        step.results = [self._place(each, fresh=True) if self._is_new(each) else None for each in returned]
+        step.sources = [ref.cell for ref in self._operands if ref.cell is not None]
+        step.sources += [target.base for target in step.targets if target.base is not None]
+        invented = any(ref.invented for ref in self._operands) or self._reads_invented_base()
+        if invented and not state.exact:
+            self._choose_recipe(args, kwargs)
+        if not step.recipe and self._too_large():
+            if not self._shrink():
+                return False
+            invented = invented or bool(self._operands) or step.operator.random or bool(step.sources)
+        chain = 1 + max((source.chain for source in step.sources), default=0)
+        if chain > _CHAIN_LIMIT and invented and self._places[0].numel > 1:
+            return False
+        self._publish(invented, chain)
+        if state.exact:
+            host.return_seeds(step.operator, returned, step.seed)
+        return True
+
+    def _is_new(self, result: Any) -> bool:
+        return isinstance(result, torch.Tensor) and result.is_cuda and id(result) not in self._written
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if id(value) in self._written:
+                return self._place(value, fresh=False)
+            ref = Ref(value, table.get(value)) if value.is_cuda else _host_operand(value)
+            self._operands.append(ref)
+            return ref
+        if isinstance(value, (list, tuple)):
+            return [self._argument(each) for each in value]
+        return value
+
+    def _place(self, tensor: Any, fresh: bool) -> Place:
+        address, size = address_of(tensor), tensor.untyped_storage().nbytes()
+        whole = (fresh or self._step.operator.overwrites) and tensor.numel() * tensor.element_size() >= size
+        if address not in self._outputs:
+            cell = Cell(tensor.dtype, invented=False)
+            target = Target(cell, size, None if whole or fresh else table.get(tensor))
+            self._outputs[address] = tensor, cell, target
+            self._step.targets.append(target)
+        _, cell, target = self._outputs[address]
+        place = Place(tensor, target, whole)
+        if not whole and not fresh:
+            _carry_over(cell, place, self._step.operator.overwrites)
+        self._places.append(place)
+        return place
+
+    def _reads_invented_base(self) -> bool:
+        return not self._step.operator.overwrites and any(cell.invented for _, cell, _ in self._outputs.values())
+
+    def _choose_recipe(self, args: Any, kwargs: dict[str, Any]) -> None:
+        step, first = self._step, self._places[0]
+        if self._written or too_large(first.numel):
+            return
+        if step.operator.full_name == "aten::eq.Tensor" and first.numel > 1:
+            labels = [ref for ref in self._operands if not ref.invented and ref.numel > 1]
+            if labels and all(ref.dtype is torch.int64 for ref in self._operands):
+                step.recipe = functools.partial(invent.matches, first.shape, labels[0])
+        elif first.numel == 1 and step.operator.is_mean_loss(args, kwargs):
+            step.recipe = functools.partial(invent.loss, first.dtype)
+        if step.recipe:
+            step.args, step.kwargs, step.sources = [], {}, []
+
+    def _too_large(self) -> bool:
+        return any(too_large(ref.numel) for ref in self._operands) or any(
+            too_large(target.size // element_size(target.dtype)) for target in self._step.targets
+        )
+
+    def _shrink(self) -> bool:
+        first = self._places[0]
+        self._step.shrunk = self._step.operator.shrinkable
+        return self._step.shrunk and first.numel * element_size(first.dtype) >= first.target.size
+
+    def _publish(self, invented: bool, chain: int) -> None:
+        step, lineage, pins = self._step, 0, 0
+        for source in step.sources:
+            source.readers += 1
+            lineage, pins = max(lineage, source.lineage), max(pins, source.pins)
+            if source.data is not None:
+                budget.touch(source)
+        for tensor, cell, _ in self._outputs.values():
+            cell.step, cell.chain, cell.lineage, cell.pins = step, chain, lineage + 1, pins
+            if invented:
+                cell.invented, cell.missing = True, 0
+            table.put(tensor, cell)
+        # A loss that the script keeps must not keep each batch's labels alive.
+        summary = pins > _PINNED_BYTES and step.targets[0].size <= 16
+        if state.exact or summary or chain > _CHAIN_LIMIT:
+            force(cell)
+
+
+def _carry_over(cell: Cell, place: Place, overwrites: bool) -> None:
+    """What a storage held before stays invented, until all of a fresh one has been overwritten."""
+    base = place.target.base
+    if base is not None and not base.invented:
+        return
+    missing = base.missing if base is not None else place.target.size // element_size(place.dtype)
+    cell.missing = max(missing - place.numel, 0) if overwrites else 0
+    cell.invented = not state.exact and bool(place.target.size) and not (overwrites and missing and not cell.missing)
+
+
+def _host_operand(tensor: Any) -> Ref:
+    """The script may change a host tensor before the step runs, so the step takes a copy."""
+    if too_large(tensor.numel()):
+        return Ref(tensor, None)
+    with on_host():
+        copy = tensor.clone(memory_format=torch.contiguous_format)
+    cell = Cell(tensor.dtype, invented=False)
+    cell.store(copy.untyped_storage())
+    return Ref(copy, cell)
+
+
+def assign(tensor: Any, values: Any, invented: bool) -> None:
+    """Make host values the contents of a card tensor that covers its storage."""
+    with on_host():
+        table.put(tensor, cell_holding(values, tensor, invented))

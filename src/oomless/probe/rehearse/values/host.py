@@ -1,0 +1,71 @@
+"""Runs one of the card's operators on host tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .operators import Operator, tensors_in
+from .substitutes import SUBSTITUTES
+
+_HALVES = (torch.float16, torch.bfloat16)
+_MIX = 0x9E3779B1  # the host's generator keeps only 32 bits of a seed
+_SEED_RESULT = {"flash": 6, "efficient": 2, "cudnn": 6}
+
+
+def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any]) -> int:
+    """A function of the CUDA generator's state, which the card's kernel then advances as usual."""
+    generator = operator.argument("generator", args, kwargs)
+    if generator is None:
+        index = next((tensor.get_device() for tensor in operands if tensor.is_cuda), 0)
+        generator = torch.cuda.default_generators[index]
+    try:
+        seed, offset = generator.get_state()[-16:].view(torch.int64).tolist()
+    except RuntimeError:  # a CUDA graph is being captured
+        return 0
+    return int(seed + (seed >> 32) + offset * _MIX) & 0xFFFFFFFF
+
+
+def return_seeds(operator: Operator, results: list[Any], seed: int | None) -> None:
+    """Attention hands its seed to its backward pass, in a tensor that some versions keep on the host."""
+    kind = operator.name[len("aten::_scaled_dot_product_") : -len("_attention")]
+    if kind in _SEED_RESULT and results[_SEED_RESULT[kind]] is not None and not results[_SEED_RESULT[kind]].is_cuda:
+        results[_SEED_RESULT[kind]].fill_(seed)
+
+
+def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: int | None) -> Any:
+    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    if "device" in kwargs:
+        kwargs["device"] = torch.device("cpu")
+    function = SUBSTITUTES.get(operator.name, operator.call)
+    if operator.positions.get("generator", len(args)) < len(args):
+        args[operator.positions["generator"]] = generator
+    elif generator is not None and (function is not operator.call or "generator" in operator.positions):
+        kwargs["generator"] = generator
+    elif generator is not None:
+        raise NotImplementedError("it would draw from the script's own generator")
+    halves = [tensor for tensor in tensors_in((*args, *kwargs.values())) if tensor.dtype in _HALVES]
+    if halves and operator.heavy:  # far quicker, and the card accumulates in single precision too
+        return _in_single_precision(operator, function, args, kwargs)
+    try:
+        return function(*args, **kwargs)
+    except RuntimeError:
+        if not halves:
+            raise
+    return _in_single_precision(operator, function, args, kwargs)
+
+
+def _in_single_precision(operator: Operator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def widen(value: Any) -> Any:
+        if isinstance(value, list):
+            return [widen(each) for each in value]
+        return value.float() if isinstance(value, torch.Tensor) and value.dtype in _HALVES else value
+
+    wide_args, wide_kwargs = widen(args), {name: widen(value) for name, value in kwargs.items()}
+    results = function(*wide_args, **wide_kwargs)
+    for _, name in operator.written:
+        narrow, wide = (operator.argument(name, *given) for given in ((args, kwargs), (wide_args, wide_kwargs)))
+        for target, source in zip(tensors_in([narrow]), tensors_in([wide])):
+            target.copy_(source)
+    return results

@@ -1,0 +1,125 @@
+"""Sorts PyTorch's operators by how the layer treats them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import torch
+
+# Those that write no values, and those whose inner calls say all that there is to know.
+_PASSED = re.compile(
+    r"aten::(.*empty.*|set_|set|resize_(as_)?|_resize_output_|record_stream|_?pin_memory|_to_copy|copy_|_copy_from.*"
+    r"|_unsafe_view|unsafe_split.*|lift|lift_fresh|alias|detach_|(un)?squeeze_|t_|transpose_|as_strided_"
+    r"|_cudnn_rnn_flatten_weight|_cudnn_init_dropout_state|_foreach_copy_|_efficientzerotensor|_reshape_copy"
+    r"|_?(to_)?sparse.*|.*_sparse_.*|.*nested.*|.*quantize.*|_coalesce.*|_make_dual.*|_assert.*|_functional_.*)"
+)
+_HEAVY = re.compile(
+    r".*(conv(olution|\d|_)|attention|rnn|lstm|gru|batch_norm|_scaled_mm|grouped_mm|ctc_loss|grid_sampler|_cdist).*"
+    r"|aten::(_foreach_.*|_fused_.*|(b|add|badd|addb|_int_)?b?mm_?|(add)?mv_?|_addmm_activation|linear|_trilinear)"
+)
+_SHRINKABLE = re.compile(r"aten::(any|all|a?max|a?min|mean|fill_|zero_|copy_|clone|masked_fill_?|where|isin)")
+_OVERWRITING = re.compile(r"aten::(copy_|fill_|zero_|normal_|uniform_|bernoulli_|random_|exponential_)")
+_OVERFLOWING = re.compile(r"aten::(div|mul|log|log2|log10|log1p|exp|pow|reciprocal|rsqrt|sum|mean|prod|logit)_?")
+_LOSS = re.compile(r"aten::(nll_loss(2d)?_forward|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?)")
+_MEAN = 1  # at::Reduction
+
+
+class Operator:
+    """One overload. Making one is cheap; its traits are worked out when it first runs."""
+
+    def __init__(self, full_name: str) -> None:
+        self.full_name = full_name
+        self.name, _, self._overload = full_name.partition(".")
+
+    @functools.cached_property
+    def overload(self) -> Any:
+        namespace, _, name = self.name.partition("::")
+        return getattr(getattr(getattr(torch.ops, namespace), name), self._overload or "default")
+
+    @functools.cached_property
+    def call(self) -> Any:
+        return self.overload._op
+
+    @functools.cached_property
+    def arguments(self) -> list[Any]:
+        return list(self.overload._schema.arguments)
+
+    @functools.cached_property
+    def written(self) -> list[tuple[int, str]]:
+        """The position and name of each argument that the operator changes."""
+        undeclared = "batch_norm" in self.name and "backward" not in self.name
+        return [
+            (position, argument.name)
+            for position, argument in enumerate(self.arguments)
+            if (argument.alias_info and argument.alias_info.is_write)
+            or (undeclared and argument.name.startswith("running_"))
+        ]
+
+    @functools.cached_property
+    def heavy(self) -> bool:
+        return not self.name.startswith("aten::") or bool(_HEAVY.fullmatch(self.name))
+
+    @functools.cached_property
+    def random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.overload.tags or "generator" in self.positions
+
+    @functools.cached_property
+    def shrinkable(self) -> bool:
+        """Whether its result for one element of each operand stands for its result for all."""
+        return torch.Tag.pointwise in self.overload.tags or bool(_SHRINKABLE.fullmatch(self.name))
+
+    @functools.cached_property
+    def overwrites(self) -> bool:
+        """Whether it ignores what the arguments that it changes held before."""
+        return bool(_OVERWRITING.fullmatch(self.name)) or any(argument.is_out for argument in self.arguments)
+
+    @functools.cached_property
+    def overflows(self) -> bool:
+        """Whether an infinite result is an accident. Elsewhere it may be a mask."""
+        return bool(_OVERFLOWING.fullmatch(self.name))
+
+    @functools.cached_property
+    def positions(self) -> dict[str, int]:
+        return {argument.name: position for position, argument in enumerate(self.arguments)}
+
+    def argument(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        position = self.positions.get(name)
+        if position is None:
+            return None
+        return args[position] if position < len(args) else kwargs.get(name, self.arguments[position].default_value)
+
+    def is_mean_loss(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        return bool(_LOSS.fullmatch(self.name)) and self.argument("reduction", args, kwargs) == _MEAN
+
+
+def has_kernel(full_name: str, *keys: str) -> bool:
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(full_name, key) for key in keys)
+
+
+def makes_values(full_name: str) -> bool:
+    """Whether the layer has to see this operator. Factories need not be seen, as they call `fill_` and the like."""
+    name, _, overload = full_name.partition(".")
+    own_kernel = has_kernel(full_name, "CUDA")
+    explicit = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    if _PASSED.fullmatch(name) or not (own_kernel or (name.startswith("aten::") and has_kernel(full_name, *explicit))):
+        return False
+    try:
+        schema = str(torch._C._dispatch_find_schema_or_throw(name, overload).schema())
+    except RuntimeError:  # a kernel whose operator is not defined
+        return False
+    arguments, _, results = schema.rpartition(") -> ")
+    if "!)" in arguments:
+        return True
+    return "Tensor" in results and "Tensor(" not in results and (own_kernel or "Device" not in arguments)
+
+
+def tensors_in(values: Any) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], int):
+            found += tensors_in(value)
+    return found
