@@ -21,7 +21,8 @@ _PRELOADED = ("libcuda.so.1", "libnvidia-ml.so.1", "libnvrtc.so.12", "libnvrtc.s
 
 SUBSTITUTIONS: tuple[str, ...] = (
     "Kernels do nothing, and copies and collectives above the copy limit (1 MiB by default) are skipped.",
-    "Contexts, NCCL's buffers and the workspaces of cuDNN and the other libraries are modelled, not measured.",
+    "Contexts, NCCL's buffers and library workspaces are modelled, not measured. Convolution workspaces come from the "
+    "job's own cuDNN where it is 9.10 or later, and cudnn.benchmark keeps the plan that cuDNN ranks first.",
     "NVRTC compiles nothing, so USE_PYTORCH_KERNEL_CACHE=0 keeps its empty kernels out of PyTorch's cache.",
     "TORCH_DISABLE_NATIVE_JIT=1 makes eager operators use PyTorch's built-in kernels instead of compiling their own.",
     "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual card.",

@@ -31,7 +31,8 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 // Handles 0, 1 and 2 are CUDA's names for the default stream.
 static bool is_default(void *handle) { return (uintptr_t)handle <= 2; }
 
-Stream *stream_of(void *handle) { return is_default(handle) ? &devices[current_device].default_stream : handle; }
+Stream *stream_on(int device, void *handle) { return is_default(handle) ? &devices[device].default_stream : handle; }
+Stream *stream_of(void *handle) { return stream_on(current_device, handle); }
 
 Status create_stream(void **handle, unsigned flags, int priority) {
     TRY(enter());

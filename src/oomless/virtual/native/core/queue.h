@@ -26,7 +26,8 @@ typedef struct {
 // `*moved` is set when it changed something that another task may wait for.
 typedef bool Advance(void *argument, bool *moved);
 
-Stream *stream_of(void *handle);
+Stream *stream_on(int device, void *handle);
+Stream *stream_of(void *handle);  // on the current device
 Status create_stream(void **handle, unsigned flags, int priority);
 void destroy_stream(void *handle);
 
