@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 import threading
+import time
 from typing import Any, Callable
 
 import torch
@@ -18,7 +19,7 @@ from ..events.process import Crash, RankJoined, TorchImported
 from ..guard import guarded
 from ..patch import around
 from ..settings import Settings
-from . import phases, signals
+from . import allocator, phases, signals
 
 _MESSAGE_LENGTH = 4000
 _MOST_CRASHES = 20
@@ -58,7 +59,24 @@ def record_crash(error: BaseException | None, thread: str | None = None) -> None
 
 def _on_uncaught(original: Callable[..., None], kind: Any, error: BaseException, trace: Any) -> None:
     record_crash(error)
-    original(kind, error, trace)
+    original(kind, error, _without_probe(error, trace))
+
+
+def _without_probe(error: BaseException, trace: Any) -> Any:
+    """The traceback as it would have been printed."""
+    first = last = None
+    while trace is not None:
+        if not sites.is_probe(trace.tb_frame.f_code.co_filename):
+            if last is None:
+                first = trace
+            else:
+                last.tb_next = trace
+            last = trace
+        trace = trace.tb_next
+    if last is not None:
+        last.tb_next = None
+        error.__traceback__ = first
+    return first
 
 
 def _on_thread_uncaught(original: Callable[..., None], details: Any) -> None:
@@ -99,3 +117,5 @@ def _record_rank() -> None:
 def _at_exit() -> None:
     record_crash(getattr(sys, "last_value", None))  # the job may have replaced the exception hook
     signals.exiting.send()
+    if allocator.cards:
+        time.sleep(0.05)  # torch aborts if Python ends while autograd's thread waits for the GIL to free its last graph

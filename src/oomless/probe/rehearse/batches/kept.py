@@ -1,0 +1,36 @@
+"""A batch that can be served again, whatever the job does to the copies that it gets."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from ...watch.loaders import tensors_in
+from .sizes import tensor_shapes
+
+
+class Kept:
+    """Copies share their tensors' memory, unless the job is known to change tensors in place."""
+
+    def __init__(self, indices: Any, batch: Any, clone: bool) -> None:
+        self.indices, self._clone = indices, clone
+        self._batch = _copy(batch, clone)
+        self._versions = self._current_versions()
+        self.shapes = tensor_shapes(batch)
+        self.bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+
+    @property
+    def spoilt(self) -> bool:
+        return self._versions != self._current_versions()
+
+    def serve(self) -> Any:
+        return _copy(self._batch, self._clone)
+
+    def _current_versions(self) -> list[int]:
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors_in(self._batch)]
+
+
+def _copy(batch: Any, clone: bool) -> Any:
+    """The job may move a batch to the card in place, and a shared container would then keep it there."""
+    tensors = {id(tensor): tensor.detach().clone() if clone else tensor.detach() for tensor in tensors_in(batch)}
+    return copy.deepcopy(batch, tensors)

@@ -1,0 +1,182 @@
+"""Searches a dataset for its largest samples, and finds the worst batches that its sampler draws."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import os
+import random
+import statistics
+import sys
+import time
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data._utils import worker
+
+from .. import budget
+from .children import in_children
+from .sizes import Size, size_of
+
+_MOST_DRAWN = 400_000  # indices
+_MOST_EPOCHS = 20
+_DRAW_SECONDS = 0.5
+_MOST_CHILDREN = 8
+_GRACE_SECONDS = 20.0  # for one slow sample
+_NEARLY = 0.98
+VARIES = 1.05
+# Shares of the planned time.
+_IF_ALIKE = 0.025  # for a dataset whose samples have all had one size
+_IF_IT_FINISHES = 0.1
+_IF_VARIED = 0.25
+
+
+class Result(NamedTuple):
+    searched: int
+    samples: int
+    smallest: int
+    typical: int
+    largest: int
+    largest_index: int | None
+    at_largest: int
+    one_batch_in: float
+    worst: list[tuple[Any, Any]]  # the indices and the batch; none if all samples are alike
+
+
+def search(loader: Any) -> Result | None:
+    """None if the dataset cannot be read outside its loader."""
+    (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
+    if not drawn:
+        return None
+    batches, complete = drawn
+    keys = _search_order(batches)
+    count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, len(keys))
+    tasks = [functools.partial(_measure, loader, keys[first::count]) for first in range(count)]
+    sizes: dict[Any, Size] = {}
+    for part in in_children(tasks, budget.share(_IF_VARIED) + _GRACE_SECONDS):
+        sizes.update(part or {})
+    if not sizes:
+        return None
+    amounts = sorted(size.bytes for size in sizes.values())
+    largest = max(sizes, key=lambda key: sizes[key])
+    chosen, one_in = _worst(batches, sizes) if amounts[0] < amounts[-1] else ([], 1.0)
+    loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
+    if any(batch is None for batch in loaded):
+        return None
+    return Result(
+        len(sizes), len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)), amounts[0],
+        amounts[len(amounts) // 2], amounts[-1], largest if isinstance(largest, int) else None,
+        _near_largest(amounts), one_in, list(zip(chosen, loaded)),
+    )  # fmt: skip
+
+
+def _length(dataset: Any) -> int:
+    return len(dataset) if hasattr(dataset, "__len__") else 0
+
+
+def _draw(loader: Any) -> tuple[list[list[Any]], bool]:
+    """The batches of several epochs, and whether the first of them is whole."""
+    batches: list[list[Any]] = []
+    deadline, drawn = time.monotonic() + _DRAW_SECONDS, 0
+    for epoch in range(_MOST_EPOCHS):
+        if epoch and hasattr(loader.sampler, "set_epoch"):
+            loader.sampler.set_epoch(epoch)
+        first = len(batches)
+        for indices in loader._index_sampler:
+            batches.append([_key(index) for index in indices] if loader._auto_collation else [_key(indices)])
+            drawn += len(batches[-1])
+            if drawn > _MOST_DRAWN or (epoch and time.monotonic() > deadline):
+                return batches, epoch > 0
+        if epoch and batches[first:] == batches[:first]:
+            return batches[:first], True
+    return batches, True
+
+
+class _ListKey(tuple):  # type: ignore[type-arg]
+    """An index that is a list, made hashable."""
+
+
+def _key(index: Any) -> Any:
+    plain = index.tolist() if hasattr(index, "tolist") else index
+    return _ListKey(plain) if isinstance(plain, list) else plain
+
+
+def _search_order(batches: list[list[Any]]) -> list[Any]:
+    """Both ends first, since datasets are often sorted by size, and then at random."""
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(batches)))
+    ends = [min(keys), max(keys)] if all(type(key) is int for key in keys) else []
+    ends += [keys[0], keys[-1]]
+    random.Random(0).shuffle(keys)
+    return list(dict.fromkeys([*ends, *keys]))
+
+
+def _act_as_worker(loader: Any) -> None:
+    if loader.num_workers:
+        worker._worker_info = worker.WorkerInfo(id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset)
+        if loader.worker_init_fn:
+            loader.worker_init_fn(0)
+
+
+def _sample(dataset: Any, key: Any) -> Any:
+    """Seeded, so that a sample whose size is drawn at random is as large again when its batch is loaded."""
+    seed = hash(key) % (1 << 32)
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed)
+    return dataset[list(key) if isinstance(key, _ListKey) else key]
+
+
+def _measure(loader: Any, keys: list[Any]) -> dict[Any, Size]:
+    _act_as_worker(loader)
+    sizes: dict[Any, Size] = {}
+    start = look = time.monotonic()
+    for key in keys:
+        sizes[key] = size_of(_sample(loader.dataset, key))
+        now = time.monotonic()
+        if now > look:
+            look = now + 0.25
+            if _is_enough(sizes, len(keys), now - start):
+                break
+    return sizes
+
+
+def _is_enough(sizes: dict[Any, Size], total: int, seconds: float) -> bool:
+    if seconds < budget.share(_IF_ALIKE) or seconds / len(sizes) * total < budget.share(_IF_IT_FINISHES):
+        return False
+    amounts = sorted(size.bytes for size in sizes.values())
+    reaches_a_limit = _near_largest(amounts) >= max(20, len(amounts) // 50)
+    alike = amounts[-1] <= amounts[0] * VARIES
+    return alike or reaches_a_limit or seconds > budget.share(_IF_VARIED if budget.spent() < 0.6 else _IF_ALIKE)
+
+
+def _near_largest(amounts: list[int]) -> int:
+    return sum(amount >= amounts[-1] * _NEARLY for amount in amounts)
+
+
+def _worst(batches: list[list[Any]], sizes: dict[Any, Size]) -> tuple[list[list[Any]], float]:
+    """The largest batch if samples are padded and the largest if they are not, and how rare such a batch is."""
+    typical = sorted(sizes.values())[len(sizes) // 2]
+    members = [[sizes.get(key, typical) for key in batch] for batch in batches]
+    padded = [_padded_bytes(batch) for batch in members]
+    totals = [sum(size.bytes for size in batch) for batch in members]
+    positions = range(len(batches))
+    chosen = {max(positions, key=lambda at: (padded[at], totals[at])), max(positions, key=totals.__getitem__)}
+    halfway = (statistics.median(padded) + max(padded)) / 2
+    searched_share = len(sizes) / len(set(itertools.chain.from_iterable(batches)))
+    one_in = len(batches) / sum(cost >= halfway for cost in padded) * searched_share
+    return [batches[at] for at in sorted(chosen, key=padded.__getitem__)], max(one_in, 1.0)
+
+
+def _padded_bytes(batch: list[Size]) -> float:
+    """A tall image and a wide one make a batch that is both."""
+    largest = max(batch)
+    sides = map(max, zip(*(size.shape for size in batch if len(size.shape) == len(largest.shape))))
+    return len(batch) * largest.bytes * math.prod(sides) / max(math.prod(largest.shape), 1)
+
+
+def _load(loader: Any, keys: list[Any]) -> Any:
+    _act_as_worker(loader)
+    samples = [_sample(loader.dataset, key) for key in keys]
+    return loader.collate_fn(samples if loader._auto_collation else samples[0])

@@ -1,0 +1,105 @@
+"""A loop of the job, and one pass of it."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from ... import sites
+from ...events.base import Frame
+from ...watch import allocator, phases
+from ..batches.feed import Feed
+from .counters import Clock, Watch
+from .history import History, Turn
+from ..source import Condition
+
+_MODEL_ALLOCATIONS = 8  # an iteration with fewer runs no model
+
+
+class Loop:
+    """What lasts from one pass to the next."""
+
+    def __init__(self, file: str, line: int) -> None:
+        self.file, self.line = file, line
+        self.clock, self.history = Clock(), History()
+        self.watches: dict[Condition, Watch] = {}
+        self.works = False  # it runs a model or a loader
+        self.trains = False
+        self.major = False  # long enough to be worth shortening
+        self.outer = False  # each iteration holds a major loop, as with epochs
+        self.endless = False  # its iterator says nothing about its end
+        self.waited = 0.0  # seconds for which it went on only in the hope of something new
+        self.cuts = self.advances = self.advanced_at = 0
+        self.advancing: Watch | None = None  # the condition that was last brought forward
+        self.growth: tuple[int, int] | None = None
+        self.level_after_pass: tuple[int, int] | None = None  # the last pass's first and last level
+
+    @property
+    def site(self) -> Frame:
+        return sites.locate(self.file, self.line)
+
+
+class Run:
+    """One pass."""
+
+    def __init__(self, loop: Loop, in_module: bool) -> None:
+        self.loop, self.in_module = loop, in_module
+        loop.clock.passes += 1
+        loop.history.turns.clear()
+        self.ran = self.idle = 0
+        self.skipped = 0
+        self.length = math.inf
+        self.last_iteration = math.inf  # over all passes, where a condition ends the loop
+        self.seconds = 0.0  # of the last iteration
+        self.batches_each = self.steps_each = 0  # in the last iteration, as the real run counts them
+        self.first_level = 0
+        self.outlives_pass = False  # the memory that the pass before this one gained is still there
+        self.ended_at: tuple[int, int] | None = None  # the iteration at which it was told to end, and what that skipped
+        self.stops = 0
+        self.fed_by: list[Feed] = []
+        self.inner: dict[Loop, int] = {}  # the major loops that ran inside it, and their lengths
+        self.deadline = 0.0  # for running its epochs one by one
+        self._begin()
+
+    def _begin(self) -> None:
+        counts = phases.counts
+        self._start = (time.monotonic(), counts.steps, counts.backwards, counts.batches, counts.skipped_steps)
+        self._allocations: int | None = None
+        self.peaks: dict[int, int] = {}
+        self.novel = self.held_major = False
+
+    def end_iteration(self) -> bool:
+        """Tells whether the iteration did the kind of work that counts."""
+        counts, loop = phases.counts, self.loop
+        start, steps, backwards, batches, skipped = self._start
+        usages = allocator.read()
+        allocations = sum(usage.allocations for usage in usages.values())
+        ran_model = self._allocations is not None and allocations - self._allocations >= _MODEL_ALLOCATIONS
+        trained, fetched = counts.backwards > backwards, counts.batches - batches
+        worked = trained or ran_model or fetched > 0 or self.held_major
+        self.ran += 1
+        loop.clock.ran += 1
+        if worked:
+            loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
+            loop.outer = self.held_major and (loop.outer or not loop.history.count)
+            if self.held_major and loop.advancing:
+                loop.advancing.costly = True
+            self.seconds, self.batches_each = time.monotonic() - start, fetched
+            self.steps_each = (counts.steps - steps or counts.backwards - backwards) + counts.skipped_steps - skipped
+            self._remember(usages, (counts.steps > steps, counts.backwards - backwards))
+        self.idle = 0 if worked else self.idle + 1
+        self._begin()
+        self._allocations = allocations
+        return worked
+
+    def _remember(self, usages: dict[int, allocator.Usage], work: tuple[bool, int]) -> None:
+        latest = phases.latest_pass()
+        likeness = None if self.held_major else (work, str(latest.shapes) if latest and self.batches_each else None)
+        peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
+        turn = Turn(peaks, tuple(usage.allocated for usage in usages.values()), likeness, self.novel)
+        if not self.loop.history.turns:
+            self.first_level = sum(turn.levels)
+            before = self.loop.level_after_pass
+            self.outlives_pass = before is not None and self.first_level > (before[0] + before[1]) / 2
+        self.loop.history.add(turn)
+        self.loop.level_after_pass = (self.first_level, sum(turn.levels))

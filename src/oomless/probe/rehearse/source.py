@@ -1,0 +1,138 @@
+"""What the source of a file says about its loops and conditions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+import warnings
+from typing import Iterable, Iterator
+
+_HARMLESS_CALL = re.compile(
+    r"print.*|.*log.*|info|warn.*|debug|error|write.*|flush|close|format|join|dumps?|add_(scalar|text|histogram)s?"
+    r"|set_(description|postfix).*|update|item|tolist|cpu|numpy|detach|mean|append|extend|pop|get|keys|items|values"
+    r"|.*save.*|.*state_dict|remove|unlink|rmtree|rename|replace|copyfile|exists|makedirs|mkdir|open|zero_grad"
+    r"|empty_cache|collect|barrier|synchronize|.*exit|time|perf_counter|monotonic|sleep|now|strftime|isinstance"
+    r"|len|min|max|sum|abs|round|int|float|str|repr|bool|list|dict|tuple|sorted|range|enumerate|zip|.*Error"
+)
+_CHANCE_CALL = re.compile(r"time|perf_counter|monotonic|now|rand.*|uniform|choice|bernoulli")
+
+
+class LoopSite:
+    def __init__(self, file: str, node: ast.For | ast.While) -> None:
+        self.file, self.line = file, node.lineno
+        self.is_for = isinstance(node, ast.For)
+        self.first_body_line, self.last_line = node.body[0].lineno, _end(node.body[-1])
+
+
+class Condition:
+    """A statement that compares or takes a remainder, such as `if step % 500 == 0` or `last = i == n - 1`."""
+
+    def __init__(self, file: str, node: ast.stmt, tests: list[ast.expr]) -> None:
+        self.file, self.line, self.tests = file, node.lineno, tests
+        body = getattr(node, "body", [])
+        self.exits = isinstance(node, ast.While) or any(isinstance(each, ast.Break) for each in body)
+        self.by_chance = isinstance(node, ast.If) and any(_CHANCE_CALL.fullmatch(name) for name in _calls([node.test]))
+        arms = [body, node.orelse] if isinstance(node, ast.If) else []
+        # The lines of each arm that may allocate.
+        self.arms = [range(arm[0].lineno, _end(arm[-1]) + 1) for arm in arms if may_allocate(arm)]
+        self.may_allocate = bool(self.arms) or not isinstance(node, (ast.If, ast.While))
+
+
+class Source:
+    def __init__(self, file: str, tree: ast.Module) -> None:
+        self.file = file
+        self.loops_at: dict[int, tuple[LoopSite, ...]] = {}  # by line: those around it in its function, outermost first
+        self.conditions: dict[int, Condition] = {}
+        self.catches_stop: set[int] = set()  # lines that expect an iterator to end
+        self.work_after: dict[int, int] = {}  # by a line of a statement: a later line of its function that may allocate
+        self._read(tree.body, (), None)
+
+    def _read(self, body: list[ast.stmt], loops: tuple[LoopSite, ...], later: int | None) -> None:
+        for node in reversed(body):
+            self._read_statement(node, loops, later)
+            if not _is_definition(node) and may_allocate([node]):
+                later = node.lineno
+
+    def _read_statement(self, node: ast.stmt, loops: tuple[LoopSite, ...], later: int | None) -> None:
+        lines = range(node.lineno, _end(node) + 1)
+        if _is_definition(node):
+            for line in lines[1:]:
+                self.loops_at.pop(line, None)
+                self.work_after.pop(line, None)
+            self._read(getattr(node, "body"), (), None)  # noqa: B009
+            return
+        inner = (*loops, LoopSite(self.file, node)) if isinstance(node, (ast.For, ast.While)) else loops
+        for line in lines:
+            self.loops_at[line] = inner
+            if later is not None:
+                self.work_after[line] = later
+        self._note_condition(node)
+        if isinstance(node, ast.Try) and any("StopIteration" in ast.dump(each.type or each) for each in node.handlers):
+            self.catches_stop.update(range(node.lineno, _end(node.body[-1]) + 1))
+        elif not hasattr(node, "body") and any(map(_is_next_with_default, ast.walk(node))):
+            self.catches_stop.update(lines)
+        self._read(getattr(node, "body", []), inner, later)
+        for part in (*getattr(node, "handlers", []), *getattr(node, "cases", [])):
+            self._read(part.body, loops, later)
+        for name in ("orelse", "finalbody"):
+            self._read(getattr(node, name, []), loops, later)
+
+    def _note_condition(self, node: ast.stmt) -> None:
+        branches = isinstance(node, (ast.If, ast.While))
+        if not branches and not isinstance(node, (ast.Assign, ast.AnnAssign, ast.Return, ast.Expr)):
+            return
+        expression = getattr(node, "test" if branches else "value")
+        tests = list(_tests(expression, is_truth=branches)) if expression else []
+        if tests or isinstance(node, ast.If):
+            # A test that is spread over lines starts running at its own first line.
+            line = expression.lineno if branches else min(test.lineno for test in tests)
+            self.conditions[line] = Condition(self.file, node, tests)
+
+
+@functools.lru_cache(maxsize=None)
+def source_of(file: str) -> Source | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse("".join(linecache.getlines(file)))
+        return Source(file, tree) if tree.body else None
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def may_allocate(statements: Iterable[ast.AST]) -> bool:
+    running = [node for node in statements if not isinstance(node, ast.Raise)]
+    return any(not _HARMLESS_CALL.fullmatch(name) for name in _calls(running))
+
+
+def _calls(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        for call in ast.walk(node):
+            if isinstance(call, ast.Call):
+                yield getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _tests(node: ast.AST, is_truth: bool) -> Iterator[ast.expr]:
+    """The comparisons in an expression, and the remainders whose truth it uses."""
+    if isinstance(node, ast.Compare) or (is_truth and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)):
+        yield node
+    elif isinstance(node, ast.IfExp):
+        yield from _tests(node.test, True)
+        yield from _tests(node.orelse, is_truth)
+    elif isinstance(node, (ast.BoolOp, ast.UnaryOp, ast.Call, ast.keyword)):
+        for child in ast.iter_child_nodes(node):
+            yield from _tests(child, isinstance(node, (ast.BoolOp, ast.UnaryOp)))
+
+
+def _is_next_with_default(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "next" and len(node.args) == 2
+
+
+def _is_definition(node: ast.AST) -> bool:
+    return isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
+
+
+def _end(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno

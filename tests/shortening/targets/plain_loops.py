@@ -1,0 +1,128 @@
+"""Loops without a DataLoader. Each scenario hides a larger allocation somewhere late, and prints when it gets there."""
+
+import itertools
+import sys
+import time
+
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256)).cuda()
+optimizer = torch.optim.Adam(model.parameters())
+
+
+def step(rows=64):
+    optimizer.zero_grad()
+    loss = model(torch.ones(rows, 256, device="cuda")).sum()
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+def reached(what):
+    torch.empty(1 << 20, device="cuda")
+    print("reached", what)
+
+
+def loop_variable():
+    for number in range(1, 5_000_000):
+        step()
+        if number % 1_000_000 == 0:
+            reached("loop variable")
+        if number == 6_000_000:
+            reached("beyond the end")
+    reached("after the loop")
+
+
+class Trainer:
+    def __init__(self):
+        self.done = 0
+
+    def after_step(self):
+        self.done += 1
+        due = self.done > 700_000 and self.done % 300_000 == 0
+        if due:
+            reached(f"attribute {self.done}")
+
+    def train(self):
+        while self.done < 1_000_000:
+            step()
+            self.after_step()
+        reached("after the while loop")
+
+
+def across_epochs():
+    steps = 0
+    for epoch in range(8):
+        for _ in range(100_000):
+            step()
+            steps += 1
+            if steps % 450_000 == 0:
+                reached(f"step {steps} in epoch {epoch}")
+            if steps == 900_000:
+                reached("beyond the end")
+
+
+def many_epochs():
+    for epoch in range(100_000):
+        for _ in range(1000):
+            step()
+        if epoch in (77_777,):
+            reached("milestone")
+        if epoch + 1 == 100_000:
+            reached("last epoch")
+
+
+def endless_with_break():
+    for number in itertools.count():
+        step()
+        if number >= 3_000_000:
+            break
+    reached("after the break")
+
+
+def list_of_batches():
+    batches = [torch.ones(4096 if index == 3210 else 8, 1) for index in range(5000)]
+    for batch in batches:
+        step(len(batch))
+        print("rows", len(batch))
+
+
+def reachable():
+    loop_variable()
+    Trainer().train()
+    across_epochs()
+    endless_with_break()
+    list_of_batches()
+    many_epochs()
+
+
+def by_the_clock():
+    start = time.time()
+    for _ in range(10_000_000):
+        step()
+        if time.time() - start > 3600:  # hourly
+            reached("an hour")
+
+
+def never_ends():
+    while True:
+        step()
+
+
+def leak():
+    kept = []
+    for _ in range(3_000_000):  # leaks
+        step()
+        kept.append(torch.empty(1024, device="cuda"))
+
+
+def bounded():
+    kept = []
+    for _ in range(3_000_000):
+        step()
+        kept.append(torch.empty(1024, device="cuda"))
+        del kept[:-40]
+
+
+globals()[sys.argv[1]]()
