@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import signal
 
 from ..probe.events.job import JobEnded
 from ..probe.events.process import Crash
+from ..probe.events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..record.model import Record
 from .incident import Incident, place, tense
 from .model import Failure
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TAIL_LINES = 12
+_LAUNCHER_ERRORS = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
+_NETWORK_ERRORS = ("DistNetworkError", "DistStoreError", "RendezvousConnectionError", "RendezvousClosedError")
+_PEER_LOST = re.compile(r"Connection closed by peer|gloo/transport|ncclRemoteError|NCCL communicator was aborted")
 
 
 def fatal_crashes(record: Record) -> list[Crash]:
@@ -25,6 +30,12 @@ def fatal_crashes(record: Record) -> list[Crash]:
     ]
 
 
+def lost_a_peer(crash: Crash) -> bool:
+    """Whether the error only says that another process failed or never answered."""
+    by_message = _PEER_LOST.search(crash.message) or COLLECTIVE_TIMEOUT.search(crash.message)
+    return crash.type in (*_LAUNCHER_ERRORS, *_NETWORK_ERRORS) or bool(by_message) or LOADER_TIMEOUT in crash.message
+
+
 def was_interrupted(record: Record) -> bool:
     statuses = {ended.status for ended in record.of(JobEnded) if not record.is_aftermath(ended)}
     by_signal = any(status in (-number, 128 + number) for status in statuses for number in _INTERRUPTS)
@@ -33,7 +44,7 @@ def was_interrupted(record: Record) -> bool:
 
 def crash_incidents(record: Record) -> list[Incident]:
     verb = tense(record, "Fails", "Failed")
-    for crash in fatal_crashes(record)[:1]:
+    for crash in sorted(fatal_crashes(record), key=lost_a_peer)[:1]:  # machines' clocks may differ
         failure = Failure("not_memory", crash.phase, message=f"{crash.type}: {crash.message}", step=crash.step)
         headline = f"{verb} with {crash.type}, which is not about memory"
         return [Incident(crash.time, place(failure, crash.stack), headline, crash.process)]

@@ -8,12 +8,16 @@ from ..probe.events.job import JobStarted
 from ..record.model import Record
 from .crashes import crash_incidents
 from .growth import growth_incidents
+from .hangs import hang_incidents
 from .incident import Incident, rank_of
 from .ooms import gpu_incidents
+from .ranks import rank_incidents
 
 _SOURCES: tuple[Callable[[Record], list[Incident]], ...] = (
     gpu_incidents,
     growth_incidents,
+    hang_incidents,
+    rank_incidents,
     crash_incidents,
 )
 _SAME_MOMENT = 5.0  # seconds by which the evidence for an error may be recorded after the error itself

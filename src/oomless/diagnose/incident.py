@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..probe.events.base import Frame, user_frame
 from ..probe.events.process import RankJoined
+from ..probe.events.ranks import RankAssigned
 from ..record.model import Record
 from .model import Failure
 
@@ -27,7 +28,8 @@ def place(failure: Failure, stack: list[Frame]) -> Failure:
 
 
 def rank_of(record: Record, process: tuple[str, int] | None) -> int | None:
-    return next((joined.rank for joined in record.of(RankJoined) if joined.process == process), None)
+    known: list[RankJoined | RankAssigned] = [*record.of(RankJoined), *record.of(RankAssigned)]
+    return next((each.rank for each in known if each.process == process), None)
 
 
 def where(frame: Frame | None) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from ..record.model import Record
 from ..sizes import format_size
 from . import fixes, notes
+from .absent import add_absent_ranks
 from .cards import summarise_cards
 from .causes import find_causes
 from .coverage import gaps
 from .doubts import doubts, obstacles
 from .failure import first_incident
+from .hangs import add_waits
 from .incident import tense
 from .model import Remedy, Report
 
@@ -43,14 +45,16 @@ def _diagnose_command(record: Record) -> Report:
     )
     report.notes[:0] = fixes.notes(record)
     report.findings = find_causes(record, report)
+    add_waits(record, report)
     if failure is None:
         open_questions = [gap.text for gap in not_reached if gap.matters] + fixes.doubts(record)
         report.unsure_because = list(dict.fromkeys([*blocked, *doubts(record, report.gpus), *open_questions]))
         report.verdict = "unsure" if report.unsure_because else "ok"
         report.headline = _headline_without_failure(record, report)
-    elif blocked and failure.kind == "not_memory":
+    elif blocked and (failure.kind == "not_memory" or (failure.kind == "hang" and not report.findings)):
         report.verdict, report.unsure_because = "unsure", blocked
         report.headline = "Cannot tell: the job stopped on something that a rehearsal does not offer"
+    add_absent_ranks(record, report)
     return report
 
 

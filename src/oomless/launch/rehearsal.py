@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from ..diagnose.absent import needs_all_ranks
 from ..diagnose.attempts import next_cuts
 from ..errors import UserError
 from ..probe.events.job import CardInfo, JobEnded, JobStarted, JobStopped
@@ -28,10 +29,13 @@ from ..sizes import GIB
 from ..virtual.cards import Card, parse_spec
 from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
 from .channel import Channel
+from .host import HostGuard, HostMonitor
 from .isolation import Sandbox, remove_tree
 from .limits import ScratchLimit, TimeLimit
 from .output import output_tail
+from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
+from .stall import Patience, StallClock, WithStacks
 from .supervise import Monitor, supervise
 from .tree import ProcessTree, check_command, die_with_parent
 from .virtual_cards import CardMonitor
@@ -101,7 +105,10 @@ def _rehearse_command(
         with _scratch_folder(scratch) as own:
             _Attempt(rehearsal, cuts, folder, own).run(keep_in, start_from)
         record = read_record(folder)
-        cuts = next_cuts(record, cuts)
+        if not rehearsal.all_ranks and needs_all_ranks(record):
+            rehearsal = dataclasses.replace(rehearsal, all_ranks=True)
+        else:
+            cuts = next_cuts(record, cuts)
     return record
 
 
@@ -156,6 +163,7 @@ class _Attempt:
             values=rehearsal.values,
             cuts=self._cuts,
             seconds=rehearsal.seconds,
+            live_ranks=None if rehearsal.all_ranks else live_ranks(rehearsal.cards),
             pause_at_checkpoint=keeps_checkpoint,
             export_snapshot=rehearsal.export_snapshot,
             plan=rehearsal.plan.to_settings() if rehearsal.plan else None,
@@ -175,10 +183,17 @@ class _Attempt:
         rehearsal = self._rehearsal
         scratch_bytes = rehearsal.scratch_bytes or min(_MOST_SCRATCH, shutil.disk_usage(self._scratch).free // 2)
         monitors: list[Monitor] = [*rehearsal.observers, ScratchLimit(sandbox, scratch_bytes)]
+        device_bytes = self._machine.host_bytes if self._machine else lambda pid: 0
+        monitors.append(HostMonitor(channel, HostGuard(rehearsal.ram_bytes), device_bytes, sandbox.shm_bytes))
         if self._machine:
             monitors.append(CardMonitor(self._machine, channel))
+        if not rehearsal.all_ranks:
+            monitors.append(RankFallback())
+        patience = Patience.of_rehearsal(rehearsal.stall_after)
+        clock = StallClock(channel, self._folder / layout.OUTPUT, patience, kill=True)
+        monitors.append(clock)
         if not rehearsal.full:
-            monitors.append(TimeLimit(rehearsal.seconds))
+            monitors.append(WithStacks(TimeLimit(rehearsal.seconds), clock))
         return monitors
 
     def _description(self, command: list[str], sandbox: Sandbox, resumes: bool) -> JobStarted:

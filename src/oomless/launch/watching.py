@@ -17,10 +17,14 @@ from ..record.folder import mark_as_record
 from ..record.plan import Plan
 from .channel import Channel
 from .forwarding import Forwarder
+from .host import HostMonitor, HostWarnings, RealCardMonitor
 from .nodes import Node, taking_turns
+from .stall import Patience, StallClock
 from .streams import Streams
 from .supervise import Monitor, supervise
 from .tree import ProcessTree
+
+_STALL_STATUS = 124  # as from `timeout`
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class WatchedJob:
             self._channel = Channel(folder, settings)
             self._node.join(self._channel.folder)
             self._streams = Streams(folder / layout.OUTPUT)
+        self._clock = StallClock(
+            self._channel, folder / layout.OUTPUT, Patience(watch.stall_after, watch.stall_after),
+            kill=watch.kill_on_stall, node=self._node, on_stall=self._report_stall,
+        )  # fmt: skip
 
     def run(self) -> int:
         """Returns the job's status, negative for a signal."""
@@ -70,10 +78,14 @@ class WatchedJob:
             status = tree.root.wait()
         channel.emit(JobEnded(status, self._streams.finish()))
         self._node.leave()
-        return status
+        return _STALL_STATUS if self._clock.has_killed else status
 
     def _monitors(self) -> list[Monitor]:
-        return [self._node]
+        return [self._clock, self._node]
+
+    def _report_stall(self) -> None:
+        self._show_report()
+        self._say("The job is left running. With --on-stall kill it would have been ended.")
 
 
 def run_unwatched(command: list[str]) -> NoReturn:

@@ -4,11 +4,24 @@ from __future__ import annotations
 
 import functools
 import sys
+from types import FunctionType
 from typing import Any, Callable
 
 import torch
 
+from .sites import is_probe
+
+_SKIPPED = " (skipped like importlib._bootstrap)"
 _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
+
+
+def hide_from_warnings(function: Callable[..., Any]) -> None:
+    """A warning names its caller's line, and in counting frames skips only those of files named like the importer's."""
+    function = getattr(function, "__func__", function)
+    if isinstance(function, FunctionType):
+        file = function.__code__.co_filename
+        if is_probe(file) and not file.endswith(_SKIPPED):
+            function.__code__ = function.__code__.replace(co_filename=file + _SKIPPED)
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -24,6 +37,8 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return original(*args, **kwargs)
         return wrapper(original, *args, **kwargs)
 
+    hide_from_warnings(patched)
+    hide_from_warnings(wrapper)
     setattr(owner, name, patched)
     # pickle finds a function by its module and name, and insists that it is the same object.
     home = sys.modules.get(getattr(original, "__module__", None) or "")

@@ -132,6 +132,7 @@ def _holders(screen: Screen, report: Report) -> None:
 def _threads(screen: Screen, report: Report) -> None:
     screen.block("Waits")
     groups = words.fold_threads(report)
+    groups = [group for group in groups if group[1].at or not group[1].stack] or groups  # libraries' helpers wait too
     for names, thread in groups[:_MOST_ITEMS]:
         screen.paragraph(f"{names}: {thread.waits_for}" if thread.waits_for else names)
         if at := words.waiting_place(thread):

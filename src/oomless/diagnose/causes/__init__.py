@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from ...record.model import Record
 from ..model import Cause, Finding, Report
+from .hangs import hang_findings
 
 # Each is given the report as far as it is known: its failure, cards and host.
-_FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = ()
+_FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (hang_findings,)
 
 # What hides a failure comes first, then particular causes, then those that are left when nothing else explains it.
 _IMPORTANCE: tuple[Cause, ...] = (

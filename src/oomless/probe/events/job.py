@@ -33,7 +33,7 @@ class JobStarted(Event):
 class JobStopped(Event):
     """oomless ended the job. Whatever its processes record after this is aftermath."""
 
-    reason: str  # "time", "scratch", "interrupt", "stall", "host" or "answered"
+    reason: str  # "time", "scratch", "interrupt", "stall", "host", "ranks" or "answered"
     detail: str = ""
 
 

@@ -11,7 +11,7 @@ from ..settings import Settings
 
 
 def install(settings: Settings) -> None:
-    parts = ["values"] if torch.version.cuda else []
+    parts = ["values", "ranks"] if torch.version.cuda else []
     parts += ["saves"] if settings.full else ["saves", "batches", "loops"]
     for part in parts:
         try:

@@ -16,6 +16,10 @@ _PARTS = (
     "phases",
     "timeline",
     "oom",
+    "host",
+    "contexts",
+    "beats",
+    "collectives",
 )
 
 

@@ -1,0 +1,245 @@
+"""The job at the moment when it stood still: who each process is, and what it waits for."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from ..probe.events.base import Frame, user_frame
+from ..probe.events.job import JobEnded
+from ..probe.events.process import Crash
+from ..probe.events.stall import COLLECTIVE_TIMEOUT, ProcessState, StacksTaken, Stalled, StallEnded
+from ..probe.events.training import Progress
+from ..probe.pulse import COLLECTIVE_NAMES
+from ..record.model import Record
+from .crashes import fatal_crashes, lost_a_peer
+from .incident import rank_of
+from .model import Location, WaitingThread
+
+_STOPPED = ("stopped", "tracing-stop")
+# What a thread waits for, by a file and a function on its stack. The first that matches counts.
+_WAITS = (
+    ("/parallel_apply.py", "parallel_apply", "waits for its DataParallel replicas"),
+    ("/torch/autograd/__init__.py", "backward", "is in the backward pass"),
+    ("/distributed_c10d.py", "init_process_group", "waits for the other ranks to join"),
+    ("/distributed_c10d.py", "destroy_process_group", "waits for the other ranks to leave"),
+    ("/threading.py", "_shutdown", "waits for its other threads before it exits"),
+    ("/queue.py", "get", "waits for an item of a queue"),
+    ("/queues.py", "get", "waits for an item of a queue"),
+    ("/queue.py", "put", "waits for room in a queue"),
+    ("/threading.py", "join", "waits for a thread to end"),
+    ("/multiprocessing/process.py", "join", "waits for a process to end"),
+    ("/subprocess.py", "wait", "waits for a process to end"),
+    ("/threading.py", "wait", "waits for another thread"),
+    ("/socket.py", "readinto", "waits for the network"),
+)
+
+
+@dataclass
+class Waiter:
+    """A process."""
+
+    node: str
+    state: ProcessState
+    owner: Waiter | None = None  # of a DataLoader worker: the process that it loads for
+
+    @property
+    def process(self) -> tuple[str, int]:
+        return self.node, self.state.pid
+
+    @property
+    def stack(self) -> list[Frame]:
+        """Of its main thread. A forked worker's goes on into the frames of its parent, which are cut off."""
+        stack = self.state.threads[0] if self.state.threads else []
+        depth = next((n for n, frame in enumerate(stack) if frame.function == "_worker_loop"), len(stack))
+        return stack[: depth + 1]
+
+    @property
+    def at(self) -> Frame | None:
+        return user_frame(self.stack) if not self.is_worker or any(each.user for each in self.stack) else None
+
+    @property
+    def is_worker(self) -> bool:
+        return self.state.worker is not None or is_inside(self.stack, "/worker.py", "_worker_loop")
+
+    @property
+    def is_stuck_worker(self) -> bool:
+        """It does something other than wait for its next task."""
+        if not self.is_worker or self.state.doing == "loading" or self.state.status in _STOPPED:
+            return self.is_worker
+        return len(self.stack) > 1 and not self.stack[-2].file.endswith("/multiprocessing/queues.py")
+
+    @property
+    def waits_for_batch(self) -> bool:
+        by_stack = any(is_inside(stack, "/dataloader.py", "_get_data") for stack in self.state.threads)
+        return self.state.doing == "waiting for a batch" or by_stack
+
+    @property
+    def is_starting_workers(self) -> bool:
+        return self.state.doing == "starting workers" or is_inside(self.stack, "/dataloader.py", "_get_iterator")
+
+    @property
+    def collective(self) -> str | None:
+        """The one that it is inside."""
+        names = [each.function for each in self.stack if each.file.endswith("/distributed_c10d.py")]
+        return next((name for name in reversed(names) if name in COLLECTIVE_NAMES), None)
+
+    @property
+    def role(self) -> str:
+        state = self.state
+        if self.is_worker:
+            name = "a worker" if state.worker is None else f"worker {state.worker}"
+            return f"{name} of {self.owner.role}" if self.owner and self.owner.state.rank is not None else name
+        if state.rank is not None:
+            return f"rank {state.rank}"
+        return "main" if self.owner is None or state.batches or state.backwards else f"process {state.pid}"
+
+    @property
+    def sample(self) -> str:
+        if self.state.sample is not None:
+            return f"sample {self.state.sample}"
+        start = self.state.batch_start
+        return "a batch" if start is None else f"the batch that starts with sample {start}"
+
+
+@dataclass
+class Standstill:
+    time: float
+    waiters: list[Waiter]
+    seconds: float | None = None  # without progress, if the stall clock saw it
+    timeout: str | None = None  # the message, if one of the job's own timeouts fired
+
+    @property
+    def ranks(self) -> list[Waiter]:
+        ranks = [each for each in self.waiters if each.state.rank is not None and not each.is_worker]
+        return sorted(ranks, key=lambda each: each.state.rank or 0)
+
+    @property
+    def stuck_workers(self) -> list[Waiter]:
+        return [each for each in self.waiters if each.is_stuck_worker and each.owner and each.owner.waits_for_batch]
+
+    @property
+    def is_collective_timeout(self) -> bool:
+        return bool(self.timeout and COLLECTIVE_TIMEOUT.search(self.timeout))
+
+
+def is_inside(stack: list[Frame], file: str, function: str) -> bool:
+    return any(frame.function == function and frame.file.endswith(file) for frame in stack)
+
+
+def standstill(record: Record) -> Standstill | None:
+    """None if the job never stalled, or went on afterwards."""
+    failed = not record.of(JobEnded) or any(ended.status for ended in record.of(JobEnded))
+    timeouts = [each for each in record.of(StacksTaken) if each.timeout and failed]
+    stalls = list({each.node: each for each in record.of(Stalled) if not _went_on(record, each)}.values())
+    looks: list[Stalled | StacksTaken] = [*stalls, *timeouts]
+    if not looks:
+        return None
+    first_looks = {each.node: each for each in reversed(looks)}
+    waiters = [waiter for look in first_looks.values() for waiter in waiters_of(record, look.node, look.processes)]
+    if not stalls:
+        waiters = _as_they_crashed(record, waiters)
+    seconds = min((stall.seconds for stall in stalls), default=None)
+    return Standstill(min(each.time for each in looks), waiters, seconds, timeouts[0].timeout if timeouts else None)
+
+
+def _went_on(record: Record, stall: Stalled) -> bool:
+    if any(each.node == stall.node and each.time >= stall.time for each in record.of(StallEnded)):
+        return True
+    if any(each.node == stall.node and each.status == 0 for each in record.of(JobEnded)):
+        return True
+    # An error of its own, at another line than it stalled at.
+    lines = {
+        (state.pid, at.file, at.line)
+        for state in stall.processes
+        if state.threads and (at := user_frame(state.threads[0]))
+    }
+    return any(
+        (crash.pid, at.file, at.line) not in lines
+        for crash in fatal_crashes(record)
+        if crash.node == stall.node and crash.time > stall.time and not lost_a_peer(crash)
+        if (at := user_frame(crash.stack)) and at.user
+    )
+
+
+def waiters_of(record: Record | None, node: str, states: list[ProcessState]) -> list[Waiter]:
+    waiters = {state.pid: Waiter(node, dataclasses.replace(state)) for state in states}
+    for waiter in waiters.values():
+        if record and (rank := rank_of(record, waiter.process)) is not None:
+            waiter.state.rank = rank
+        parent = waiters.get(waiter.state.parent)
+        if parent and is_inside(parent.stack[:3], "/forkserver.py", "main"):
+            parent = waiters.get(parent.state.parent)
+        if parent and parent is not waiter and parent.state.threads and not parent.is_worker:
+            waiter.owner = parent
+    return list(waiters.values())
+
+
+def _as_they_crashed(record: Record, waiters: list[Waiter]) -> list[Waiter]:
+    """A process whose timeout fired has left the line where it waited, or is gone. Its error still has that line."""
+    by_process = {waiter.process: waiter for waiter in waiters}
+    crashes: dict[tuple[str, int], Crash] = {each.process: each for each in reversed(fatal_crashes(record))}
+    for process, crash in crashes.items():
+        if process not in by_process:
+            state = ProcessState(crash.pid, 0, "", rank=rank_of(record, process))
+            for progress in record.of(Progress):
+                if progress.process == process:
+                    state.batches, state.backwards = progress.batches, progress.backwards
+            by_process[process] = Waiter(crash.node, state)
+        by_process[process].state.threads = [crash.stack]
+    return list(by_process.values())
+
+
+def waiting_threads(waiters: list[Waiter]) -> list[WaitingThread]:
+    """Those in the user's code come first."""
+    threads = []
+    for waiter in sorted(waiters, key=lambda each: not each.is_stuck_worker):
+        stacks = [waiter.stack, *waiter.state.threads[1:]]
+        for number, stack in enumerate(stacks):
+            if stack or waiter.is_stuck_worker:
+                at = next((frame for frame in stack if frame.user), None)
+                name = _thread_name(stack) if number else "MainThread"
+                what = _main_waits_for(waiter, waiters) if not number else None
+                threads.append(
+                    WaitingThread(
+                        waiter.role, waiter.state.pid, name, what or _waits_for(stack),
+                        [_location(frame) for frame in stack], _location(at) if at else None,
+                    )
+                )  # fmt: skip
+    return sorted(threads, key=lambda thread: thread.at is None)
+
+
+def _main_waits_for(waiter: Waiter, waiters: list[Waiter]) -> str | None:
+    state = waiter.state
+    if state.status in _STOPPED:
+        return "is stopped by a signal or a debugger"
+    if state.doing == "loading":
+        return f"is loading {waiter.sample}" + (", and waits for a disk" if state.status == "disk-sleep" else "")
+    if waiter.is_worker:
+        return None if waiter.is_stuck_worker else "is idle"
+    if waiter.is_starting_workers:
+        return "is starting its DataLoader workers"
+    if waiter.waits_for_batch:
+        stuck = [each.role for each in waiters if each.owner is waiter and each.is_stuck_worker]
+        return f"waits for a batch from {' and '.join(stuck[:2]) or 'its workers'}"
+    if waiter.collective:
+        return f"waits for the other ranks in {waiter.collective}"
+    return _waits_for(waiter.stack) or ("uses the CPU without moving on" if state.busy else None)
+
+
+def _waits_for(stack: list[Frame]) -> str | None:
+    """Only what was called from the user's innermost line counts."""
+    depth = next((number for number, frame in enumerate(stack) if frame.user), len(stack))
+    return next((words for file, function, words in _WAITS if is_inside(stack[:depth], file, function)), None)
+
+
+def _thread_name(stack: list[Frame]) -> str:
+    """faulthandler knows no names, so the function that the thread was started with stands for one."""
+    if is_inside(stack, "/parallel_apply.py", "_worker"):
+        return "replica"
+    target = next((frame for frame in reversed(stack) if not frame.file.endswith("/threading.py")), None)
+    return f"thread {target.function}" if target else "thread"
+
+
+def _location(frame: Frame) -> Location:
+    return Location(frame.file, frame.line, frame.function, frame.source or None)
