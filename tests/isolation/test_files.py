@@ -125,6 +125,26 @@ def test_job_sees_what_a_real_run_sees_and_changes_nothing(setting, work, tools,
     assert not (area / "scratch").exists()
 
 
+@pytest.mark.parametrize("forced", ["", "namespace", "redirect"])
+@pytest.mark.parametrize("namespaces", [["--mount"], ["--mount", "--map-root-user"]])
+def test_volumes_inside_the_working_folder(namespaces, forced, tmp_path):
+    if subprocess.run(["unshare", *namespaces, "true"], capture_output=True).returncode:
+        pytest.skip("this kind of namespace is denied here")
+    job = """
+        echo new > 'a volume/saved'; mv last.pt old.pt; echo new > last.pt; echo new 2> /dev/null > readonly/file || :
+        cat 'a volume/saved' last.pt old.pt readonly/file
+    """
+    script = """
+        mkdir work; cd work; mkdir 'a volume' readonly; mount -t tmpfs none 'a volume'; mount -t tmpfs none readonly
+        echo old | tee 'a volume/saved' last.pt > readonly/file; mount -o remount,bind,ro readonly
+        "$@"; echo afterwards; cat 'a volume/saved' *.pt readonly/file
+    """
+    driver = [sys.executable, TARGETS / "drive.py", tmp_path / "scratch", "sh", "-ec", job]
+    command = ["unshare", *namespaces, "sh", "-ec", script, "sh", *driver]
+    seen = subprocess.check_output(command, cwd=tmp_path, env={**os.environ, "OOMLESS_ISOLATION": forced}, text=True)
+    assert seen.split() == ["new", "new", "old", "old", "afterwards", "old", "old", "old"]
+
+
 def test_refuses_and_names_the_opt_out_where_nothing_works(tmp_path):
     denied = [sys.executable, TARGETS / "deny.py", "unshare,mount,seccomp"]
     command = [*denied, sys.executable, TARGETS / "drive.py", tmp_path / "scratch", "touch", tmp_path / "ran"]

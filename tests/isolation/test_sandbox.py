@@ -59,6 +59,19 @@ def test_shared_memory_has_the_real_size_and_only_the_jobs_files_go(sandbox, use
     assert not list(Path("/dev/shm").glob(f".oomless-*/tree/{Path(own).name}"))
 
 
+@pytest.mark.parametrize("mechanism", ["redirect"], indirect=True)
+def test_shared_memory_of_a_killed_rehearsal_is_swept_and_a_live_ones_is_not(sandbox, users_shm):
+    with sandbox() as live:
+        live.shell(f"echo alive > {users_shm}/file")
+        (written,) = Path("/dev/shm").glob(f".oomless-*/tree/{users_shm.name}")
+        abandoned = tempfile.mkdtemp(prefix=".oomless-", dir="/dev/shm")
+        for store in (abandoned, written.parent.parent):
+            os.utime(store, (0, 0))
+        with sandbox():
+            assert not os.path.exists(abandoned)
+        assert live.shell(f"cat {users_shm}/file") == "alive\n"
+
+
 def test_scratch_is_measured_hidden_and_removed(sandbox, tmp_path):
     Path("large").write_bytes(bytes(4 * MIB))
     with sandbox() as job:
@@ -133,7 +146,7 @@ def test_trackers_are_off_and_other_preloads_stay(enabled, tmp_path):
     assert seen["LD_PRELOAD"].startswith("libm.so.6")
     assert seen["MLFLOW_TRACKING_URI"].startswith((tmp_path / "scratch").as_uri())
     modes = [seen[name] for name in ("WANDB_MODE", "COMET_MODE", "NEPTUNE_MODE", "CLEARML_OFFLINE_MODE")]
-    assert modes == ["disabled", "offline", "debug", "1"]
+    assert modes == ["disabled", "offline", "offline", "1"]
 
 
 def test_an_unknown_mechanism_is_named(tmp_path, monkeypatch):

@@ -49,6 +49,8 @@ def change_files_elsewhere():
         log.write("more")
     os.link("../outside/linked.txt", "hard")
     Path("hard").write_text("through a hard link")
+    os.symlink("store", "../outside/alias")
+    show(os.path.islink("../outside/alias"))
     os.truncate(TOP + "/outside/long.txt", 3)
 
 

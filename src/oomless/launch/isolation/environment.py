@@ -15,7 +15,7 @@ _TRACKERS = {
     "COMET_MODE": "offline",
     "COMET_START_ONLINE": "0",
     "COMET_DISABLE_AUTO_LOGGING": "1",
-    "NEPTUNE_MODE": "debug",
+    "NEPTUNE_MODE": "offline",
     "CLEARML_OFFLINE_MODE": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 
+// clang-format off
 enum action {
     /* These change nothing, unless OPEN's flags say so. */
     OPEN, STAT, STATX, STATFS, ACCESS, READLINK, GETXATTR, LISTXATTR, LIST, GETCWD, ENTER,
@@ -10,6 +11,7 @@ enum action {
     FIRST_CHANGE, MKDIR = FIRST_CHANGE, MKNOD, SYMLINK, LINK, UNLINK, RENAME,
     TRUNCATE, CHMOD, CHOWN, UTIME, UTIMES, UTIMENS, SETXATTR, REMOVEXATTR,
 };
+// clang-format on
 
 /* Arguments are counted from 1, and 0 means that the call has no such argument. */
 struct call {

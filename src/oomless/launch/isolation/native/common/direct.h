@@ -21,14 +21,18 @@ static inline long direct_call(long number, long a, long b, long c, long d, long
 #elif defined(__aarch64__)
     register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c,
                      x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = DIRECT_MARK;
-    __asm__ volatile("svc 0; mov x5, xzr" : "+r"(x0), "+r"(x5) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4) : "memory");
+    __asm__ volatile("svc 0; mov x5, xzr"
+                     : "+r"(x0), "+r"(x5)
+                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4)
+                     : "memory");
     return x0;
 #else
 #error "Rehearsals need x86-64 or 64-bit Arm"
 #endif
 }
 
-#define DIRECT_PADDED(number, a, b, c, d, e, ...) direct_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e))
+#define DIRECT_PADDED(number, a, b, c, d, e, ...) \
+    direct_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e))
 #define DIRECT(name, ...) DIRECT_PADDED(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0)
 
 /* Between the kernel's convention for errors and the C library's. */

@@ -19,7 +19,8 @@ struct walk {
     char pending[PATH_MAX];
     char link[PATH_MAX];
     int links;
-    bool leap_failed;
+    bool leap_tried;
+    bool ends_at_link;
 };
 
 bool is_within(const char *path, const char *folder) {
@@ -105,7 +106,7 @@ static int push(struct walk *walk, const char *text) {
 static int restart(struct walk *walk) {
     const struct settings *settings = walk->viewer.settings;
     walk->place->diverged |= unshadow(settings, walk->link);
-    walk->leap_failed = false;
+    walk->leap_tried = false;
     enter_zone(walk->place, &settings->zones[0]);
     return push(walk, walk->link);
 }
@@ -120,8 +121,8 @@ static int restart_in_parent(struct walk *walk) {
 }
 
 static bool is_harmless_device(const char *name) {
-    static const char *const HARMLESS[] = {"null", "zero", "full",  "random", "urandom", "tty",
-                                           "ptmx", "pts",  "stdin", "stdout", "stderr",  "fd", "shm"};
+    static const char *const HARMLESS[] = {"null", "zero",  "full",   "random", "urandom", "tty", "ptmx",
+                                           "pts",  "stdin", "stdout", "stderr", "fd",      "shm"};
     for (size_t i = 0; i < COUNT(HARMLESS); i++)
         if (strcmp(name, HARMLESS[i]) == 0) return true;
     return false;
@@ -219,9 +220,10 @@ static bool leap(struct walk *walk) {
     const struct settings *settings = walk->viewer.settings;
     struct place *place = walk->place;
     const char *rest = walk->rest;
-    if (walk->leap_failed || !*rest || strcmp(place->name, place->real) != 0) return false;
-    walk->leap_failed = true;
-    if (strstr(rest, "/..") || strstr(rest, "/./") || strstr(rest, "//") || strchr("/.", rest[strlen(rest) - 1])) return false;
+    if (walk->leap_tried || !*rest || strcmp(place->name, place->real) != 0) return false;
+    walk->leap_tried = true;
+    if (strstr(rest, "/..") || strstr(rest, "/./") || strstr(rest, "//") || strchr("/.", rest[strlen(rest) - 1]))
+        return false;
     if (!join(walk->link, place->name, rest + 1) || is_within(walk->link, settings->hidden)) return false;
     for (size_t i = 0; i < settings->writable.count; i++)
         if (is_within(walk->link, settings->writable.items[i])) return false;
@@ -246,7 +248,8 @@ static int step_down(struct walk *walk, const char *entry, bool follow) {
 
     long result = place->owner == JOB ? look_in_shadow(walk, entry) : read_link(place->real, walk->link);
     bool last = walk->rest[strspn(walk->rest, "/")] == '\0';
-    if (result >= 0) return follow || !last ? follow_link(walk) : 0;
+    walk->ends_at_link = result >= 0 && last && !follow;
+    if (result >= 0) return walk->ends_at_link ? 0 : follow_link(walk);
     if (result == -EINVAL && place->owner == USER) leap(walk);
     if (result == -EINVAL || (result == -ENOENT && last)) return 0;
     place->diverged |= strcmp(place->name, place->real) != 0;
@@ -280,7 +283,7 @@ static int start_in(struct walk *walk, int folder) {
 
 int resolve(struct viewer viewer, int folder, const char *path, bool follow, struct place *place) {
     struct walk walk; /* not zeroed: that would cost more than the walk */
-    walk.viewer = viewer, walk.place = place, walk.links = 0;
+    walk.viewer = viewer, walk.place = place, walk.links = 0, walk.ends_at_link = false;
     walk.rest = walk.pending + PATH_MAX - 1;
     *walk.rest = '\0';
     place->magic = place->diverged = false;
@@ -300,7 +303,8 @@ int resolve(struct viewer viewer, int folder, const char *path, bool follow, str
         error = dots ? step_by_dots(&walk, entry) : step_down(&walk, entry, follow);
     }
     if (error) return error;
-    if (place->owner == JOB && read_sparse_origin(place->real, walk.link)) set_owner(place, USER, walk.link);
+    if (place->owner == JOB && !walk.ends_at_link && read_sparse_origin(place->real, walk.link))
+        set_owner(place, USER, walk.link);
     place->diverged |= strcmp(place->name, place->real) != 0;
     return 0;
 }

@@ -85,8 +85,8 @@ static void watch_call(const struct call *call) {
 }
 
 static void watch_files(void) {
-    static const int FORBIDDEN[] = {SYS_mount,  SYS_umount2, SYS_pivot_root, SYS_chroot,           SYS_setns,
-                                    SYS_swapon, SYS_acct,    SYS_quotactl,   SYS_open_by_handle_at, MOUNT_SETATTR};
+    static const int FORBIDDEN[] = {SYS_mount, SYS_umount2,  SYS_pivot_root,        SYS_chroot,   SYS_setns, SYS_swapon,
+                                    SYS_acct,  SYS_quotactl, SYS_open_by_handle_at, MOUNT_SETATTR};
     /* These change a file through a read-only descriptor: chattr's flags, version and attributes, and fs-verity. */
     static const uint32_t CHANGING_IOCTLS[] = {_IOW('f', 2, long), _IOW('v', 2, long), _IOW('f', 4, long),
                                                _IOW('X', 32, char[28]), _IOW('f', 133, char[128])};
@@ -133,7 +133,8 @@ int install_filter(bool files, bool network) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) fail("give up", "new privileges");
     /* SPEC_ALLOW keeps older kernels from slowing the job's arithmetic down with a mitigation. */
     unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
+    long listener =
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
     if (listener < 0) listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
     if (listener < 0) fail("install", "a seccomp filter with a supervisor");
     return (int)listener;

@@ -27,9 +27,11 @@ void fail(const char *action, const char *subject) {
 void hand_over(int descriptor, const char *message) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
     struct iovec text = {(void *)message, strlen(message)};
-    struct msghdr parcel = {.msg_iov = &text, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr parcel = {
+        .msg_iov = &text, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     struct cmsghdr *rights = CMSG_FIRSTHDR(&parcel);
-    *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    *rights =
+        (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
     char answer;
     errno = ECONNRESET;
@@ -92,7 +94,8 @@ static char **run_step(char **word, char **end) {
 static void prove_supervision(void) {
     if (files_watched && open(settings_path, O_WRONLY | O_CLOEXEC) < 0) fail("open files through", "the supervisor");
     struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
-    if (network_watched && connect(-1, &nowhere, sizeof nowhere) && errno != EBADF) fail("connect through", "the supervisor");
+    if (network_watched && connect(-1, &nowhere, sizeof nowhere) && errno != EBADF)
+        fail("connect through", "the supervisor");
 }
 
 int main(int count, char **words) {

@@ -63,8 +63,9 @@ static bool overlay(char **words) {
     int result = -1;
     for (size_t i = 0; result && i < COUNT(extras); i++) {
         char options[256];
-        snprintf(options, sizeof options, "lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,%s%s",
-                 layers[0], layers[1], layers[2], words[4], extras[i]);
+        snprintf(options, sizeof options,
+                 "lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,%s%s", layers[0],
+                 layers[1], layers[2], words[4], extras[i]);
         result = mount("overlay", words[3], "overlay", MS_NODEV, options);
     }
     int reason = errno;
@@ -140,7 +141,8 @@ static void drop_capabilities(void) {
 }
 
 void pivot(char **words) {
-    if (chdir(words[0]) || syscall(SYS_pivot_root, ".", ".") || umount2(".", MNT_DETACH)) fail("change root to", words[0]);
+    if (chdir(words[0]) || syscall(SYS_pivot_root, ".", ".") || umount2(".", MNT_DETACH))
+        fail("change root to", words[0]);
     if (chdir(words[1])) fail("enter", words[1]);
     drop_capabilities();
 }

@@ -30,13 +30,13 @@ static int open_path(int folder, const char *path, int flags, mode_t mode) {
     return (int)with_errno(DIRECT(openat, AT_FDCWD, place.real, flags));
 }
 
-#define MODE_AFTER(flags)                                                                      \
-    (__extension__({                                                                           \
-        va_list more;                                                                          \
-        va_start(more, flags);                                                                 \
+#define MODE_AFTER(flags)                                                                              \
+    (__extension__({                                                                                   \
+        va_list more;                                                                                  \
+        va_start(more, flags);                                                                         \
         mode_t given = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(more, mode_t) : 0; \
-        va_end(more);                                                                          \
-        given;                                                                                 \
+        va_end(more);                                                                                  \
+        given;                                                                                         \
     }))
 
 REPLACE(int, openat, int folder, const char *path, int flags, ...) {
@@ -44,9 +44,7 @@ REPLACE(int, openat, int folder, const char *path, int flags, ...) {
 }
 ALIAS(openat64, openat);
 
-REPLACE(int, open, const char *path, int flags, ...) {
-    return open_path(AT_FDCWD, path, flags, MODE_AFTER(flags));
-}
+REPLACE(int, open, const char *path, int flags, ...) { return open_path(AT_FDCWD, path, flags, MODE_AFTER(flags)); }
 ALIAS(open64, open);
 
 REPLACE(DIR *, opendir, const char *path) {
@@ -97,7 +95,9 @@ REPLACE(int, fstatat, int folder, const char *path, struct stat *status, int fla
 }
 
 REPLACE(int, stat, const char *path, struct stat *status) { return replace_fstatat(AT_FDCWD, path, status, 0); }
-REPLACE(int, lstat, const char *path, struct stat *status) { return replace_fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW); }
+REPLACE(int, lstat, const char *path, struct stat *status) {
+    return replace_fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
 REPLACE(int, fstat, int file, struct stat *status) {
     return file < 0 ? (int)with_errno(-EBADF) : replace_fstatat(file, "", status, AT_EMPTY_PATH);
 }
@@ -107,16 +107,15 @@ ALIAS(lstat64, lstat);
 ALIAS(fstat64, fstat);
 
 /* Programs built against glibc before 2.33, as wheels and conda's Python are, call these with a version first. */
-#define VERSIONED(old, current, parameters, ...)               \
-    REPLACE(int, old, int version, UNWRAP parameters) {        \
-        return (void)version, replace_##current(__VA_ARGS__);  \
-    }                                                          \
+#define VERSIONED(old, current, parameters, ...)                                                                \
+    REPLACE(int, old, int version, UNWRAP parameters) { return (void)version, replace_##current(__VA_ARGS__); } \
     ALIAS(old##64, old)
 #define UNWRAP(...) __VA_ARGS__
 VERSIONED(__xstat, stat, (const char *path, struct stat *status), path, status);
 VERSIONED(__lxstat, lstat, (const char *path, struct stat *status), path, status);
 VERSIONED(__fxstat, fstat, (int file, struct stat *status), file, status);
-VERSIONED(__fxstatat, fstatat, (int folder, const char *path, struct stat *status, int flags), folder, path, status, flags);
+VERSIONED(__fxstatat, fstatat, (int folder, const char *path, struct stat *status, int flags), folder, path, status,
+          flags);
 
 #ifdef STATX_INO
 REPLACE(int, statx, int folder, const char *path, int flags, unsigned mask, struct statx *status) {
@@ -134,7 +133,8 @@ REPLACE(int, statx, int folder, const char *path, int flags, unsigned mask, stru
 
 REPLACE(int, access, const char *path, int mode) {
     struct place place;
-    return (path = real_path(AT_FDCWD, path, 0, &place)) ? (int)with_errno(DIRECT(faccessat, AT_FDCWD, path, mode)) : -1;
+    return (path = real_path(AT_FDCWD, path, 0, &place)) ? (int)with_errno(DIRECT(faccessat, AT_FDCWD, path, mode))
+                                                         : -1;
 }
 
 REPLACE(ssize_t, readlink, const char *path, char *buffer, size_t size) {

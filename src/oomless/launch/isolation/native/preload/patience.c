@@ -12,15 +12,16 @@ sigset_t hold_signals(void) {
 }
 
 /* Every argument and result here is an integer or a pointer, so six registers pass them on whatever the prototype. */
-#define PATIENT(name)                                                           \
-    REPLACE(long, name, long a, long b, long c, long d, long e, long f) {       \
-        if (!NEXT(name)) return with_errno(-ENOSYS);                            \
-        sigset_t before = hold_signals();                                       \
-        long result = NEXT(name)(a, b, c, d, e, f);                             \
-        pthread_sigmask(SIG_SETMASK, &before, NULL);                            \
-        return result;                                                          \
+#define PATIENT(name)                                                     \
+    REPLACE(long, name, long a, long b, long c, long d, long e, long f) { \
+        if (!NEXT(name)) return with_errno(-ENOSYS);                      \
+        sigset_t before = hold_signals();                                 \
+        long result = NEXT(name)(a, b, c, d, e, f);                       \
+        pthread_sigmask(SIG_SETMASK, &before, NULL);                      \
+        return result;                                                    \
     }
 
+// clang-format off
 PATIENT(mkdir) PATIENT(mkdirat) PATIENT(mkfifo) PATIENT(mkdtemp) PATIENT(mkstemp) PATIENT(mkstemp64)
 PATIENT(rmdir) PATIENT(unlink) PATIENT(unlinkat) PATIENT(remove)
 PATIENT(link) PATIENT(linkat) PATIENT(symlink) PATIENT(symlinkat) PATIENT(readlinkat)
@@ -29,13 +30,14 @@ PATIENT(utimensat) PATIENT(futimens) PATIENT(truncate) PATIENT(truncate64) PATIE
 PATIENT(listxattr) PATIENT(llistxattr) PATIENT(getxattr) PATIENT(lgetxattr) PATIENT(setxattr) PATIENT(lsetxattr)
 PATIENT(shm_open) PATIENT(shm_unlink) PATIENT(sem_open) PATIENT(sem_unlink) PATIENT(listen)
 PATIENT(statvfs) PATIENT(statvfs64) PATIENT(statfs) PATIENT(statfs64)
+// clang-format on
 
 /* These may wait on a FIFO, where signals must get through, so they are tried again instead. */
-#define PERSISTENT(name)                                               \
-    REPLACE(void *, name, const char *path, const char *mode) {        \
-        void *file;                                                    \
-        while (!(file = NEXT(name)(path, mode)) && errno == EINTR) {}  \
-        return file;                                                   \
+#define PERSISTENT(name)                                              \
+    REPLACE(void *, name, const char *path, const char *mode) {       \
+        void *file;                                                   \
+        while (!(file = NEXT(name)(path, mode)) && errno == EINTR) {} \
+        return file;                                                  \
     }
 
-PERSISTENT(fopen) PERSISTENT(fopen64)
+                            PERSISTENT(fopen) PERSISTENT(fopen64)

@@ -11,19 +11,20 @@
 #include <signal.h>
 
 /* Defines the C library's `name` anew. The label keeps clear of the headers' macros and declarations. */
-#define REPLACE(type, name, ...)                                                      \
+#define REPLACE(type, name, ...)                                                            \
     __attribute__((visibility("default"))) type replace_##name(__VA_ARGS__) __asm__(#name); \
     type replace_##name(__VA_ARGS__)
 
-#define ALIAS(name, other) \
-    extern __typeof__(replace_##other) replace_##name __asm__(#name) __attribute__((alias(#other), visibility("default")))
+#define ALIAS(name, other)                                           \
+    extern __typeof__(replace_##other) replace_##name __asm__(#name) \
+        __attribute__((alias(#other), visibility("default")))
 
 /* The definition that `name` has without this library. */
-#define NEXT(name)                                              \
-    (__extension__({                                            \
-        static __typeof__(replace_##name) *_Atomic next;        \
-        if (!next) next = dlsym(RTLD_NEXT, #name);              \
-        next;                                                   \
+#define NEXT(name)                                       \
+    (__extension__({                                     \
+        static __typeof__(replace_##name) *_Atomic next; \
+        if (!next) next = dlsym(RTLD_NEXT, #name);       \
+        next;                                            \
     }))
 
 const struct settings *sandbox(void);

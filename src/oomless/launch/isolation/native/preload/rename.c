@@ -32,7 +32,8 @@ static int move(int old_folder, const char *old, int new_folder, const char *new
     long result = syscall(SYS_renameat, old_folder, old, new_folder, new);
     if (result == 0 || errno != EXDEV || redirecting()) return (int)result;
     struct stat status;
-    if (fstatat(old_folder, old, &status, AT_SYMLINK_NOFOLLOW) || !S_ISDIR(status.st_mode)) return (int)with_errno(-EXDEV);
+    if (fstatat(old_folder, old, &status, AT_SYMLINK_NOFOLLOW) || !S_ISDIR(status.st_mode))
+        return (int)with_errno(-EXDEV);
     return move_piecemeal(old_folder, old, new_folder, new, &status);
 }
 

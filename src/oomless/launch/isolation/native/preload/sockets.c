@@ -40,8 +40,10 @@ static long call_through_proc(long number, int socket, const char *path, const c
     long anchor = DIRECT(openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
     if (anchor < 0) return anchor;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%ld%s%s", anchor, *entry ? "/" : "", entry);
-    long result = length < sizeof address.sun_path ? direct_call(number, socket, (long)&address, sizeof address, 0, 0) : -ENAMETOOLONG;
+    size_t length =
+        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%ld%s%s", anchor, *entry ? "/" : "", entry);
+    long result = length < sizeof address.sun_path ? direct_call(number, socket, (long)&address, sizeof address, 0, 0)
+                                                   : -ENAMETOOLONG;
     DIRECT(close, anchor);
     return result;
 }
@@ -68,7 +70,8 @@ REPLACE(int, getsockname, int socket, void *address, socklen_t *length) {
     ino_t inode = binding_count ? inode_of(socket) : 0;
     for (const struct binding *binding = bindings; inode && binding < bindings + COUNT(bindings); binding++) {
         if (binding->socket != inode) continue;
-        size_t size = offsetof(struct sockaddr_un, sun_path) + strnlen(binding->address.sun_path, sizeof binding->address.sun_path - 1) + 1;
+        size_t size = offsetof(struct sockaddr_un, sun_path) +
+                      strnlen(binding->address.sun_path, sizeof binding->address.sun_path - 1) + 1;
         memcpy(address, &binding->address, *length < size ? *length : size);
         *length = (socklen_t)size;
         return 0;
@@ -94,7 +97,8 @@ REPLACE(int, connect, int socket, const void *address, socklen_t length) {
     if (stays_local(sandbox(), &copy)) return (int)with_errno(DIRECT(connect, socket, address, length));
     if (copy.ss_family == AF_INET && is_datagram(socket)) {
         /* Scripts learn their own address by aiming a UDP socket far away, and send nothing. They get loopback's. */
-        struct sockaddr_in nowhere = {.sin_family = AF_INET, .sin_port = htons(DISCARD_PORT), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        struct sockaddr_in nowhere = {
+            .sin_family = AF_INET, .sin_port = htons(DISCARD_PORT), .sin_addr = {htonl(INADDR_LOOPBACK)}};
         return (int)with_errno(DIRECT(connect, socket, &nowhere, sizeof nowhere));
     }
     int result = NEXT(connect)(socket, address, length);
@@ -118,14 +122,16 @@ static bool names_this_machine(const char *name) {
     return false;
 }
 
-REPLACE(int, getaddrinfo, const char *name, const char *service, const struct addrinfo *hints, struct addrinfo **found) {
+REPLACE(int, getaddrinfo, const char *name, const char *service, const struct addrinfo *hints,
+        struct addrinfo **found) {
     if (!sandbox()->refusals || !name || !*name) return NEXT(getaddrinfo)(name, service, hints, found);
     struct addrinfo numeric = hints ? *hints : (struct addrinfo){.ai_flags = AI_V4MAPPED};
     bool only_numeric = numeric.ai_flags & AI_NUMERICHOST;
     numeric.ai_flags = (numeric.ai_flags | AI_NUMERICHOST) & ~AI_ADDRCONFIG;
     int error = NEXT(getaddrinfo)(name, service, &numeric, found);
     if (error != EAI_NONAME || only_numeric) return error;
-    if (names_this_machine(name)) return NEXT(getaddrinfo)(numeric.ai_family == AF_INET6 ? "::1" : "127.0.0.1", service, &numeric, found);
+    if (names_this_machine(name))
+        return NEXT(getaddrinfo)(numeric.ai_family == AF_INET6 ? "::1" : "127.0.0.1", service, &numeric, found);
     note_refused_name(sandbox(), name);
     mark_refusal();
     return EAI_NONAME;

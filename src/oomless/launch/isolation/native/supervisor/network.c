@@ -9,7 +9,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-static long read_address(const struct request *request, uint64_t at, socklen_t length, struct sockaddr_storage *address) {
+static long read_address(const struct request *request, uint64_t at, socklen_t length,
+                         struct sockaddr_storage *address) {
     memset(address, 0, sizeof *address);
     return read_bytes(request, at, address, !at ? 0 : length < sizeof *address ? length : sizeof *address - 1);
 }
@@ -19,7 +20,8 @@ static long remember_listener(const struct request *request) {
     char link[64];
     struct stat status;
     snprintf(link, sizeof link, "/proc/%d/fd/%d", request->notice.pid, (int)request->notice.data.args[0]);
-    if (stat(link, &status) == 0) server->listening[server->listening_count++ % COUNT(server->listening)] = status.st_ino;
+    if (stat(link, &status) == 0)
+        server->listening[server->listening_count++ % COUNT(server->listening)] = status.st_ino;
     return PROCEED;
 }
 

@@ -75,8 +75,9 @@ long open_file(const struct request *request, struct place *place, bool names_fo
         error = names_folder ? -EISDIR : claim_entry(&request->server->settings, place);
     }
     if (error) return error;
-    /* Terminals and a process's own files depend on who opens them. */
-    if (place->owner == STREAM && !place->magic && !place->diverged) return PROCEED;
+    /* Terminals and a process's own files depend on who opens them. And closing a shared file here would release any
+     * POSIX lock that this process holds on it. */
+    if ((place->owner == STREAM || place->owner == SHARED) && !place->magic && !place->diverged) return PROCEED;
 
     struct opening opening = {.listener = request->server->listener, .id = request->notice.id};
     opening.flags = place->magic ? flags : flags | O_NOFOLLOW;

@@ -56,10 +56,11 @@ long inspect(const struct request *request, struct place *place) {
     } answer;
     switch (action) {
     case STAT:
-        return deliver(request, fstatat(AT_FDCWD, place->real, &answer.status, no_follow), rest[0], &answer, sizeof answer.status);
+        return deliver(request, fstatat(AT_FDCWD, place->real, &answer.status, no_follow), rest[0], &answer,
+                       sizeof answer.status);
     case STATX:
-        return deliver(request, syscall(SYS_statx, AT_FDCWD, place->real, no_follow, rest[0], &answer), rest[1], &answer,
-                       sizeof answer.extended);
+        return deliver(request, syscall(SYS_statx, AT_FDCWD, place->real, no_follow, rest[0], &answer), rest[1],
+                       &answer, sizeof answer.extended);
     case STATFS: return deliver(request, statfs(place->real, &answer.system), rest[0], &answer, sizeof answer.system);
     case ACCESS: return or_error(faccessat(AT_FDCWD, place->real, (int)rest[0], no_follow));
     case ENTER: return enter(place);

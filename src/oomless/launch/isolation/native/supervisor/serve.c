@@ -8,7 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static uint64_t argument(const struct request *request, int position) { return request->notice.data.args[position - 1]; }
+static uint64_t argument(const struct request *request, int position) {
+    return request->notice.data.args[position - 1];
+}
 
 static bool follows_last_link(const struct request *request) {
     int flags = request->flags;
@@ -24,7 +26,8 @@ static bool follows_last_link(const struct request *request) {
 /* A call that acts on a descriptor is treated as one on its link in /proc. */
 static long read_path(const struct request *request, int folder, char path[PATH_MAX], bool *follow) {
     const struct call *call = request->call;
-    bool by_descriptor = !call->path || (!argument(request, call->path) && (call->action == UTIMENS || call->action == UTIMES));
+    bool by_descriptor =
+        !call->path || (!argument(request, call->path) && (call->action == UTIMENS || call->action == UTIMES));
     if (!by_descriptor) {
         long error = read_string(request, argument(request, call->path), path);
         bool may_be_empty = call->action != OPEN && request->flags & AT_EMPTY_PATH;
@@ -68,7 +71,8 @@ long handle_file_call(struct request *request) {
     bool names_folder = ends_with(path, "/"), moves = call->action == UNLINK || call->action == RENAME;
     if (moves && (ends_with(path, "/.") || strcmp(path, ".") == 0)) return -EINVAL;
     struct place place;
-    if ((error = resolve(viewer, folder, path, follow || (names_folder && call->action < FIRST_CHANGE), &place))) return error;
+    if ((error = resolve(viewer, folder, path, follow || (names_folder && call->action < FIRST_CHANGE), &place)))
+        return error;
     struct stat status;
     if (names_folder && call->action != MKDIR && !place.magic && !stat(place.real, &status) && !S_ISDIR(status.st_mode))
         return -ENOTDIR;

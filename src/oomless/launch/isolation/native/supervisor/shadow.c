@@ -99,7 +99,9 @@ static void copy_attributes(const char *path, const struct stat *origin) {
     int ignored = lchown(path, origin->st_uid, origin->st_gid); /* only root may */
     (void)ignored;
     /* The owner's bits must give what the user had through the group or as anyone. */
-    mode_t own = origin->st_uid == geteuid() || geteuid() == 0 ? 0 : S_ISDIR(origin->st_mode) ? S_IRWXU : S_IRUSR | S_IWUSR;
+    mode_t own = origin->st_uid == geteuid() || geteuid() == 0 ? 0
+                 : S_ISDIR(origin->st_mode)                    ? S_IRWXU
+                                                               : S_IRUSR | S_IWUSR;
     if (!S_ISLNK(origin->st_mode)) chmod(path, (origin->st_mode & 07777) | own);
     utimensat(AT_FDCWD, path, (struct timespec[]){origin->st_atim, origin->st_mtim}, AT_SYMLINK_NOFOLLOW);
 }

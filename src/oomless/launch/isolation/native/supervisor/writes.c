@@ -82,7 +82,8 @@ long rename_entry(const struct request *request, struct place *old, struct place
     if (replaces && (error = check_replacement(&old_status, &new_status, request->flags))) return error;
     if (is_within(new->name, old->name)) return strcmp(new->name, old->name) == 0 ? 0 : -EINVAL;
     error = replaces ? claim_with_contents(request, old, &old_status) : claim_entry(settings, old);
-    if (error || (error = claim_with_contents(request, new, &new_status)) || (error = pin_placeholder(old))) return error;
+    if (error || (error = claim_with_contents(request, new, &new_status)) || (error = pin_placeholder(old)))
+        return error;
     if (request->flags & EXCHANGE && (error = pin_placeholder(new))) return error;
     return or_error(syscall(SYS_renameat2, AT_FDCWD, old->real, AT_FDCWD, new->real, request->flags));
 }
@@ -106,7 +107,8 @@ static long set_extended_attribute(const struct request *request, const struct p
     char name[PATH_MAX], value[XATTR_SIZE_MAX];
     long error = read_string(request, rest[0], name);
     if (error) return error;
-    if (request->call->action == REMOVEXATTR) return or_error((place->magic ? removexattr : lremovexattr)(place->real, name));
+    if (request->call->action == REMOVEXATTR)
+        return or_error((place->magic ? removexattr : lremovexattr)(place->real, name));
     if (rest[2] > sizeof value) return -E2BIG;
     if ((error = read_bytes(request, rest[1], value, rest[2]))) return error;
     return or_error((place->magic ? setxattr : lsetxattr)(place->real, name, value, rest[2], (int)rest[3]));
@@ -119,7 +121,8 @@ long change_attributes(const struct request *request, struct place *place) {
     struct stat status;
     long error = status_of(place, &status);
     if (error) return error;
-    if (S_ISLNK(status.st_mode) && (action == CHMOD || action == TRUNCATE)) return -EOPNOTSUPP; /* they would follow it */
+    if (S_ISLNK(status.st_mode) && (action == CHMOD || action == TRUNCATE))
+        return -EOPNOTSUPP; /* they would follow it */
     if (action == TRUNCATE && place->owner == USER && access(place->real, W_OK)) return -errno;
     if ((error = take_over(place, action != TRUNCATE || rest[0]))) return error;
     int no_follow = place->magic ? 0 : AT_SYMLINK_NOFOLLOW;
