@@ -79,9 +79,7 @@ GPU, HOST, SHM, FILES = "gpu_oom", "host_oom", "shared_memory", "file_descriptor
 WORKER, RANKS, OTHER = "worker_crash", "collective_timeout", "not_memory"
 ADAM = library("torch/optim/adam.py", "step")
 ASSERTION = "Indexing.cu:90: select: block: [3,0,0], thread: [7,0,0] Assertion `index < size` failed.\n"
-TORCHRUN = (
-    "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: {}) local_rank: 1 (pid: 77) of binary\n"
-)
+TORCHRUN = "ERROR:torch.distributed.elastic.api:failed (exitcode: {}) local_rank: 1 (pid: 77) of binary\n"
 SIGNAL = "RuntimeError: DataLoader worker (pid 61) is killed by signal: {}."
 EXITED = "RuntimeError: DataLoader worker (pid(s) 61, 62) exited unexpectedly"
 ALLOCATOR = "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate {} bytes. Error code 12"
@@ -95,7 +93,7 @@ SAMPLES = {
     "fragmented": (old_oom(allocated="7.00 GiB"), GPU, "fragmentation"),
     "shared card": (new_oom("Process 5 has 19.00 GiB memory in use. ", allocated="4.00 GiB"), GPU, "other_process"),
     "huge": (old_oom("40.00 GiB", "1.00 GiB", "9.00 GiB", "1.00 GiB"), GPU, "single_huge_request"),
-    "exabyte": ("RuntimeError: CUDA out of memory. Tried to allocate more than 1EB memory.", GPU, "single_huge_request"),
+    "exabyte": ("CUDA out of memory. Tried to allocate more than 1EB memory.", GPU, "single_huge_request"),
     "metal buffer": ("RuntimeError: Invalid buffer size: 21.50 GB", GPU, "single_huge_request"),
     "fraction": (new_oom("12.00 GiB allowed; ", "11.00 GiB", "11.25 GiB"), GPU, "memory_fraction"),
     "room to spare": (old_oom("2.00 MiB", "1.00 GiB", "9.00 GiB", "1.00 GiB"), GPU, None),
@@ -152,9 +150,9 @@ SAMPLES = {
     "peer killed": (traceback("RuntimeError: Connection closed by peer", MAIN) + TORCHRUN.format(-9), HOST, None),
     "killed loading": (f"{bar('Loading checkpoint shards')}\n{TORCHRUN.format(-9)}", HOST, "checkpoint_load"),
     "worker killed": (traceback(SIGNAL.format("Killed"), ADAM) + traceback(EXITED, MAIN), HOST, "worker_memory"),
-    "windows": ('OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein. Error loading "a"', HOST, "worker_memory"),
+    "windows": ('OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein.', HOST, "worker_memory"),
     "bus error": (SIGNAL.format("Bus error") + "\n" + EXITED, SHM, "shm_too_small"),
-    "new shm": ("RuntimeError: unable to allocate shared memory(shm) for file </torch_3>: Success", SHM, "shm_too_small"),
+    "new shm": ("RuntimeError: unable to allocate shared memory(shm) for file </torch_3>", SHM, "shm_too_small"),
     "semaphore": (
         traceback("OSError: [Errno 28] No space left on device", library("multiprocessing/synchronize.py", "__init__")),
         SHM, "shm_too_small",
@@ -164,7 +162,7 @@ SAMPLES = {
         "RuntimeError: received 0 items of ancdata\nRuntimeError: Pin memory thread exited unexpectedly",
         FILES, "fd_limit",
     ),
-    "shm object": ("RuntimeError: unable to open shared memory object </torch_3> in read-write mode", FILES, "fd_limit"),
+    "shm object": ("RuntimeError: unable to open shared memory object </torch_3> in read-write", FILES, "fd_limit"),
     "worker abort": (SIGNAL.format("Aborted"), WORKER, None),
     "worker exit": (traceback("_queue.Empty", CALL) + traceback(EXITED, MAIN), WORKER, None),
     "worker error": (in_worker("KeyError: 'label'"), WORKER, None),

@@ -21,7 +21,7 @@ Cause = Literal[
 PHASES = ("setup", "resume", "train", "optimizer", "validation", "save")
 # What a card's memory is split into, from the bottom of a chart to its top.
 CATEGORIES = (
-    "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "activations", "other_tensors",
+    "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "other_tensors", "activations",
     "fragmentation",
 )  # fmt: skip
 
@@ -109,7 +109,9 @@ class HostProcess:
 
 @dataclass
 class Host:
-    peak_pss_bytes: int | None = None
+    peak_pss_bytes: int | None = None  # of the whole job, so in a rehearsal the projection
+    measured_pss_bytes: int | None = None
+    needed_bytes: int | None = None  # what must fit in RAM: with queued batches, and without mapped data files
     projected_pss_bytes: int | None = None  # for the whole job, where a rehearsal ran part of it
     limit_bytes: int | None = None
     peak_shm_bytes: int | None = None

@@ -115,9 +115,14 @@ def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit
 
 
 def _bands(samples: list[GpuSample], xs: list[float]) -> list[Band]:
-    runs = [(phase, next(run)[1]) for phase, run in groupby(zip(samples, xs, strict=True), lambda pair: pair[0].phase)]
-    ends = [left for _, left in runs[1:]] + [100.0]
-    return [Band(phase, left, end - left) for (phase, left), end in zip(runs, ends, strict=True) if phase]
+    """A sample tells of the stretch that ends at it."""
+    bands, left = [], 0.0
+    for phase, run in groupby(zip(samples, xs, strict=True), lambda pair: pair[0].phase):
+        right = max(x for _, x in run)
+        if phase:
+            bands.append(Band(phase, left, right - left))
+        left = right
+    return bands
 
 
 def _size_ticks(top: float) -> list[tuple[float, str]]:
@@ -137,7 +142,7 @@ def _time_ticks(start: float, end: float, unit: str) -> list[tuple[float, str]]:
 
 
 def _round_numbers(low: float, high: float) -> list[float]:
-    """Two to five of them, evenly spaced."""
-    rough = max((high - low) / 4, 1e-9)
+    """Two to six of them, evenly spaced."""
+    rough = max((high - low) / 5, 1e-9)
     step = min(size for size in (f * 10.0 ** math.floor(math.log10(rough)) for f in (1, 2, 5, 10, 20)) if size >= rough)
     return [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]

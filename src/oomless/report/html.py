@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["size"] = format_size
+    environment.filters.update(size=format_size, prose=_prose)
     return environment.get_template("report.html").render(
         report=report,
         origin=_ORIGINS[report.origin],
@@ -44,6 +45,12 @@ def to_html(report: Report) -> str:
         charts=charts,
         words=words,
     )
+
+
+def _prose(text: str) -> Markup:
+    """A sentence in which `names` are set as code."""
+    pieces = re.split("`([^`]+)`", plain(text))
+    return Markup().join(Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in enumerate(pieces))
 
 
 def _shown(value: object) -> object:

@@ -32,7 +32,7 @@ def place(file: str | None, line: int | None) -> str:
 
 def host_gauges(host: Host) -> list[Gauge]:
     figures = [
-        ("RAM", host.peak_pss_bytes, host.projected_pss_bytes, host.limit_bytes),
+        ("RAM", host.measured_pss_bytes or host.peak_pss_bytes, host.projected_pss_bytes, host.limit_bytes),
         ("shared memory", host.peak_shm_bytes, host.projected_shm_bytes, host.shm_limit_bytes),
         ("open files", host.peak_descriptors, host.projected_descriptors, host.descriptor_limit),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 
 from ...record.logs.sightings import Log, Sighting
@@ -25,7 +26,8 @@ class FirstFailure:
 
 
 def first_failure(log: Log) -> FirstFailure | None:
-    sightings = [s for s in log.sightings if s.wording.weight != "remark" and not is_recovered(s, log)]
+    recovered = recovered_lines(log)
+    sightings = [s for s in log.sightings if s.wording.weight != "remark" and s.line not in recovered]
     first = _first(sightings, log)
     if first is None:
         return None
@@ -46,11 +48,10 @@ def is_workers(sighting: Sighting) -> bool:
     return in_worker(sighting.frames) or "dataloaderworker" in sighting.wrapper
 
 
-def is_recovered(sighting: Sighting, log: Log) -> bool:
-    """An OOM that a search for a batch size met on purpose."""
-    if sighting.wording.kind != "gpu_oom" or sighting.frames:
-        return False
-    return any(s.wording.name == "searched" and 0 <= s.line - sighting.line <= _NEARBY for s in log.sightings)
+def recovered_lines(log: Log) -> set[int]:
+    """Where a search for a batch size met an OOM on purpose."""
+    searches = {s.line - back for s in log.sightings if s.wording.name == "searched" for back in range(_NEARBY)}
+    return searches & {s.line for s in log.sightings if s.wording.kind == "gpu_oom" and not s.frames}
 
 
 def _first(sightings: list[Sighting], log: Log) -> Sighting | None:
@@ -106,4 +107,5 @@ def _swallowed(first: Sighting, repeats: list[Sighting], log: Log) -> bool:
 
 
 def _progress(log: Log, after: int, before: int) -> int:
-    return sum(line.progress for line in log.lines[after + 1 : before])
+    """Lines of progress between two lines."""
+    return bisect_left(log.progress, before) - bisect_right(log.progress, after)

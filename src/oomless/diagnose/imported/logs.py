@@ -7,12 +7,12 @@ import textwrap
 from typing import cast
 
 from ...record.frames import users_frame
-from ...record.logs.sightings import Log, Sighting
+from ...record.logs.sightings import Log, Sighting, squash
 from ...sizes import format_size
 from ..model import Cause, Failure, Finding, Gpu, Kind, Report
 from . import gpu_causes
 from .commands import next_commands
-from .first_failure import FirstFailure, first_failure, is_recovered, is_workers
+from .first_failure import FirstFailure, first_failure, is_workers, recovered_lines
 from .host_causes import host_facts, host_finding
 from .phases import phase_of_output, phase_of_stack
 
@@ -33,7 +33,8 @@ _PHASES = {
     "save": " while saving",
 }
 # These errors are raised from a signal handler, so the frames above them are wherever the main process happened to be.
-_UNRELATED_FRAMES = re.compile(r"is\s*killed\s*by\s*signal|exited\s*unexpectedly")
+_UNRELATED_FRAMES = re.compile("iskilledbysignal|exitedunexpectedly")
+_LINES_BEFORE = 8
 _METHOD = "Only the log was read. The cause follows from its first failure's figures, traceback and last progress line."
 
 
@@ -50,7 +51,7 @@ def diagnose_log(log: Log) -> Report:
 def _nothing_found(log: Log) -> Report:
     report = Report("unsure", "This log shows no failure", "log")
     report.unsure_because.append("A job that hangs or is killed may print nothing, so a clean log proves little.")
-    if any(is_recovered(sighting, log) for sighting in log.sightings):
+    if recovered_lines(log):
         report.notes.append("It ran out of GPU memory while it searched for a batch size, and recovered.")
     return report
 
@@ -80,8 +81,8 @@ def _failed(first: FirstFailure, log: Log) -> Report:
 
 def _failure(first: FirstFailure, log: Log) -> Failure:
     sighting, figures = first.sighting, first.sighting.figures
-    frames = () if _UNRELATED_FRAMES.search(sighting.message) else sighting.frames
-    before = (log.lines[number].text for number in reversed(range(sighting.start)))
+    frames = () if _UNRELATED_FRAMES.search(squash(sighting.message)) else sighting.frames
+    before = [line.text for line in log.lines[: sighting.start][-_LINES_BEFORE:]]
     failure = Failure(cast(Kind, first.kind), message=sighting.message, rank=sighting.rank)
     if first.kind != "not_memory":
         failure.phase = phase_of_stack(frames) or phase_of_output(before, frames)

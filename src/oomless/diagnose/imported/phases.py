@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ...record.frames import Frame
@@ -32,6 +31,7 @@ _SAYS_LOADING = re.compile(r"\b(load|restor|resum)ing\b.{0,30}(checkpoint|ckpt|w
 _SAYS_DONE = re.compile(r"100%|\b(done|finished|complete|completed|loaded)\b|(loss|acc\w*|map|iou)\W{1,3}\d")
 _COUNTER = re.compile(r"\d+%|(\d+) ?/ ?(\d+)")
 _FIGURES = re.compile(r"\d% ?\||\[\d+:\d\d|[\w/]+=")  # a bar's label ends here, before such things as val_loss=0.3
+_WRAPPED_BAR = re.compile(r"\d%[^\]%]{0,500}\]")
 _LOOK_BACK = 3
 
 
@@ -58,9 +58,10 @@ def phase_of_stack(frames: tuple[Frame, ...]) -> str | None:
     return _phase_of_source(frames[-1].source or "") if frames and not computing else None
 
 
-def phase_of_output(latest_first: Iterable[str], frames: tuple[Frame, ...]) -> str | None:
+def phase_of_output(lines: list[str], frames: tuple[Frame, ...]) -> str | None:
     """The phase that the last lines show to be under way."""
-    for text, _ in zip(map(str.lower, latest_first), range(_LOOK_BACK), strict=False):
+    unwrapped = _WRAPPED_BAR.sub(lambda bar: bar[0].replace("\n", ""), "\n".join(lines).lower())
+    for text in reversed(unwrapped.splitlines()[-_LOOK_BACK:]):
         label = _FIGURES.split(text, maxsplit=1)[0]
         counters = list(_COUNTER.finditer(text))
         finished = "100%" in text or (counters[-1][1] or 0) == counters[-1][2] if counters else _SAYS_DONE.search(text)

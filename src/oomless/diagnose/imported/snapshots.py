@@ -135,7 +135,8 @@ def _notes(device: Device) -> list[str]:
 
 def _holder(size: int, at: Frame | None, category: str, gpu: int) -> Holder:
     if at is None:
-        return Holder(size, category, "no Python stack", gpu=gpu)
+        name = "made by the backward pass" if category == "gradients" else "made while no stack was recorded"
+        return Holder(size, category, name, gpu=gpu)
     return Holder(size, category, f"made in {at.function}", file=at.file, line=at.line, gpu=gpu)
 
 

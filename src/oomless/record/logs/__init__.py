@@ -10,4 +10,5 @@ from .sightings import Log, find_sightings
 
 def read_log(source: Input) -> Log:
     lines = split_lines(read_text(source))
-    return Log(lines, find_sightings(lines), truncated=source.damaged)
+    sightings = find_sightings(lines)
+    return Log(lines, sightings, [line.number for line in lines if line.progress], source.damaged)

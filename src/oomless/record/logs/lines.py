@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _LONGEST = 2000  # a longer line is read as if it were wrapped, which bounds the work of every pattern
+_MOST_TAGS = 4
 
 _ESCAPE = r"(?:\x1b|\ufffd|␛|←|\^\[|#033|\\033|\\x1b|\\u001b)"
 _STYLING = re.compile(
@@ -62,7 +63,8 @@ class Line:
 
 def split_lines(text: str) -> list[Line]:
     lines: list[Line] = []
-    writer, rank = "", None
+    writers: dict[tuple[str, ...], tuple[str, ...]] = {}  # the last line's tags, by each start of them
+    rank = None
     for raw in _raw_lines(text):
         start = 0
         tags: list[str] = []
@@ -72,7 +74,9 @@ def split_lines(text: str) -> list[Line]:
                 number = prefix["rank"] or prefix["mpi"] or prefix["task"]
                 rank = int(number) if number else rank if tags else None
                 tags.append(number or prefix["writer"])
-        writer = " ".join(dict.fromkeys(tags)) or writer
+        own = tuple(tags[:_MOST_TAGS])
+        writers.update((own[:length], own) for length in range(len(own)))
+        writer = " ".join(writers.get(own, own))
         body = raw[start:].rstrip(_BOX_END)
         if raw.lstrip().startswith("|"):
             body = body.removesuffix("|").rstrip()

@@ -22,6 +22,7 @@ _ERROR_LINES = 8  # lines that an exception's message may span
 _WITH_FIGURES = {"allocator", "block_limit", "caught", "nccl", "host_allocator", "kernel", "ray"}
 _NEXT_MESSAGE = re.compile(r"triedto(re)?allocate|wouldexceedallowed|mpsbackend|oom_reaper")
 _RANK = re.compile(r"(?:\[|_)rank:?(\d{1,6})")
+_GOES_ON = re.compile(r"[a-z]+[ .,]")
 _SENTENCE_END = (".", ")", "!", "?", ">", "]")
 
 
@@ -44,7 +45,8 @@ class Sighting:
 class Log:
     lines: list[Line]
     sightings: list[Sighting]  # in the log's order
-    truncated: bool = False
+    progress: list[int]  # the numbers of the lines that show training under way
+    truncated: bool
 
 
 def squash(text: str) -> str:
@@ -76,11 +78,11 @@ class _Output:
         explained = set()
         for wording in WORDINGS:
             for start, end in islice(self._matches(wording), _MOST):
-                traceback = self._traceback_of(self._index(start))
+                traceback = self._traceback_of(self._index(start), 0 if wording.outside else _ERROR_LINES)
                 if any(taken[start:end]) or not re.search(wording.under, self._context(traceback)):
                     continue
                 taken[start:end] = b"\1" * (end - start)
-                if traceback and wording.weight not in ("remark", "warning") and wording.name != "exit":
+                if traceback and wording.weight not in ("remark", "warning"):
                     explained.add(traceback.end)
                 yield self._sighting(wording, start, end, traceback)
         errors = [traceback for traceback in self.tracebacks if traceback.error and traceback.end not in explained]
@@ -99,13 +101,13 @@ class _Output:
     def _index(self, position: int) -> int:
         return min(bisect_right(self.offsets, position), len(self.lines)) - 1
 
-    def _traceback_of(self, index: int) -> Traceback | None:
+    def _traceback_of(self, index: int, reach: int) -> Traceback | None:
         """The traceback whose error the line is, or is part of."""
         place = bisect_right(self.starts, index)
         if not place:
             return None
         traceback = self.tracebacks[place - 1]
-        near = 0 <= index - traceback.end <= (_ERROR_LINES if traceback.error else 2)
+        near = 0 <= index - traceback.end <= (reach if traceback.error else min(reach, 2))
         return traceback if near and not any(line.progress for line in self.lines[traceback.end : index]) else None
 
     def _frames_after(self, index: int) -> list[Frame]:
@@ -137,11 +139,11 @@ class _Output:
             self._message(first, max(last, first)),
             squashed,
             figures,
-            tuple((traceback and traceback.frames) or self._frames_after(last)),
+            tuple((traceback and traceback.frames) or ([] if wording.outside else self._frames_after(last))),
             raised=bool(traceback),
             wrapper=squash(traceback.wrapper) if traceback else "",
             writer=line.writer,
-            rank=int(named_rank[1]) if named_rank else line.rank if traceback or wording.name != "killed" else None,
+            rank=int(named_rank[1]) if named_rank else None if wording.outside else line.rank,
         )
 
     def _extent(self, start: int, end: int) -> str:
@@ -157,7 +159,7 @@ class _Output:
     def _message(self, first: int, last: int) -> str:
         texts = [line.text.strip() for line in self.lines[first : last + 1] if not line.ignored]
         for line in self.lines[last + 1 : last + 3]:  # the rest of a wrapped sentence
-            if not texts or texts[-1].endswith(_SENTENCE_END) or line.progress or not line.text[0].islower():
+            if not texts or texts[-1].endswith(_SENTENCE_END) or line.progress or not _GOES_ON.match(line.text):
                 break
             texts.append(line.text)
         return "\n".join(texts[: 2 * _ERROR_LINES])

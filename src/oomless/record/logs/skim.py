@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ...sizes import KIB
 
-_BLOCK = 64 * KIB
-_EDGE = 8  # blocks kept at each end, whatever they hold
+_BLOCK = 32 * KIB
+_EDGE = 4  # blocks kept at each end, whatever they hold
 _HITS = 3  # blocks kept for each clue. So memory is bounded, and a word on every line hides no other
 _GAP = b"\n[...]\n"
 # Every wording holds one of these. With more than 64, the search falls back from SIMD to a fifth of the speed.

@@ -22,8 +22,12 @@ class Wording:
     pattern: str
     meaning: str = ""
     under: str = ""  # a pattern that the traceback must hold
+    outside: bool = False  # printed by a launcher, the system or a watchdog, so a traceback above it is not its own
     whole_line: bool = False  # matched against each line as it stands, for words too short to find in squashed text
 
+
+_SIGKILL = "SIGKILL gives no reason. `dmesg -T | grep -i kill` on that machine says whether it was the OOM killer."
+_SYMPTOM = "A timeout is a symptom. The ranks that report it are the ones that waited, so look at what the others did."
 
 _GPU = [
     Wording(
@@ -94,12 +98,14 @@ _HOST = [
     Wording(
         "kernel", "host_oom", "proof",
         r"(memory cgroup)? out of memory: kill(ed)? process|invoked oom-killer|oom-kill:constraint",
+        outside=True,
     ),
     Wording(
         "job_limit", "host_oom", "proof",
         r"detected \d+ oom.kill event|task(s)? [\d,-]+: out of memory|oomkilled(?!:? false)|exceeded (job|step) memory"
         r"|node was low on resource: memory",
         "The limit was that of the job or its container, so asking for more may do (--mem, resources.limits.memory).",
+        outside=True,
     ),
     Wording(
         "ray", "host_oom", "proof",
@@ -107,21 +113,19 @@ _HOST = [
         "Ray kills the newest task on a full node, which need not be the largest.",
     ),
     Wording(
-        "worker_killed", "host_oom", "likely", r"worker \(pid \d+\) is killed by signal: killed",
-        "SIGKILL gives no reason. `dmesg -T | grep -i kill` on that machine says whether it was the OOM killer.",
+        "worker_killed", "host_oom", "likely", r"worker \(pid \d+\) is killed by signal: killed", _SIGKILL,
     ),
     Wording(
         "killed", "host_oom", "likely",
         r"exitcode\W? -9|signal 9 \(sigkill\) received|terminated with (code -9|signal sigkill)"
         r"|return code = -9|died with <signals.sigkill|exit(ed)? (with)? code\W? 137",
-        "SIGKILL gives no reason. `dmesg -T | grep -i kill` on that machine says whether it was the OOM killer.",
+        _SIGKILL, outside=True,
     ),
     Wording(
         "killed", "host_oom", "likely",
         r"^\W*Killed(: 9)?\W*$|line \d+: +\d+ Killed\b|^\[\d+\][\d +-]+[Kk]illed |^zsh: killed|task \d+: Killed"
         r"|(\d|/s|/it)\W?Killed$",
-        "SIGKILL gives no reason. `dmesg -T | grep -i kill` on that machine says whether it was the OOM killer.",
-        whole_line=True,
+        _SIGKILL, outside=True, whole_line=True,
     ),
 ]  # fmt: skip
 
@@ -170,10 +174,15 @@ _LOADER = [
 _COLLECTIVES = [
     Wording(
         "collective", "collective_timeout", "proof",
-        r"caught collective operation timeout|timed out waiting \d+ ms for (recv|send)|timeout waiting for key"
-        r"|watchdog got stuck for|heartbeat monitor timed out|ran for \d+ (ms|milliseconds) before timing out"
-        r"|timed out initializing process group|timed out after \d+ seconds waiting for clients",
-        "A timeout is a symptom. The ranks that report it are the ones that waited, so look at what the others did.",
+        r"caught collective operation timeout|watchdog got stuck for|heartbeat monitor timed out"
+        r"|ran for \d+ (ms|milliseconds) before timing out",
+        _SYMPTOM, outside=True,
+    ),
+    Wording(
+        "collective", "collective_timeout", "proof",
+        r"timed out waiting \d+ ms for (recv|send)|timeout waiting for key|timed out initializing process group"
+        r"|timed out after \d+ seconds waiting for clients",
+        _SYMPTOM,
     ),
 ]  # fmt: skip
 
@@ -192,11 +201,13 @@ _LOOK_ALIKES = [
     Wording(
         "stopped", "not_memory", "proof", r"received (\d+|signals.\w+) death signal|due to (time limit|preemption)",
         "It was stopped from outside. SIGHUP means that its terminal closed: use tmux or a scheduler.",
+        outside=True,
     ),
     Wording(
         "exit", "not_memory", "echo",
         r"failed \(exitcode: -?\d|segmentation fault \(core dumped|fatal python error",
         "This says only that a process ended. Its reason, if it gave one, is in that process's own output.",
+        outside=True,
     ),
     Wording(
         "warning", "not_memory", "warning", r"not part of single contiguous chunk of memory",
