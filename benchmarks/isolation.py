@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oomless.launch.isolation import Sandbox
 
-ROUNDS = 5
+ROUNDS = 3
 FILES = 10_000
 # name: (untimed preparation, timed work)
 WORKLOADS = {
