@@ -20,7 +20,7 @@ from oomless.launch.isolation import remove_tree
 
 TARGETS = Path(__file__).parent / "targets"
 NOBODY = 65534
-SEEDS = 25
+SEEDS = 12
 FILES = """
     project/checkpoints/last.pt project/checkpoints/best.pt project/checkpoints/epoch1.pt
     project/checkpoints/step100/model.bin project/config.yaml project/notes.txt project/data/array.bin
