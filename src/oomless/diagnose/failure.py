@@ -9,6 +9,7 @@ from ..record.model import Record
 from .crashes import crash_incidents
 from .growth import growth_incidents
 from .hangs import hang_incidents
+from .host.incidents import host_incidents
 from .incident import Incident, rank_of
 from .ooms import gpu_incidents
 from .ranks import rank_incidents
@@ -16,6 +17,7 @@ from .ranks import rank_incidents
 _SOURCES: tuple[Callable[[Record], list[Incident]], ...] = (
     gpu_incidents,
     growth_incidents,
+    host_incidents,
     hang_incidents,
     rank_incidents,
     crash_incidents,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..record.model import Record
 from ..sizes import format_size
-from . import fixes, notes
+from . import fixes, notes, values
 from .absent import add_absent_ranks
 from .cards import summarise_cards
 from .causes import find_causes
@@ -12,6 +12,9 @@ from .coverage import gaps
 from .doubts import doubts, obstacles
 from .failure import first_incident
 from .hangs import add_waits
+from .host.doubts import host_doubts
+from .host.incidents import host_obstacles
+from .host.summary import summarise_host
 from .incident import tense
 from .model import Remedy, Report
 
@@ -28,7 +31,7 @@ def diagnose(record: Record) -> Report:
 
 def _diagnose_command(record: Record) -> Report:
     job = record.job
-    incident, blocked = first_incident(record), obstacles(record)
+    incident, blocked = first_incident(record), obstacles(record) + host_obstacles(record)
     failure = incident.failure if incident else None
     not_reached = gaps(record)
     report = Report(
@@ -37,6 +40,7 @@ def _diagnose_command(record: Record) -> Report:
         "check" if job.rehearsal else "run",
         failure,
         gpus=summarise_cards(record, failure),
+        host=summarise_host(record),
         not_reached=[gap.text for gap in not_reached],
         notes=notes.notes(record, failure),
         method=notes.method(record),
@@ -44,16 +48,22 @@ def _diagnose_command(record: Record) -> Report:
         plan=[Remedy(*fix) for fix in job.plan.items()],
     )
     report.notes[:0] = fixes.notes(record)
+    report.invented_shapes = values.invented_shapes(record)
     report.findings = find_causes(record, report)
     add_waits(record, report)
     if failure is None:
         open_questions = [gap.text for gap in not_reached if gap.matters] + fixes.doubts(record)
+        open_questions += values.doubts(record)
+        open_questions += host_doubts(record)
         report.unsure_because = list(dict.fromkeys([*blocked, *doubts(record, report.gpus), *open_questions]))
         report.verdict = "unsure" if report.unsure_because else "ok"
         report.headline = _headline_without_failure(record, report)
-    elif blocked and (failure.kind == "not_memory" or (failure.kind == "hang" and not report.findings)):
+    elif blocked and (failure.kind in ("not_memory", "worker_crash") or (failure.kind == "hang" and not report.findings)):
         report.verdict, report.unsure_because = "unsure", blocked
         report.headline = "Cannot tell: the job stopped on something that a rehearsal does not offer"
+    elif failure.kind == "not_memory" and (invented := values.errors_on_invented(record)):
+        report.verdict, report.unsure_because = "unsure", invented
+        report.headline = "Cannot tell: the job stopped because of values that the rehearsal invented"
     add_absent_ranks(record, report)
     return report
 

@@ -81,7 +81,8 @@ class WatchedJob:
         return _STALL_STATUS if self._clock.has_killed else status
 
     def _monitors(self) -> list[Monitor]:
-        return [self._clock, self._node]
+        host = HostMonitor(self._channel, HostWarnings(self._say))
+        return [host, RealCardMonitor(self._channel), self._clock, self._node]
 
     def _report_stall(self) -> None:
         self._show_report()

@@ -6,10 +6,18 @@ from collections.abc import Callable
 
 from ...record.model import Record
 from ..model import Cause, Finding, Report
+from .contexts import context_findings
 from .hangs import hang_findings
+from .host_limits import limit_findings
+from .host_workers import worker_findings
 
 # Each is given the report as far as it is known: its failure, cards and host.
-_FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (hang_findings,)
+_FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (
+    context_findings,
+    worker_findings,
+    limit_findings,
+    hang_findings,
+)
 
 # What hides a failure comes first, then particular causes, then those that are left when nothing else explains it.
 _IMPORTANCE: tuple[Cause, ...] = (

@@ -140,6 +140,12 @@ def feed_of_pass(current: loaders.Pass) -> Feed | None:
     return vars(current).get("feed")
 
 
+def is_replaying(current: loaders.Pass) -> bool:
+    """Whether the latest batch of the pass was served again, not loaded."""
+    feed = feed_of_pass(current)
+    return feed is not None and feed._last is not None
+
+
 def feed_of(iterator: Any) -> Feed | None:
     current = loaders.pass_of(iterator) if hasattr(iterator, "__dict__") else None
     return current and feed_of_pass(current)

@@ -1,0 +1,208 @@
+"""What a loop keeps on the host, and why /dev/shm or the descriptors do not suffice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...probe.events.base import Frame
+from ...probe.events.host import LoopTrend
+from ...probe.events.training import Progress
+from ...record.model import Record
+from ...sizes import GIB, MIB, format_size
+from ..host.crews import Crew, is_shortened
+from ..host.summary import Roles
+from ..host.usage import Usage, iterations_kept, risen, usages
+from ..model import Finding, Remedy, Report
+from .host_workers import FEWER_WORKERS, LESS_PREFETCH, finding_at, is_short_of_ram
+
+_SHARE = 0.15  # of the job's RAM, from which growth is worth naming when RAM is short
+_LEAK = 512 * MIB  # that is worth naming however much RAM there is
+_MANY_STEPS = 10
+
+
+def limit_findings(record: Record, report: Report) -> list[Finding]:
+    found, failure = usages(record), report.failure
+    if not found:
+        return []
+    usage = next((each for each in found if failure and each.node == failure.node), found[0])
+    kind, rehearsal = failure.kind if failure else None, record.job.rehearsal
+    failed_at = Frame(failure.file, failure.line or 0, "", failure.source or "") if failure and failure.file else None
+    findings = _growth(record, usage, is_short_of_ram(usage, report))
+    if kind == "shared_memory" or (rehearsal and not failure and usage.shm.is_close):
+        findings.append(_shm(usage, failed_at))
+    if kind == "file_descriptors" or (rehearsal and not failure and usage.descriptors.is_close):
+        findings.append(_descriptors(usage, failed_at))
+    if failure and kind == "host_oom" and (failure.requested_bytes or 0) > (usage.ram.limit or 0) / 2:
+        return [_huge_request(failure.requested_bytes or 0, usage, failed_at)]
+    return findings
+
+
+def _unit(loop: LoopTrend) -> str:
+    return "step" if loop.trains else "validation batch"
+
+
+def _kept_in(loop: LoopTrend) -> str:
+    return f" in `{loop.keeper.path}`" if loop.keeper else ""
+
+
+def _loop_evidence(loop: LoopTrend | None) -> dict[str, Any]:
+    if loop is None:
+        return {}
+    return {
+        "holder": loop.keeper.path if loop.keeper else None,
+        "bytes_per_iteration": int(loop.heap.per_iteration + loop.shm.per_iteration),
+        "descriptors_per_iteration": loop.descriptors.per_iteration,
+        "iterations": iterations_kept(loop),
+    }
+
+
+def _clone(loop: LoopTrend) -> Remedy:
+    return Remedy(f"Keep a .clone() of each tensor from the loader{_kept_in(loop)}, not the tensor itself", True)
+
+
+def _growth(record: Record, usage: Usage, short: bool) -> list[Finding]:
+    def grown(loop: LoopTrend) -> int:
+        rises = [rise for rise in (loop.heap, loop.shm) if rise.per_iteration]
+        return sum(risen(loop, rise) if is_shortened(record) else rise.so_far for rise in rises)
+
+    loop = max(usage.loops, key=grown, default=None)
+    if loop is None or not grown(loop):
+        return _unnamed_growth(record, usage) if short else []
+    is_cache = bool(loop.keeper and (loop.keeper.in_dataset or loop.keeper.most_iterations is not None))
+    is_leak = loop.sure and loop.trains and loop.outlives_pass is not False and not is_cache and grown(loop) > _LEAK
+    if not is_leak and not (short and sum(map(grown, usage.loops)) * usage.scale > usage.ram.projected * _SHARE):
+        return []
+    if loop.keeper and loop.keeper.keeps_graphs:
+        remedy = f"Store .item() or .detach(){_kept_in(loop)}: each tensor there keeps its graph"
+    elif is_cache:
+        remedy = f"Bound or drop the cache{_kept_in(loop)}, if loading a sample again gives the same"
+    else:
+        remedy = f"Keep a running total, or write to disk, instead of keeping each {_unit(loop)}'s data{_kept_in(loop)}"
+    rate = format_size(loop.heap.per_iteration + loop.shm.per_iteration)
+    return [
+        finding_at(
+            "host_growth",
+            f"Host memory grows by {rate} with each {_unit(loop)}, kept{_kept_in(loop) or ' by something unnamed'}.",
+            (loop.keeper.site if loop.keeper and is_cache else None) or loop.site,
+            evidence={**_loop_evidence(loop), "grown_bytes": grown(loop)},
+            details=[f"That is {format_size(grown(loop))} over {iterations_kept(loop):,} iterations"],
+            remedies=[Remedy(remedy, True)],
+        )
+    ]
+
+
+def _unnamed_growth(record: Record, usage: Usage) -> list[Finding]:
+    """Seen only from outside: a process that kept growing long after training had begun."""
+    begun = next(
+        (each for each in record.of(Progress) if each.node == usage.node and each.backwards >= _MANY_STEPS), None
+    )
+    roles = Roles(record, usage)
+    samples = [sample for sample in usage.samples if begun and begun.time <= sample.time <= usage.peak.time]
+    sizes = [sum(each.pss_bytes for each in sample.processes if roles.owner(each) is None) for sample in samples]
+    if len(sizes) < 4:
+        return []
+    grown, middle = sizes[-1] - sizes[0], sizes[len(sizes) // 2] - sizes[0]
+    if grown < usage.ram.projected * 2 * _SHARE or not grown * 0.1 < middle < grown * 0.9:
+        return []
+    seconds = samples[-1].time - samples[0].time
+    return [
+        Finding(
+            "host_growth",
+            f"Host memory grew by {format_size(grown)} in {seconds:,.0f} s of training, outside the workers.",
+            evidence={"grown_bytes": grown, "seconds": round(seconds, 1), "holder": None},
+            remedies=[Remedy("Look for a list, cache or figure that gains an item in each step or epoch", True)],
+        )
+    ]
+
+
+def _busiest(usage: Usage) -> Crew | None:
+    return max(usage.crews, key=lambda crew: (crew.queued_bytes, crew.plan.workers), default=None)
+
+
+def _shm(usage: Usage, failed_at: Frame | None) -> Finding:
+    crew = _busiest(usage)
+    loop = max(
+        (each for each in usage.loops if each.shm.per_iteration), key=lambda each: risen(each, each.shm), default=None
+    )
+    queued = int(sum(each.queued_bytes for each in usage.crews) * usage.scale)
+    needed, limit = max(usage.shm.projected, queued), usage.shm.limit
+    size = max(2 * needed, 4 * (limit or 0), GIB) // GIB + 1
+    remedies = [
+        Remedy(f"Enlarge it: docker run --shm-size={size}g or --ipc=host, or an emptyDir with medium: Memory", True)
+    ]
+    details = []
+    if loop:
+        details.append(f"Each {_unit(loop)} keeps {format_size(loop.shm.per_iteration)} of it{_kept_in(loop)}")
+        remedies.insert(0, _clone(loop))
+    elif crew:
+        plan = crew.plan
+        batches = f" of {format_size(crew.batch.bytes)}" if crew.batch else ""
+        details.append(f"{plan.workers} workers each prefetch {plan.prefetch} batches{batches} into it")
+        moved = [part for part in plan.parts if not crew.forks and part.tensor_bytes > (limit or 0) / 4]
+        details += [f"Spawning them moves `{part.path}` ({format_size(part.tensor_bytes)}) into it" for part in moved]
+        remedies += [*([LESS_PREFETCH] if plan.prefetch > 1 else []), FEWER_WORKERS]
+    evidence = {
+        "shm_limit_bytes": limit,
+        "needed_bytes": needed if needed > (limit or 0) * 0.9 else None,
+        "batch_bytes": crew.batch.bytes if crew and crew.batch else None,
+        "workers": crew.plan.workers if crew else None,
+        "prefetch_factor": crew.plan.prefetch if crew else None,
+    }
+    need = f", and the job needs {format_size(needed)}" if evidence["needed_bytes"] else ", which is too little"
+    return finding_at(
+        "shm_too_small",
+        f"/dev/shm, through which workers pass their batches, has {format_size(limit)}{need}.",
+        (loop.site if loop else crew.site if crew else None) or failed_at,
+        evidence={**evidence, **_loop_evidence(loop)},
+        details=details,
+        remedies=remedies,
+    )
+
+
+def _descriptors(usage: Usage, failed_at: Frame | None) -> Finding:
+    crew, limit = _busiest(usage), usage.descriptors.limit
+    rising = (each for each in usage.loops if each.descriptors.per_iteration)
+    loop = max(rising, key=lambda each: each.descriptors.per_iteration, default=None)
+    remedies = [Remedy(f"Raise the limit: ulimit -n {max(65536, 2 * usage.descriptors.projected)}", True)]
+    details, site = [], failed_at
+    if loop and loop.shm.per_iteration:
+        why, site = f"the script keeps tensors from its loader{_kept_in(loop)}, and each holds one open", loop.site
+        remedies.insert(0, _clone(loop))
+    elif loop:
+        why, site = f"the script opens files and keeps them open{_kept_in(loop)}", failed_at or loop.site
+        remedies.insert(0, Remedy("Close each file after use, as a `with` block does", True))
+    elif crew:
+        why, site = "each tensor that a worker sends holds one open", crew.site
+        details += [f"A batch has {crew.batch.tensors:,} tensors"] if crew.batch else []
+        remedies.append(Remedy("Return NumPy arrays or a few stacked tensors, and .clone() any that you keep", True))
+    else:
+        why = "the job opens more than that"
+    if loop:
+        details.append(f"Each {_unit(loop)} leaves {loop.descriptors.per_iteration:.3g} more open")
+    if crew and not (loop and not loop.shm.per_iteration):
+        remedies.append(
+            Remedy("Call torch.multiprocessing.set_sharing_strategy('file_system'), which can leak files", True)
+        )
+    evidence = {
+        "descriptor_limit": limit,
+        "peak_descriptors": usage.descriptors.measured,
+        "tensors_per_batch": crew.batch.tensors if crew and crew.batch else None,
+    }
+    allowed = f"A process may have {limit:,} files open" if limit else "A process may have only so many files open"
+    return finding_at(
+        "fd_limit", f"{allowed}, but {why}.", site,
+        evidence={**evidence, **_loop_evidence(loop)}, details=details, remedies=remedies,
+    )  # fmt: skip
+
+
+def _huge_request(requested: int, usage: Usage, site: Frame | None) -> Finding:
+    return finding_at(
+        "single_huge_request",
+        f"One request asks for {format_size(requested)} of a host with {format_size(usage.ram.limit)}.",
+        site,
+        evidence={"requested_bytes": requested, "limit_bytes": usage.ram.limit},
+        remedies=[
+            Remedy("Build the array in parts, or map it from a file", True),
+            Remedy("Check the shapes at that line for an outsized input or an unintended broadcast", False),
+        ],
+    )

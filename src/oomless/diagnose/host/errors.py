@@ -1,0 +1,78 @@
+"""The job's own errors that are about the host or a worker, recognised as they would be in a log."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from ...probe.events.base import Frame
+from ...probe.events.host import HandOverFailed
+from ...probe.events.job import JobEnded
+from ...probe.events.process import Crash
+from ...record.logs.figures import read_figures
+from ...record.logs.sightings import squash
+from ...record.logs.wordings import WORDINGS, Wording
+from ...record.model import Record
+from ..crashes import fatal_crashes
+
+_KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
+_WORDINGS = [wording for wording in WORDINGS if wording.kind in _KINDS]
+
+
+@dataclass
+class HostError:
+    time: float
+    process: tuple[str, int]
+    text: str
+    wording: Wording
+    stack: list[Frame] = field(default_factory=list)
+    phase: str | None = None
+    step: int | None = None
+
+    @property
+    def is_kill(self) -> bool:
+        """Only says that a process got SIGKILL."""
+        return self.wording.name in ("killed", "worker_killed")
+
+    @property
+    def requested_bytes(self) -> int | None:
+        return read_figures(squash(self.text))[0].requested if self.wording.name == "host_allocator" else None
+
+
+def host_errors(record: Record) -> list[HostError]:
+    """In order of time. A thread's error counts only if the job then failed."""
+    fatal = fatal_crashes(record)
+    endings = [ended for ended in record.of(JobEnded) if ended.status and not record.is_aftermath(ended)]
+    crashes = [each for each in record.of(Crash) if (fatal or endings) and not record.is_aftermath(each)]
+    found = []
+    for crash in crashes:
+        text = f"{crash.type}: {crash.message}"
+        if wording := _recognise(text, crash.stack):
+            found.append(HostError(crash.time, crash.process, text, wording, crash.stack, crash.phase, crash.step))
+    for failed in lost_batches(record):
+        if wording := _recognise(text := f"{failed.type}: {failed.message}", []):
+            found.append(HostError(failed.time, failed.process, text, wording))
+    for ended in [] if fatal else endings:  # native code aborts without an exception
+        text = "\n".join(ended.output_tail.strip().splitlines()[-3:])
+        if (wording := _recognise(text, [])) and wording.weight == "proof":
+            found.append(HostError(ended.time, ended.process, text, wording))
+    return sorted(found, key=lambda error: error.time)
+
+
+def lost_batches(record: Record) -> list[HandOverFailed]:
+    """A job that ended well did not need them."""
+    ended_well = {ended.node for ended in record.of(JobEnded) if not ended.status}
+    return [each for each in record.of(HandOverFailed) if each.node not in ended_well and not record.is_aftermath(each)]
+
+
+def _recognise(text: str, stack: list[Frame]) -> Wording | None:
+    squashed = squash(text)
+    context = " ".join([*(f"{frame.file} {frame.function} {frame.source}" for frame in stack[:12]), text]).lower()
+    for wording in _WORDINGS:
+        if wording.whole_line:
+            matches = any(re.search(wording.pattern, line) for line in text.splitlines())
+        else:
+            matches = re.search(wording.pattern.replace(" ", ""), squashed) is not None
+        if matches and re.search(wording.under, context):
+            return wording
+    return None

@@ -1,0 +1,68 @@
+"""Reads what this process holds, and tells a steady rise from noise."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+from typing import Callable, Sequence
+
+_BLOCK_BYTES = 56  # of an average small object
+_SHM_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*/dev/shm/", re.MULTILINE)
+
+not_the_jobs: list[Callable[[], int]] = []  # each tells the heap that a part of a rehearsal holds
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped f g in_use i j".split()]  # noqa: SIM905
+
+
+_malloc_info = getattr(ctypes.PyDLL(None), "mallinfo2", None)
+if _malloc_info is not None:
+    _malloc_info.restype = _MallocInfo
+
+
+def heap_bytes() -> int:
+    """What is in use, which resident memory shows late and noisily, and in a rehearsal not always."""
+    info = _malloc_info() if _malloc_info and "jemalloc" not in os.environ.get("LD_PRELOAD", "") else None
+    ours = sum(held() for held in not_the_jobs)
+    if info is None:
+        return kernel_figure("status", b"RssAnon") - ours
+    return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours
+
+
+def shm_bytes() -> int:
+    return sum(int(end, 16) - int(start, 16) for start, end in _SHM_MAPPING.findall(_read("maps")))
+
+
+def open_descriptors() -> int:
+    with contextlib.suppress(OSError):
+        return len(os.listdir("/proc/self/fd"))
+    return 0
+
+
+def kernel_figure(file: str, name: bytes) -> int:
+    match = re.search(rb"\n" + name + rb":\s+(\d+) kB", _read(file))
+    return int(match[1]) << 10 if match else 0
+
+
+def _read(file: str) -> bytes:
+    with contextlib.suppress(OSError), open(f"/proc/self/{file}", "rb") as opened:
+        return opened.read()
+    return b""
+
+
+def steady_rate(iterations: Sequence[int], values: Sequence[int]) -> float:
+    """The rise per iteration, or 0 unless the values rise through all three thirds of the time, beyond their noise."""
+    size = len(values) // 3
+    if not size:
+        return 0
+    thirds = [slice(len(values) - size * part, len(values) - size * (part - 1)) for part in (3, 2, 1)]
+    first, middle, last = (sum(values[third]) / size for third in thirds)
+    start, end = (sum(iterations[third]) / size for third in thirds[::2])
+    early, late = middle - first, last - middle
+    if min(early, late) <= 0 or max(early, late) > 3 * min(early, late):
+        return 0
+    return (last - first) / (end - start) if min(values[thirds[2]]) > max(values[thirds[0]]) else 0
