@@ -134,6 +134,7 @@ class _FrameTracer:
             self._enter(frame, source.loops_at.get(self._line, ()))
 
     def __call__(self, frame: FrameType, event: str, _argument: Any) -> Any:
+        values.follow(frame, event)
         if event == "line":
             self._on_line(frame)
         elif event == "return" and self.runs:

@@ -9,11 +9,12 @@ import torch
 from ...guard import guarded
 from ...patch import around
 from ...settings import Settings
-from . import cells, switch
+from . import cells, exits, switch
+from .exits import follow
 from .switch import paused
 from .turns import begin_turn, resume
 
-__all__ = ["begin_turn", "held_bytes", "install", "paused", "resume"]
+__all__ = ["begin_turn", "follow", "held_bytes", "install", "paused", "resume"]
 
 
 def install(settings: Settings) -> None:
@@ -41,3 +42,4 @@ def _start() -> None:
     if not switch.state.started:
         registry.register_all()
         switch.start()
+        exits.watch_callbacks()

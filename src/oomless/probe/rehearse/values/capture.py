@@ -40,15 +40,16 @@ def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], result
     written = operator.written and tensors_in(
         args[position] if position < len(args) else kwargs.get(name) for position, name in operator.written
     )
-    returned = flatten(results)
-    made = [each for each in returned if isinstance(each, torch.Tensor) and not any(each is w for w in written)]
-    outputs = [tensor for tensor in written + made if tensor.is_cuda and tensor.layout is torch.strided]
+    given = {address_of(tensor) for tensor in operands if _is_dense_on_card(tensor)}
+    # A result in an operand's storage is the operand itself, or a view that the schema does not declare.
+    made = [each if _is_dense_on_card(each) and address_of(each) not in given else None for each in flatten(results)]
+    outputs = [tensor for tensor in written + made if _is_dense_on_card(tensor)]
     try:
         if written:
-            turns.note_writes(written)
+            turns.note_writes(outputs)
         if outputs and _worth_keeping(operator, operands, outputs):
             capture = _Capture(operator, written, seed)
-            if capture.take(args, kwargs, returned):
+            if capture.take(args, kwargs, made):
                 return
     except Exception:
         if operator.name not in _faults:
@@ -56,6 +57,10 @@ def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], result
             report_fault(f"values of {operator.name}")
     for tensor in outputs:
         table.forget(tensor)
+
+
+def _is_dense_on_card(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cuda and value.layout is torch.strided
 
 
 def _worth_keeping(operator: Operator, operands: list[Any], outputs: list[Any]) -> bool:
@@ -94,12 +99,12 @@ class _Capture:
         self._places: list[Place] = []
         self._outputs: dict[int, tuple[Any, Cell, Target]] = {}
 
-    def take(self, args: Any, kwargs: dict[str, Any], returned: list[Any]) -> bool:
+    def take(self, args: Any, kwargs: dict[str, Any], made: list[Any]) -> bool:
         """False where nothing useful can be said of the results."""
         step = self._step
         step.args = [self._argument(value) for value in args]
         step.kwargs = {name: self._argument(value) for name, value in kwargs.items()}
-        step.results = [self._place(each, fresh=True) if self._is_new(each) else None for each in returned]
+        step.results = [None if each is None else self._place(each, fresh=True) for each in made]
         step.sources = [ref.cell for ref in self._operands if ref.cell is not None]
         step.sources += [target.base for target in step.targets if target.base is not None]
         invented = any(ref.invented for ref in self._operands) or self._reads_invented_base()
@@ -113,12 +118,7 @@ class _Capture:
         if chain > _CHAIN_LIMIT and invented and self._places[0].numel > 1:
             return False
         self._publish(invented, chain)
-        if state.exact:
-            host.return_seeds(step.operator, returned, step.seed)
         return True
-
-    def _is_new(self, result: Any) -> bool:
-        return isinstance(result, torch.Tensor) and result.is_cuda and id(result) not in self._written
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

@@ -2,20 +2,61 @@
 
 from __future__ import annotations
 
+import math
+import sys
+import threading
 from types import FrameType
-from typing import Any
+from typing import Any, Hashable
+
+from ... import sites
+from ...channel import emit
+from ...events.values import InventedRead, NotComputed, ShapeInvented
+from ...guard import guarded
+from . import exits
+from .switch import state
+
+_PLACES = 200
+
+_reads: set[Hashable] = set()
+_shapes: dict[Hashable, int] = {}
+_not_computed: set[str] = set()
 
 
+def _user_frames(frame: FrameType) -> list[FrameType]:
+    return [each for each in sites.frames(frame) if sites.is_user(each.f_code.co_filename)]
+
+
+def _place(frames: list[FrameType]) -> Hashable:
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+
+
+@guarded
 def note_read(frame: FrameType | None) -> None:
-    pass
+    if frame is None:
+        return
+    users = _user_frames(frame)
+    place = _place([frame, *users])
+    if place not in _reads and len(_reads) < _PLACES:
+        _reads.add(place)
+        emit(InventedRead(sites.describe(frame), sites.describe(users[0]) if users else None))
+        exits.learn(users)
+    exits.watch(users)
 
 
+@guarded
 def note_shape(operator: str, shape: Any, frame: FrameType | None) -> None:
-    pass
+    if frame is None:  # a backward pass, which repeats a shape of its forward pass
+        return
+    users = _user_frames(frame)[:1]
+    place, count = (operator, _place([frame, *users])), math.prod(shape)
+    if count > 2 * _shapes.get(place, -1) and (place in _shapes or len(_shapes) < _PLACES):
+        _shapes[place] = count
+        emit(ShapeInvented(operator, list(shape), sites.describe(users[0]) if users else None, sites.describe(frame)))
 
 
-def not_computed(operator: str, error: Exception) -> None:
-    import os
-
-    if os.environ.get("VALUES_DEBUG"):
-        print("not computed", operator, repr(error)[:300])
+@guarded
+def not_computed(operator: str, reason: str) -> None:
+    if state.exact and operator not in _not_computed:
+        _not_computed.add(operator)
+        site = sites.user_site() or sites.user_site(sys._current_frames().get(threading.main_thread().ident or 0))
+        emit(NotComputed(operator, reason.partition("\n")[0][:160], site))

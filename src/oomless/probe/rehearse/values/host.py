@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,7 +13,6 @@ from .substitutes import SUBSTITUTES
 
 _HALVES = (torch.float16, torch.bfloat16)
 _MIX = 0x9E3779B1  # the host's generator keeps only 32 bits of a seed
-_SEED_RESULT = {"flash": 6, "efficient": 2, "cudnn": 6}
 
 
 def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any]) -> int:
@@ -27,26 +28,22 @@ def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: li
     return int(seed + (seed >> 32) + offset * _MIX) & 0xFFFFFFFF
 
 
-def return_seeds(operator: Operator, results: list[Any], seed: int | None) -> None:
-    """Attention hands its seed to its backward pass, in a tensor that some versions keep on the host."""
-    kind = operator.name[len("aten::_scaled_dot_product_") : -len("_attention")]
-    if kind in _SEED_RESULT and results[_SEED_RESULT[kind]] is not None and not results[_SEED_RESULT[kind]].is_cuda:
-        results[_SEED_RESULT[kind]].fill_(seed)
-
-
 def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: int | None) -> Any:
     generator = None if seed is None else torch.Generator().manual_seed(seed)
     if "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
-    function = SUBSTITUTES.get(operator.name, operator.call)
-    if operator.positions.get("generator", len(args)) < len(args):
+    function = operator.call
+    substitute = SUBSTITUTES.get(operator.full_name.partition("aten::")[2])
+    if substitute is not None:
+        function = functools.partial(_call_substitute, substitute, operator, generator)
+    elif operator.positions.get("generator", len(args)) < len(args):
         args[operator.positions["generator"]] = generator
-    elif generator is not None and (function is not operator.call or "generator" in operator.positions):
+    elif "generator" in operator.positions:
         kwargs["generator"] = generator
     elif generator is not None:
-        raise NotImplementedError("it would draw from the script's own generator")
+        raise NotImplementedError("the host would draw from the script's own generator")
     halves = [tensor for tensor in tensors_in((*args, *kwargs.values())) if tensor.dtype in _HALVES]
-    if halves and operator.heavy:  # far quicker, and the card accumulates in single precision too
+    if halves and (operator.heavy or substitute):  # far quicker, and the card accumulates in single precision too
         return _in_single_precision(operator, function, args, kwargs)
     try:
         return function(*args, **kwargs)
@@ -54,6 +51,11 @@ def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: i
         if not halves:
             raise
     return _in_single_precision(operator, function, args, kwargs)
+
+
+def _call_substitute(substitute: Any, operator: Operator, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    named = {name: operator.argument(name, args, kwargs) for name in operator.positions}
+    return substitute(SimpleNamespace(**named, generator=generator))
 
 
 def _in_single_precision(operator: Operator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -86,6 +86,19 @@ def check_solver(operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
             operator.call(status, *args[1:], **kwargs)
 
 
+def hold_for_all(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`all`. Where the layer cannot see its operand it is true, as in `isfinite(x).all()` inside a solver's kernel."""
+    seen = not switch.inside_kernel() and switch.refresh()
+    with beneath():
+        result = args[0].new_empty((), dtype=torch.uint8 if args[0].dtype is torch.uint8 else torch.bool)
+        torch.ops.aten.all.all_out(args[0], out=result)
+        if seen:
+            capture.note(operator, args, kwargs, [args[0]], result, None)
+        else:
+            capture.assign(result, True, invented=True)
+    return result
+
+
 def find_no_overflow(operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
     """GradScaler must take every step, or the optimizer's state would never be allocated."""
     for gradient in args[0]:

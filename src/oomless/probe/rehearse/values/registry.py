@@ -9,7 +9,7 @@ import torch
 
 from ...imports import when_imported
 from ...patch import around
-from . import capture, collectives, reads
+from . import capture, collectives, evidence, reads
 from .operators import Operator, has_kernel, makes_values
 from .switch import KEY, KEY_NAME, as_kernel, state
 
@@ -29,6 +29,7 @@ _REPLACED: dict[str, Callable[..., Any]] = {
     "aten::copy_": reads.copy,
     "aten::_local_scalar_dense": reads.answer,
     "aten::equal": reads.answer,
+    "aten::all": reads.hold_for_all,
     "aten::_linalg_check_errors": reads.check_solver,
     **dict.fromkeys(_SHAPED, reads.shape_from_values),
 }
@@ -51,6 +52,7 @@ def register_all() -> None:
     around(torch.library.Library, "impl", _implement)
     around(torch.UntypedStorage, "_share_cuda_", collectives.share)
     around(torch.UntypedStorage, "_new_shared_cuda", collectives.open_shared)
+    when_imported("triton.compiler.compiler", _watch_triton)
     when_imported("torchvision.extension", lambda _: _register_new())
 
 
@@ -93,6 +95,14 @@ def _pass(name: str) -> None:
 
 def _implement_at(key: Any, name: str, kernel: Callable[..., Any]) -> None:
     _library(name.partition("::")[0]).impl(name, key, kernel)
+
+
+def _watch_triton(compiler: Any) -> None:
+    def note_kernel(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        evidence.not_computed("Triton's kernels", "they have no version for the host")
+        return build(*args, **kwargs)
+
+    around(compiler.CompiledKernel, "__init__", note_kernel)
 
 
 def _load_library(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -59,7 +59,7 @@ class Step:
             else:
                 self._run_in_full(cells)
         except Exception as error:  # no kernel for the host, or invented operands that it rejects
-            evidence.not_computed(self.operator.name, error)
+            evidence.not_computed(self.operator.name, str(error))
             for cell in filter(None, cells):
                 cell.invented = True
         for source in self.sources:
@@ -97,7 +97,7 @@ class Step:
 
         lost = any(source.invented and not source.missing for source in self.sources)  # perhaps to the budget
         for place, result in zip(self.results, self._call(convert)):
-            if place is not None and result is not None:
+            if place is not None and place.numel and result is not None:
                 convert(place).copy_(result.reshape(place.shape) if result.numel() == place.numel else result)
         for target, cell in zip(self.targets, cells):
             if cell is not None:

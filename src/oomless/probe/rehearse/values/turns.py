@@ -52,6 +52,8 @@ def begin_turn(key: Hashable, replay: bool) -> None:
     if key not in _loops and len(_loops) >= _LOOPS:
         del _loops[next(iter(_loops))]
     loop = _loops.get(key) or _loops.setdefault(key, Loop())
+    # Another loop has run meanwhile, so a validation pass should see the lower losses of a later epoch.
+    replay = replay and _turn is not None and _turn.loop is loop
     state.replaying = replay and loop.repeats and not loop.unconfirmed and not switch.compiles()
     if state.replaying:
         for cell in filter(None, map(table.cells.get, loop.written)):

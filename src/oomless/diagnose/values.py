@@ -1,0 +1,110 @@
+"""What the values that a rehearsal invented mean for its verdict."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from ..probe.events.base import Frame
+from ..probe.events.process import Crash
+from ..probe.events.values import InventedExit, InventedLines, InventedRead, NotComputed, ShapeInvented
+from ..record.model import Record
+from .crashes import fatal_crashes, lost_a_peer
+from .incident import where
+from .model import InventedShape
+
+_ADVICE = "Switch that check off for the rehearsal, or use --values all on a small model."
+_CHECK_LINES = 12  # how far below a library's read its `raise` may stand
+_ARITHMETIC = ("ZeroDivisionError", "OverflowError", "FloatingPointError", "ValueError", "IndexError", "KeyError")
+_ABOUT_SHAPES = re.compile(r"shape|size|dimension|empty|numel|out of (range|bounds)|elements", re.IGNORECASE)
+_ONE_LINE = re.compile(r"\s+")
+
+
+def invented_shapes(record: Record) -> list[InventedShape]:
+    """The largest result of each operator at each line, largest first."""
+    largest: dict[tuple[str, str | None, int | None], InventedShape] = {}
+    for event in sorted(record.of(ShapeInvented), key=lambda event: -math.prod(event.shape)):
+        shape = InventedShape(event.operator.rpartition("::")[2], event.shape)
+        if site := event.site or event.inner:
+            shape.file, shape.line, shape.source = site.file, site.line, site.source
+        largest.setdefault((shape.operator, shape.file, shape.line), shape)
+    return list(largest.values())
+
+
+def crash_hangs_on_invented(record: Record, crash: Crash) -> str | None:
+    """A sentence, if the exception may say nothing about the job, because invented values led to it."""
+    frame = _failed_check(record, crash) or _failed_use(record, crash) or _failed_shape(record, crash)
+    if frame is None:
+        return None
+    return f"The {crash.type} at {where(frame)} hangs on values that the rehearsal invented. {_ADVICE}"
+
+
+def errors_on_invented(record: Record) -> list[str]:
+    """Why the exception or exit status that ended the job may say nothing about it."""
+    for crash in sorted(fatal_crashes(record), key=lost_a_peer)[:1]:
+        reason = crash_hangs_on_invented(record, crash)
+        return [reason] if reason else []
+    return [_about_exit(event) for event in record.of(InventedExit) if event.kind in ("exit", "raise")][:1]
+
+
+def doubts(record: Record) -> list[str]:
+    """Why the rehearsal may not have done what a real run does."""
+    found = [*map(_about_exit, record.of(InventedExit)), *map(_about_operator, record.of(NotComputed))]
+    return list(dict.fromkeys(found))
+
+
+def _about_exit(event: InventedExit) -> str:
+    what = {
+        "exit": "The job exited",
+        "raise": "The job raised an exception",
+        **dict.fromkeys(("break", "return", "while"), "A loop ended early"),
+    }.get(event.kind, f"{event.kind} stopped training")
+    test = f" (`{event.condition.source}` at {where(event.condition)})" if event.condition else ""
+    return f"{what} at {where(event.site)} because of values that the rehearsal invented{test}. {_ADVICE}"
+
+
+def _about_operator(event: NotComputed) -> str:
+    reason = _ONE_LINE.sub(" ", event.reason).rstrip(". ")
+    return f"--values all could not compute {event.operator} at {where(event.site)}, so results are not true: {reason}."
+
+
+def _same_line(first: Frame, second: Frame | None) -> bool:
+    return second is not None and (first.file, first.line) == (second.file, second.line)
+
+
+def _failed_check(record: Record, crash: Crash) -> Frame | None:
+    """An `assert` or a `raise` that tested invented values, in the user's code or a library's."""
+    if not crash.stack:
+        return None
+    top = crash.stack[0]
+    if any(event.kind == "raise" and _same_line(top, event.site) for event in record.of(InventedExit)):
+        return top
+    if top.user:
+        asserted = any(lines.file == top.file and top.line in lines.asserts for lines in record.of(InventedLines))
+        return top if asserted and crash.type == "AssertionError" else None
+    for read in record.of(InventedRead):
+        near = read.inner.file == top.file and 0 <= top.line - read.inner.line <= _CHECK_LINES
+        if near and read.inner.function == top.function and top.source.startswith(("raise", "assert")):
+            return top
+    return None
+
+
+def _failed_use(record: Record, crash: Crash) -> Frame | None:
+    frame = next((frame for frame in crash.stack if frame.user), None)
+    if frame is None or crash.type not in _ARITHMETIC:
+        return None
+    used = any(lines.file == frame.file and frame.line in lines.uses for lines in record.of(InventedLines))
+    return frame if used else None
+
+
+def _failed_shape(record: Record, crash: Crash) -> Frame | None:
+    """An error about shapes, further down in the function that made an invented one."""
+    if not _ABOUT_SHAPES.search(crash.message):
+        return None
+    innermost = [*crash.stack[:2], *[frame for frame in crash.stack if frame.user][:1]]
+    for event in record.of(ShapeInvented):
+        for frame in innermost:
+            made = event.inner
+            if made and (made.file, made.function) == (frame.file, frame.function) and made.line <= frame.line:
+                return frame
+    return None

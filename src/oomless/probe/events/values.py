@@ -1,0 +1,52 @@
+"""Where the values that a rehearsal invented could have changed what the job did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .base import Event, Frame
+
+
+@dataclass
+class ShapeInvented(Event):
+    """The size of a result depended on invented values. Written for the first and the largest at each place."""
+
+    operator: str
+    shape: list[int]
+    site: Frame | None  # in the user's code
+    inner: Frame | None = None  # the operator's caller, which may be in a library
+
+
+@dataclass
+class InventedRead(Event):
+    """Invented values reached Python. Written once for each place."""
+
+    inner: Frame
+    site: Frame | None
+
+
+@dataclass
+class InventedLines(Event):
+    """The lines of one of the user's files that those values flow to. A later event for a file replaces this one."""
+
+    file: str
+    asserts: list[int]
+    uses: list[int]
+
+
+@dataclass
+class InventedExit(Event):
+    """A loop or the process was left because of them."""
+
+    kind: str  # "break", "return", "while", "exit", "raise", or the name of a library's callback
+    site: Frame | None
+    condition: Frame | None = None
+
+
+@dataclass
+class NotComputed(Event):
+    """With `--values all`: the host could not compute an operator, so its results were invented."""
+
+    operator: str
+    reason: str
+    site: Frame | None = None
