@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from oomless.virtual.cards import parse_spec
@@ -45,6 +46,7 @@ def peaks() -> dict[str, int]:
             loss.backward()
             model.zero_grad()
             figures[f"{name} {'fp16' if half else 'fp32'}"] = torch.cuda.max_memory_allocated()
+    time.sleep(0.1)  # autograd's thread aborts the process if Python exits while it is still tidying up
     return figures
 
 

@@ -1,7 +1,7 @@
 // cuDNN's handles, its tensor and filter descriptors, and the operations that need no workspace.
 #include "cudnn.h"
 
-enum { FORMAT_NHWC = 1, OPAQUE_BYTES = 8, USUAL_ALIGNMENT = 16 };
+enum { FORMAT_NHWC = 1, USUAL_ALIGNMENT = 16 };
 
 CREATES_HANDLE(cudnnCreate, CUDNN_ALLOC_FAILED)
 DESTROYS(cudnnDestroy)
@@ -70,6 +70,15 @@ EXPORT int cudnnGetFilterNdDescriptor(const struct tensor *filter, int wanted, i
                                       int *sizes) {
     *format = is_channels_last(filter) ? FORMAT_NHWC : 0;
     return cudnnGetTensorNdDescriptor(filter, wanted, type, rank, sizes, NULL);
+}
+
+// Extensions prefer the four-dimensional forms.
+EXPORT int cudnnSetFilter4dDescriptor(struct tensor *filter, int type, int format, int k, int c, int h, int w) {
+    return cudnnSetFilterNdDescriptor(filter, type, format, 4, (int[]){k, c, h, w});
+}
+
+EXPORT int cudnnSetTensor4dDescriptor(struct tensor *tensor, int format, int type, int n, int c, int h, int w) {
+    return cudnnSetFilter4dDescriptor(tensor, type, format, n, c, h, w);
 }
 
 CREATES(cudnnCreateActivationDescriptor, OPAQUE_BYTES, CUDNN_ALLOC_FAILED)

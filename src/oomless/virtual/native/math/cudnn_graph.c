@@ -48,7 +48,9 @@ static size_t spelled_out_backward(const struct convolution *scores, const struc
     return query_gradient->is_virtual ? attention_accumulators(&scores->x, &scores->w) : 0;
 }
 
-static struct plans only_plan(size_t workspace) { return (struct plans){.count = 1, .ranked = {{.workspace = workspace}}}; }
+static struct plans only_plan(size_t workspace) {
+    return (struct plans){.count = 1, .ranked = {{.workspace = workspace}}};
+}
 
 static struct plans convolution_pass(struct convolution convolution, enum pass pass) {
     convolution.pass = pass;
@@ -92,7 +94,9 @@ EXPORT int cudnnBackendSetAttribute(struct descriptor *self, int name, int type,
     case TENSOR_ALIGNMENT: self->tensor.alignment = (int)*(const int64_t *)values; break;
     case TENSOR_IS_VIRTUAL: self->tensor.is_virtual = *(const bool *)values; break;
     case TENSOR_TYPE: self->tensor.type = *(const int *)values; break;
-    case TENSOR_SIZES: self->tensor.rank = (int)count; return copy_integers(self->tensor.sizes, MAX_RANK, values, count);
+    case TENSOR_SIZES:
+        self->tensor.rank = (int)smaller((size_t)count, MAX_RANK);
+        return copy_integers(self->tensor.sizes, MAX_RANK, values, count);
     case TENSOR_STRIDES: return copy_integers(self->tensor.strides, MAX_RANK, values, count);
     case WINDOW_DILATIONS: return copy_integers(self->window.dilation, MAX_SPATIAL, values, count);
     case WINDOW_STRIDES: return copy_integers(self->window.stride, MAX_SPATIAL, values, count);

@@ -41,6 +41,12 @@ EXPORT int cudnnSetConvolutionNdDescriptor(struct settings *settings, int rank, 
     return 0;
 }
 
+EXPORT int cudnnSetConvolution2dDescriptor(struct settings *settings, int pad_h, int pad_w, int stride_h, int stride_w,
+                                           int dilation_h, int dilation_w) {
+    return cudnnSetConvolutionNdDescriptor(settings, 2, (int[]){pad_h, pad_w}, (int[]){stride_h, stride_w},
+                                           (int[]){dilation_h, dilation_w});
+}
+
 EXPORT int cudnnSetConvolutionMathType(struct settings *settings, int math) {
     settings->math = math;
     return 0;

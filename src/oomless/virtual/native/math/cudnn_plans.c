@@ -16,7 +16,7 @@
 
 #include "cudnn.h"
 
-enum { FIRST_DEVICELESS_VERSION = 90800 };
+enum { FIRST_DEVICELESS_VERSION = 91000 };  // the oldest that was seen to answer
 
 // cuDNN settles some choices, TF32 among them, on the first card that it is told about.
 // So each compute capability has its own planner.
@@ -53,7 +53,8 @@ static void start_planner(struct planner *planner, int capability) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);  // cuDNN misses its driver loudly
+    // cuDNN's complaints about its surroundings must stay out of the job's output.
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     char *arguments[] = {program, (char *)cudnn, NULL}, *no_environment[] = {NULL};
     if (posix_spawn(&planner->pid, program, &actions, NULL, arguments, no_environment) == 0)

@@ -92,7 +92,8 @@ static size_t elements_before(const struct rnn *rnn, size_t pass, size_t matrix)
 }
 
 static size_t elements_before_bias(const struct rnn *rnn, size_t pass, size_t bias) {
-    return elements_before(rnn, rnn->layers * rnn->directions, 0) + (pass * rnn->gates * rnn->biases + bias) * rnn->hidden;
+    size_t matrices = elements_before(rnn, rnn->layers * rnn->directions, 0);
+    return matrices + (pass * rnn->gates * rnn->biases + bias) * rnn->hidden;
 }
 
 static size_t weight_bytes(const struct rnn *rnn) {
@@ -152,4 +153,68 @@ EXPORT int cudnnGetRNNTempSpaceSizes(void *handle, const struct rnn *rnn, int mo
                                      size_t *workspace, size_t *reserve) {
     if (reserve) *reserve = mode == TRAINING ? reserve_bytes(rnn, sequences->steps) : 0;
     return answer_size(workspace, workspace_bytes(rnn, sequences->steps, mode == TRAINING));
+}
+
+// The API of cuDNN 8, which PyTorch used until 2.2. It describes each time step with a tensor of its own,
+// and only those tensors tell the input's size.
+
+SUCCEED(cudnnSetRNNMatrixMathType)
+SUCCEED(cudnnRNNForwardInference)
+SUCCEED(cudnnRNNForwardTraining)
+SUCCEED(cudnnRNNBackwardData)
+SUCCEED(cudnnRNNBackwardWeights)
+
+EXPORT int cudnnSetRNNDescriptor_v6(void *handle, struct rnn *rnn, int hidden, int layers,
+                                    const struct dropout *dropout, int input_mode, int bidirectional, int cell,
+                                    int algorithm, int type) {
+    return cudnnSetRNNDescriptor_v8(rnn, algorithm, cell, DOUBLE_BIAS, bidirectional, input_mode, type, type, 0, 0,
+                                    hidden, hidden, layers, dropout);
+}
+
+EXPORT int cudnnSetRNNProjectionLayers(void *handle, struct rnn *rnn, int outputs) {
+    rnn->outputs = (size_t)outputs;
+    return 0;
+}
+
+static struct rnn fed_with(const struct rnn *rnn, const struct tensor *step) {
+    struct rnn fed = *rnn;
+    fed.inputs = (size_t)step->sizes[1];
+    fed.type = step->type;
+    return fed;
+}
+
+static size_t count_steps(int length, const struct tensor *const *steps) {
+    size_t count = 0;
+    for (int i = 0; i < length; i++) count += (size_t)steps[i]->sizes[0];
+    return count;
+}
+
+EXPORT int cudnnGetRNNParamsSize(void *handle, const struct rnn *rnn, const struct tensor *step, size_t *bytes) {
+    struct rnn fed = fed_with(rnn, step);
+    return answer_size(bytes, weight_bytes(&fed));
+}
+
+EXPORT int cudnnGetRNNLinLayerMatrixParams(void *handle, const struct rnn *rnn, int pass, const struct tensor *step,
+                                           void *flat, char *weights, int number, struct tensor *matrix,
+                                           void **address) {
+    struct rnn fed = fed_with(rnn, step);
+    return cudnnGetRNNWeightParams(handle, &fed, pass, 0, weights, number, matrix, address, NULL, NULL);
+}
+
+EXPORT int cudnnGetRNNLinLayerBiasParams(void *handle, const struct rnn *rnn, int pass, const struct tensor *step,
+                                         void *flat, char *weights, int number, struct tensor *bias, void **address) {
+    struct rnn fed = fed_with(rnn, step);
+    return cudnnGetRNNWeightParams(handle, &fed, pass, 0, weights, number, NULL, NULL, bias, address);
+}
+
+EXPORT int cudnnGetRNNWorkspaceSize(void *handle, const struct rnn *rnn, int length, const struct tensor *const *steps,
+                                    size_t *bytes) {
+    struct rnn fed = fed_with(rnn, steps[0]);
+    return answer_size(bytes, workspace_bytes(&fed, count_steps(length, steps), true));
+}
+
+EXPORT int cudnnGetRNNTrainingReserveSize(void *handle, const struct rnn *rnn, int length,
+                                          const struct tensor *const *steps, size_t *bytes) {
+    struct rnn fed = fed_with(rnn, steps[0]);
+    return answer_size(bytes, reserve_bytes(&fed, count_steps(length, steps)));
 }

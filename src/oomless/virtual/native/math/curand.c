@@ -1,9 +1,9 @@
 // cuRAND's host API, for extensions. PyTorch's own kernels draw their numbers on the card and never call it.
 #include "mathlib.h"
 
-enum { ALLOCATION_FAILED = 102, GENERATOR_BYTES = 8 };
+enum { ALLOCATION_FAILED = 102 };
 
-CREATES(curandCreateGenerator, GENERATOR_BYTES, ALLOCATION_FAILED)
+CREATES(curandCreateGenerator, OPAQUE_BYTES, ALLOCATION_FAILED)
 DESTROYS(curandDestroyGenerator)
 SUCCEED(curandSetStream)
 SUCCEED(curandSetPseudoRandomGeneratorSeed)

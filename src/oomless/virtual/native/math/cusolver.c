@@ -3,13 +3,13 @@
 
 #include "mathlib.h"
 
-enum { ALLOC_FAILED = 2, SETTINGS_BYTES = 8 };
+enum { ALLOC_FAILED = 2 };
 
 CREATES_HANDLE(cusolverDnCreate, ALLOC_FAILED)
 DESTROYS(cusolverDnDestroy)
 REMEMBERS(cusolverDnSetStream, cusolverDnGetStream, void *, stream)
 
-#define SETTINGS(name) CREATES(cusolverDnCreate##name, SETTINGS_BYTES, ALLOC_FAILED) DESTROYS(cusolverDnDestroy##name)
+#define SETTINGS(name) CREATES(cusolverDnCreate##name, OPAQUE_BYTES, ALLOC_FAILED) DESTROYS(cusolverDnDestroy##name)
 SETTINGS(Params)
 SETTINGS(GesvdjInfo)
 SETTINGS(SyevjInfo)

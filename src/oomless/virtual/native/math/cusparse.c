@@ -3,14 +3,14 @@
 
 #include "mathlib.h"
 
-enum { ALLOC_FAILED = 2, SETTINGS_BYTES = 8 };
+enum { ALLOC_FAILED = 2 };
 
 CREATES_HANDLE(cusparseCreate, ALLOC_FAILED)
 DESTROYS(cusparseDestroy)
 REMEMBERS(cusparseSetStream, cusparseGetStream, void *, stream)
 REMEMBERS(cusparseSetPointerMode, cusparseGetPointerMode, int, pointer_mode)
 
-#define SETTINGS(create, destroy) CREATES(cusparse##create, SETTINGS_BYTES, ALLOC_FAILED) DESTROYS(cusparse##destroy)
+#define SETTINGS(create, destroy) CREATES(cusparse##create, OPAQUE_BYTES, ALLOC_FAILED) DESTROYS(cusparse##destroy)
 SETTINGS(CreateMatDescr, DestroyMatDescr)
 SETTINGS(CreateBsrsm2Info, DestroyBsrsm2Info)
 SETTINGS(CreateBsrsv2Info, DestroyBsrsv2Info)
@@ -46,7 +46,9 @@ EXPORT int cusparseCreateDnMat(struct matrix **matrix, int64_t rows, int64_t col
     return create_matrix(matrix, rows, columns, rows * columns);
 }
 
-EXPORT int cusparseCreateDnVec(struct matrix **vector, int64_t length) { return create_matrix(vector, length, 1, length); }
+EXPORT int cusparseCreateDnVec(struct matrix **vector, int64_t length) {
+    return create_matrix(vector, length, 1, length);
+}
 
 EXPORT int cusparseSpMatGetSize(const struct matrix *matrix, int64_t *rows, int64_t *columns, int64_t *entries) {
     *rows = matrix->rows;

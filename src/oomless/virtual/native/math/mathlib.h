@@ -11,6 +11,10 @@
 #define SUCCEED_COMPLEX(prefix, name) SUCCEED(prefix##C##name) SUCCEED(prefix##Z##name)
 #define SUCCEED_TYPED(prefix, name) SUCCEED_REAL(prefix, name) SUCCEED_COMPLEX(prefix, name)
 
+// The size of an object whose contents do not matter. It leaves room for what a real setter, called by an extension
+// and lacking a stand-in, would write there.
+enum { OPAQUE_BYTES = 1024 };
+
 // A pair of calls that create and destroy a zeroed object of `bytes`.
 #define CREATES(name, bytes, out_of_memory) \
     EXPORT int name(void **object) { return (*object = calloc(1, bytes)) ? 0 : out_of_memory; }

@@ -44,7 +44,8 @@ static void *describe(int type, const struct attribute *attributes, size_t count
         if (cudnn.set(descriptor, a->name, a->type, a->count, a->values) != 0) return NULL;
     return descriptor && cudnn.finalize(descriptor) == 0 ? descriptor : NULL;
 }
-#define DESCRIBE(type, ...) describe(type, (struct attribute[]){__VA_ARGS__}, COUNT(((struct attribute[]){__VA_ARGS__})))
+#define DESCRIBE(type, ...) \
+    describe(type, (struct attribute[]){__VA_ARGS__}, COUNT(((struct attribute[]){__VA_ARGS__})))
 
 static int shared_memory_kib(int capability) {
     if (capability < 70) return 48;
@@ -85,7 +86,8 @@ static void *describe_window(const struct convolution *convolution) {
     int accumulator = convolution->x.type == TYPE_DOUBLE ? TYPE_DOUBLE : TYPE_FLOAT, mode = CROSS_CORRELATION;
     return DESCRIBE(WINDOW, {WINDOW_TYPE, AS_DATA_TYPE, 1, &accumulator}, {WINDOW_MODE, AS_WINDOW_MODE, 1, &mode},
                     {WINDOW_RANK, AS_INT64, 1, &rank}, {WINDOW_DILATIONS, AS_INT64, rank, window->dilation},
-                    {WINDOW_STRIDES, AS_INT64, rank, window->stride}, {WINDOW_PADDINGS, AS_INT64, rank, window->padding},
+                    {WINDOW_STRIDES, AS_INT64, rank, window->stride},
+                    {WINDOW_PADDINGS, AS_INT64, rank, window->padding},
                     {WINDOW_END_PADDINGS, AS_INT64, rank, window->padding});
 }
 

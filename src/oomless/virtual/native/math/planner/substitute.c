@@ -5,7 +5,7 @@
 // Ranking plans uses neither. As the driver this library has no card, so no real one is ever opened.
 #include "math/mathlib.h"
 
-enum { OBJECT_BYTES = 64, ALLOC_FAILED = 3, NO_DEVICE = 100, MINOR = 9 };
+enum { ALLOC_FAILED = 3, NO_DEVICE = 100, MINOR = 9 };
 
 EXPORT size_t cublasLtGetVersion(void) { return MAJOR * 10000 + MINOR * 100; }
 
@@ -14,7 +14,8 @@ EXPORT int cublasLtGetProperty(int part, int *value) {
     return 0;
 }
 
-#define OBJECT(name) CREATES(name##Create, OBJECT_BYTES, ALLOC_FAILED) DESTROYS(name##Destroy) SUCCEED(name##SetAttribute)
+#define OBJECT(name) \
+    CREATES(name##Create, OPAQUE_BYTES, ALLOC_FAILED) DESTROYS(name##Destroy) SUCCEED(name##SetAttribute)
 OBJECT(cublasLtMatmulDesc)
 OBJECT(cublasLtMatmulPreference)
 OBJECT(cublasLtMatrixLayout)
