@@ -11,6 +11,7 @@ from pathlib import Path
 from ..errors import UserError
 from .cards import Card
 from .ledger import CardUsage, ProcessUsage, create_ledger, read_ledger
+from .touched import TouchedPages
 
 __all__ = ["SUBSTITUTIONS", "CardUsage", "Denial", "ProcessUsage", "Refusal", "VirtualMachine"]
 
@@ -19,13 +20,16 @@ BUILT = Path(__file__).resolve().parent / "built"
 # A library that is already loaded answers every later request for its name, so the real ones are never opened.
 _PRELOADED = ("libcuda.so.1", "libnvidia-ml.so.1", "libnvrtc.so.12", "libnvrtc.so.13")
 
+_MOST_VISIBLE = 120  # PyTorch does not start with more cards in one machine
+
 SUBSTITUTIONS: tuple[str, ...] = (
     "Kernels do nothing, and copies and collectives above the copy limit (1 MiB by default) are skipped.",
     "Contexts, NCCL's buffers and library workspaces are modelled, not measured. Convolution workspaces come from the "
     "job's own cuDNN where it is 9.10 or later, and cudnn.benchmark keeps the plan that cuDNN ranks first.",
     "NVRTC compiles nothing, so USE_PYTORCH_KERNEL_CACHE=0 keeps its empty kernels out of PyTorch's cache.",
     "TORCH_DISABLE_NATIVE_JIT=1 makes eager operators use PyTorch's built-in kernels instead of compiling their own.",
-    "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual card.",
+    "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual card. Of more than "
+    f"{_MOST_VISIBLE} cards, it is set to the first {_MOST_VISIBLE}, which is as many as PyTorch accepts.",
 )
 
 
@@ -57,6 +61,7 @@ class VirtualMachine:
         create_ledger(self.folder / "ledger", self.cards)
         for log in ("refusals", "denials"):
             (self.folder / log).write_bytes(b"")
+        self._touched = TouchedPages(self.folder)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         built = self._listable_built_folder()
@@ -80,6 +85,8 @@ class VirtualMachine:
         # The caller's value describes the real machine. One that only reorders the virtual cards does no harm.
         if sorted(base.get("CUDA_VISIBLE_DEVICES", "").split(",")) != sorted(map(str, range(len(self.cards)))):
             environment.pop("CUDA_VISIBLE_DEVICES", None)
+        if len(self.cards) > _MOST_VISIBLE:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(_MOST_VISIBLE)))
         return environment
 
     def usage(self) -> list[CardUsage]:
@@ -98,15 +105,7 @@ class VirtualMachine:
         """The share of a process's PSS that touched device pages take, which a real card would hold."""
         if not any(process.pid == pid for card in self.usage() for process in card.processes):
             return 0
-        try:
-            mappings = Path(f"/proc/{pid}/smaps").read_bytes()
-        except OSError:
-            return 0
-        # Private device memory is the kind that is wiped on fork. Shared device memory is a file in the folder.
-        private = [mappings.rfind(b"\nPss:", 0, mark.start()) for mark in re.finditer(rb" wf ", mappings)]
-        shared_file = re.escape(os.fsencode(self.folder / "ipc-"))
-        shared = [mappings.find(b"\nPss:", mark.end()) for mark in re.finditer(shared_file, mappings)]
-        return 1024 * sum(int(mappings[start : start + 40].split()[1]) for start in private + shared if start >= 0)
+        return self._touched.bytes_of(pid)
 
     def _rows(self, log: str, width: int) -> list[list[str]]:
         *complete, _ = (self.folder / log).read_text(errors="replace").split("\n")

@@ -18,7 +18,7 @@ void *map_untouched(void *fixed_address, size_t size) {
     }
     madvise(address, size, MADV_NOHUGEPAGE);  // or one touched byte would cost 2 MiB
     madvise(address, size, MADV_DONTDUMP);
-    // A forked loader worker then inherits no pages. virtual/machine.py knows device memory by this flag.
+    // A forked loader worker then inherits no pages. virtual/touched.py knows device memory by this flag.
     madvise(address, size, MADV_WIPEONFORK);
     return address;
 }

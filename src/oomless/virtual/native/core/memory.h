@@ -34,7 +34,7 @@ Status allocate(void **address, size_t size, RegionKind kind);
 Status deallocate(void *address);
 Status memory_info(size_t *available, size_t *total);
 
-// pool.c: the stream-ordered allocator's account of each device.
+// runtime/pool.c: the stream-ordered allocator's account of each device.
 Status pool_take(int device, size_t size);
 void pool_give_back(int device, size_t size);
 

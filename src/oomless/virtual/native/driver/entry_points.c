@@ -1,6 +1,7 @@
 // Driver calls that are looked up by name, and the way out for real NVIDIA code that reaches the driver.
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +34,8 @@ static Status (*const REFUSALS[])(void) = {FROM_100_TO_899(NAME_REFUSAL)};
 
 static void *refusal_for(const char *name) {
     for (size_t slot = 0; slot < COUNT(REFUSALS); slot++) {
-        if (!unknown_names[slot]) unknown_names[slot] = strdup(name);
+        char *vacant = NULL, *copy = unknown_names[slot] ? NULL : strdup(name);
+        if (copy && !atomic_compare_exchange_strong(&unknown_names[slot], &vacant, copy)) free(copy);
         if (unknown_names[slot] && strcmp(unknown_names[slot], name) == 0) return REFUSALS[slot];
     }
     return NULL;
@@ -70,7 +72,8 @@ EXPORT Status cudaGetDriverEntryPoint(const char *name, void **function, uint64_
 ALIAS(cudaGetDriverEntryPointByVersion, cuGetProcAddress_v2)
 
 static bool is_cuda_call(const char *symbol) {
-    return symbol && (strncmp(symbol, "cu", 2) == 0 || strncmp(symbol, "nv", 2) == 0 || strncmp(symbol, "nccl", 4) == 0);
+    return symbol &&
+           (strncmp(symbol, "cu", 2) == 0 || strncmp(symbol, "nv", 2) == 0 || strncmp(symbol, "nccl", 4) == 0);
 }
 
 // NVIDIA's own libraries talk to the driver through private tables. So this is where a call that the stand-in does not

@@ -7,7 +7,9 @@ EXPORT Status cuMemAlloc_v2(void **address, size_t size) { return allocate(addre
 EXPORT Status cuMemFree_v2(void *address) { return deallocate(address); }
 EXPORT Status cuMemGetInfo_v2(size_t *available, size_t *total) { return memory_info(available, total); }
 
-EXPORT Status cuMemcpy(void *target, const void *source, size_t size) { return copy_on_stream(target, source, size, NULL); }
+EXPORT Status cuMemcpy(void *target, const void *source, size_t size) {
+    return copy_on_stream(target, source, size, NULL);
+}
 ALIAS(cuMemcpyDtoD_v2, cuMemcpy)
 ALIAS(cuMemcpyDtoH_v2, cuMemcpy)
 ALIAS(cuMemcpyHtoD_v2, cuMemcpy)

@@ -30,7 +30,8 @@ EXPORT Status cuFuncGetAttribute(int *value, int attribute, void *function) {
     switch (attribute) {
         case MAX_THREADS: *value = 1024; break;
         case REGISTERS: *value = 32; break;
-        case PTX_VERSION: case BINARY_VERSION: *value = current_capability(); break;
+        case PTX_VERSION:
+        case BINARY_VERSION: *value = current_capability(); break;
         case MAX_DYNAMIC_SHARED_BYTES: *value = 48 * KIB; break;
         default: *value = 0;
     }

@@ -44,10 +44,13 @@ Result connect_for(const Operation *operation) {
     Communicator *communicator = operation->communicator;
     bool is_root = operation->root == communicator->rank;
     switch (operation->kind) {
-        case JOIN: case SPLIT: return NCCL_SUCCESS;
+        case JOIN:
+        case SPLIT: return NCCL_SUCCESS;
         case ALL_TO_ALL: return connect_peers(communicator, LOCAL_PEERS);
-        case GATHER: case SCATTER: return connect_peers(communicator, is_root ? LOCAL_PEERS : 1);
-        case SEND: case RECEIVE: {
+        case GATHER:
+        case SCATTER: return connect_peers(communicator, is_root ? LOCAL_PEERS : 1);
+        case SEND:
+        case RECEIVE: {
             const Peer *peer = &communicator->peers[operation->root];
             bool is_new = !is_root && !peer->sent && !peer->received;
             return connect_peers(communicator, communicator->connected_peers + is_new);

@@ -29,7 +29,8 @@ static Entry *entry_at(const Operation *operation, int seat) {
 }
 
 static char *contribution_path(char path[PATH_MAX], const Operation *operation, int seat) {
-    return machine_file(path, "nccl-%" PRIx64 "-%d-%d", operation->communicator->id, seat, (int)(operation->ticket % 2));
+    return machine_file(path, "nccl-%" PRIx64 "-%d-%d", operation->communicator->id, seat,
+                        (int)(operation->ticket % 2));
 }
 
 // What this rank gives to the others, if anything.
@@ -51,7 +52,8 @@ static void post(Operation *operation) {
     if (has_data && communicator->live > 1) {
         has_data = write_file(contribution_path(path, operation, seat), 0, contribution(operation), bytes);
     }
-    *entry_at(operation, seat) = (Entry){operation->kind, operation->root, piece_bytes(operation), has_data, operation->scale};
+    *entry_at(operation, seat) =
+        (Entry){operation->kind, operation->root, piece_bytes(operation), has_data, operation->scale};
     bool is_last = ++communicator->board->arrivals[operation->ticket % 2] % communicator->live == 0;
     if (is_last && communicator->live > 1) ring_bell();
 }
@@ -62,7 +64,8 @@ static bool fetch(const Operation *operation, int seat, char *piece) {
     size_t offset = has_piece_for_each(operation->kind) ? bytes * operation->communicator->rank : 0;
     char path[PATH_MAX];
     if (!entry_at(operation, seat)->has_data) return false;
-    if (operation->communicator->live > 1) return read_file(contribution_path(path, operation, seat), offset, piece, bytes);
+    if (operation->communicator->live > 1)
+        return read_file(contribution_path(path, operation, seat), offset, piece, bytes);
     return memcpy(piece, contribution(operation) + offset, bytes);
 }
 
@@ -90,11 +93,13 @@ static void deliver(const Operation *operation) {
     if (!piece) abort();
     if (takes_piece_from_each(kind)) {
         for (int rank = 0; rank < communicator->size; rank++) {
-            if (fetch(operation, seat_of(communicator, rank), piece)) copy_sparsely(operation->output + rank * bytes, piece, bytes);
+            if (fetch(operation, seat_of(communicator, rank), piece))
+                copy_sparsely(operation->output + rank * bytes, piece, bytes);
         }
     } else {
         bool is_from_root = kind == BROADCAST || kind == SCATTER;
-        bool fetched = is_from_root ? fetch(operation, seat_of(communicator, operation->root), piece) : fetch_reduced(operation, piece);
+        bool fetched = is_from_root ? fetch(operation, seat_of(communicator, operation->root), piece)
+                                    : fetch_reduced(operation, piece);
         if (fetched) copy_sparsely(operation->output, piece, bytes);
     }
     free(piece);
@@ -102,15 +107,18 @@ static void deliver(const Operation *operation) {
 
 // Ranks that disagree hang or corrupt data on real cards. Here they always hang, and say why.
 static bool ranks_agree(const Operation *operation) {
-    static const char *const NAMES[] = {"set-up", "split", "broadcast", "reduce", "all-reduce",
+    static const char *const NAMES[] = {"set-up",         "split",  "broadcast",  "reduce",  "all-reduce",
                                         "reduce-scatter", "gather", "all-gather", "scatter", "all-to-all"};
     const Communicator *communicator = operation->communicator;
     for (int seat = 0; seat < communicator->live; seat++) {
         const Entry *other = entry_at(operation, seat);
-        if (other->kind == operation->kind && other->root == operation->root && other->bytes == piece_bytes(operation)) continue;
-        dprintf(STDERR_FILENO, "oomless: the ranks disagree and will hang: rank %d is in %s (%zu bytes, root %d), "
-                "and rank %d in %s (%zu bytes, root %d)\n", communicator->rank, NAMES[operation->kind],
-                piece_bytes(operation), operation->root, seat, NAMES[other->kind], other->bytes, other->root);
+        if (other->kind == operation->kind && other->root == operation->root && other->bytes == piece_bytes(operation))
+            continue;
+        dprintf(STDERR_FILENO,
+                "oomless: the ranks disagree and will hang: rank %d is in %s (%zu bytes, root %d), "
+                "and rank %d in %s (%zu bytes, root %d)\n",
+                communicator->rank, NAMES[operation->kind], piece_bytes(operation), operation->root, seat,
+                NAMES[other->kind], other->bytes, other->root);
         return false;
     }
     return true;

@@ -45,7 +45,8 @@ static Board *map_board(uint64_t id, int seats) {
     int descriptor = open(machine_file(path, "nccl-%" PRIx64, id), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (descriptor < 0) return NULL;
     void *board = MAP_FAILED;
-    if (posix_fallocate(descriptor, 0, size) == 0) board = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (posix_fallocate(descriptor, 0, size) == 0)
+        board = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     close(descriptor);
     return board == MAP_FAILED ? NULL : board;
 }
@@ -100,7 +101,8 @@ EXPORT Result ncclCommInitAll(Communicator **handles, int size, const int *chose
     Result result = ncclGroupStart();
     for (int rank = 0; rank < size && !result; rank++) {
         int device = chosen ? chosen[rank] : rank;
-        result = create(&handles[rank], (Communicator){.id = id.number, .size = size, .rank = rank, .live = size, .device = device});
+        result = create(&handles[rank],
+                        (Communicator){.id = id.number, .size = size, .rank = rank, .live = size, .device = device});
     }
     return result ? abandon_group(result) : ncclGroupEnd();
 }
@@ -109,6 +111,8 @@ EXPORT Result ncclCommInitAll(Communicator **handles, int size, const int *chose
 static _Atomic int split_size;
 EXPORT void oomless_set_split_size(int size) { split_size = size; }
 
+enum { NO_COLOUR = -1 };
+
 typedef struct {
     int32_t colour, key;
 } Choice;
@@ -116,7 +120,8 @@ typedef struct {
 static Result split_among_representatives(Communicator *parent, int key, Communicator *plan) {
     plan->size = atomic_exchange(&split_size, 0);
     if (plan->size <= 0) {
-        refuse("ncclCommSplit", "only some ranks are rehearsed, so the size of the new group is unknown; it is taken as 1");
+        refuse("ncclCommSplit",
+               "only some ranks are rehearsed, so the size of the new group is unknown; it is taken as 1");
         plan->size = 1;
     }
     // PyTorch's key is the new rank. Any other key only orders the members, and the absent ones could come anywhere.
@@ -130,7 +135,8 @@ static Result split_among_representatives(Communicator *parent, int key, Communi
 static Result split_among_all(Communicator *parent, Choice own, Communicator *plan) {
     Choice *choices = calloc(parent->size, sizeof *choices);
     if (!choices) return NCCL_SYSTEM_ERROR;
-    Operation exchange = {.kind = SPLIT, .communicator = parent, .input = (char *)&own, .output = (char *)choices, .count = sizeof own};
+    Operation exchange = {
+        .kind = SPLIT, .communicator = parent, .input = (char *)&own, .output = (char *)choices, .count = sizeof own};
     Result result = run_now(exchange);
     for (int rank = 0; rank < parent->size; rank++) {
         if (choices[rank].colour != own.colour) continue;
@@ -146,9 +152,9 @@ EXPORT Result ncclCommSplit(Communicator *parent, int colour, int key, Communica
     *handle = NULL;
     Result result;
     if (parent->live == parent->size) result = split_among_all(parent, (Choice){colour, key}, &plan);
-    else if (colour >= 0) result = split_among_representatives(parent, key, &plan);
+    else if (colour != NO_COLOUR) result = split_among_representatives(parent, key, &plan);
     else result = run_now((Operation){.kind = SPLIT, .communicator = parent});
-    return result || colour < 0 ? result : create(handle, plan);
+    return result || colour == NO_COLOUR ? result : create(handle, plan);
 }
 
 EXPORT Result ncclCommFinalize(Communicator *communicator) {

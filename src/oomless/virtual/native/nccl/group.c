@@ -19,8 +19,8 @@ static bool is_transfer(const Operation *operation) { return operation->kind >= 
 static void mirror_absent_peer(Batch *batch, Operation *receive) {
     for (Operation *send = batch->operations; send < batch->operations + batch->count; send++) {
         size_t bytes = receive->count * width_of(receive->type);
-        bool is_twin = send->kind == SEND && send->communicator == receive->communicator && send->root == receive->root &&
-                       send->count * width_of(send->type) == bytes;
+        bool is_twin = send->kind == SEND && send->communicator == receive->communicator &&
+                       send->root == receive->root && send->count * width_of(send->type) == bytes;
         if (is_twin && bytes <= copy_limit()) copy_sparsely(receive->output, send->input, bytes);
     }
 }
@@ -138,7 +138,8 @@ static Result call(Kind kind, const void *input, void *output, size_t count, Typ
                    Communicator *communicator, void *handle) {
     // The default stream is that of the communicator's device, whichever device is current.
     Stream *stream = communicator ? stream_on(communicator->device, handle) : NULL;
-    return submit((Operation){kind, communicator, input, output, count, type, reduction, root, stream, .state = QUEUED});
+    return submit(
+        (Operation){kind, communicator, input, output, count, type, reduction, root, stream, .state = QUEUED});
 }
 
 #define ROOTED(name, kind)                                                                                             \

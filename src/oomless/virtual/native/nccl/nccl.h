@@ -38,7 +38,8 @@ typedef struct {
     double scale;
 } Entry;
 
-// Shared by a communicator's live ranks. No rank is ever two collectives ahead of another, so two of everything suffice.
+// Shared by a communicator's live ranks. No rank is ever two collectives ahead of another, so two of everything
+// suffice.
 typedef struct {
     _Atomic uint64_t arrivals[2];
     struct {

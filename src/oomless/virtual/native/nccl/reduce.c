@@ -20,7 +20,8 @@ static bool is_signed(Type type) { return type == INT8 || type == INT32 || type 
 static double power_of_two(int exponent) { return (Number){.whole = (uint64_t)(exponent + 1023) << 52}.real; }
 
 static double widen(unsigned bits, Type type) {
-    int fraction_bits = FORMATS[type].fraction_bits, top = (1 << FORMATS[type].exponent_bits) - 1, one = 1 << fraction_bits;
+    int fraction_bits = FORMATS[type].fraction_bits, top = (1 << FORMATS[type].exponent_bits) - 1,
+        one = 1 << fraction_bits;
     int exponent = bits >> fraction_bits & top, fraction = bits & (one - 1);
     double magnitude = (exponent ? one + fraction : 2 * fraction) * power_of_two(exponent - top / 2 - fraction_bits);
     if (exponent == top && type != E4M3) magnitude = fraction ? NAN : INFINITY;
@@ -49,19 +50,25 @@ static Number load(const void *data, size_t i, Type type) {
         case INT32: return (Number){.whole = ((const int32_t *)data)[i]};
         case UINT32: return (Number){.whole = ((const uint32_t *)data)[i]};
         case FLOAT32: return (Number){.real = ((const float *)data)[i]};
-        case FLOAT16: case BFLOAT16: return (Number){.real = widen(((const uint16_t *)data)[i], type)};
-        case E4M3: case E5M2: return (Number){.real = widen(((const uint8_t *)data)[i], type)};
+        case FLOAT16:
+        case BFLOAT16: return (Number){.real = widen(((const uint16_t *)data)[i], type)};
+        case E4M3:
+        case E5M2: return (Number){.real = widen(((const uint8_t *)data)[i], type)};
         default: return ((const Number *)data)[i];
     }
 }
 
 static void store(void *data, size_t i, Type type, Number number) {
     switch (type) {
-        case INT8: case UINT8: ((uint8_t *)data)[i] = number.whole; break;
-        case INT32: case UINT32: ((uint32_t *)data)[i] = number.whole; break;
+        case INT8:
+        case UINT8: ((uint8_t *)data)[i] = number.whole; break;
+        case INT32:
+        case UINT32: ((uint32_t *)data)[i] = number.whole; break;
         case FLOAT32: ((float *)data)[i] = number.real; break;
-        case FLOAT16: case BFLOAT16: ((uint16_t *)data)[i] = narrow(number.real, type); break;
-        case E4M3: case E5M2: ((uint8_t *)data)[i] = narrow(number.real, type); break;
+        case FLOAT16:
+        case BFLOAT16: ((uint16_t *)data)[i] = narrow(number.real, type); break;
+        case E4M3:
+        case E5M2: ((uint8_t *)data)[i] = narrow(number.real, type); break;
         default: ((Number *)data)[i] = number;
     }
 }
@@ -108,7 +115,8 @@ static Number divide(Number number, Type type, int divisor) {
 void store_totals(void *data, const Number *totals, const Operation *operation) {
     Type type = operation->type;
     for (size_t i = 0; i < operation->count; i++) {
-        store(data, i, type, operation->reduction == AVERAGE ? divide(totals[i], type, operation->communicator->size) : totals[i]);
+        store(data, i, type,
+              operation->reduction == AVERAGE ? divide(totals[i], type, operation->communicator->size) : totals[i]);
     }
 }
 

@@ -36,13 +36,15 @@ bool write_file(const char *path, size_t offset, const void *data, size_t size) 
     return move_file(true, path, offset, (void *)data, size);
 }
 
-bool read_file(const char *path, size_t offset, void *data, size_t size) { return move_file(false, path, offset, data, size); }
+bool read_file(const char *path, size_t offset, void *data, size_t size) {
+    return move_file(false, path, offset, data, size);
+}
 
 static char *message_path(char path[PATH_MAX], const Operation *operation, const char *suffix) {
     int own = operation->communicator->rank, peer = operation->root;
     bool sends = operation->kind == SEND;
-    return machine_file(path, "nccl-%" PRIx64 "-%d-to-%d-%" PRIu64 "%s", operation->communicator->id, sends ? own : peer,
-                        sends ? peer : own, operation->ticket, suffix);
+    return machine_file(path, "nccl-%" PRIx64 "-%d-to-%d-%" PRIu64 "%s", operation->communicator->id,
+                        sends ? own : peer, sends ? peer : own, operation->ticket, suffix);
 }
 
 static void advance_send(Operation *operation, const char *path, size_t bytes) {
@@ -63,7 +65,8 @@ static void advance_receive(Operation *operation, const char *path, size_t bytes
     operation->state = STUCK;
     if (!read_file(path, 0, &header, sizeof header)) return;
     if (header.bytes != bytes) {
-        dprintf(STDERR_FILENO, "oomless: the ranks disagree and will hang: rank %d expects %zu bytes, and rank %d sent %zu\n",
+        dprintf(STDERR_FILENO,
+                "oomless: the ranks disagree and will hang: rank %d expects %zu bytes, and rank %d sent %zu\n",
                 operation->communicator->rank, bytes, operation->root, header.bytes);
         return;
     }

@@ -127,13 +127,15 @@ static void print_table(void) {
     printf("| %-39s | %22s | %20s |\n", "GPU  Name", "Bus-Id", "");
     printf("| %39s | %22s | %20s |\n" RULE, "", "Memory-Usage", "GPU-Util  Compute M.");
     for_chosen_cards(print_table_entry);
-    printf("\n" RULE "| %-87s |\n| %4s %9s   %-53s %16s |\n" RULE, "Processes:", "GPU", "PID", "Process name", "GPU Memory");
+    printf("\n" RULE "| %-87s |\n| %4s %9s   %-53s %16s |\n" RULE, "Processes:", "GPU", "PID", "Process name",
+           "GPU Memory");
     for (uint32_t i = 0; i < ledger->holding_count; i++) {
         const Holding *holding = &ledger->holdings[i];
         char name[VALUE_SIZE] = "";
         if (!is_shown(holding)) continue;
         process_name(holding->pid, name, sizeof name);
-        printf("| %4d %9d   %-53.53s %13" PRIu64 "MiB |\n", holding->card, holding->pid, name, held_bytes(holding) / MIB);
+        printf("| %4d %9d   %-53.53s %13" PRIu64 "MiB |\n", holding->card, holding->pid, name,
+               held_bytes(holding) / MIB);
     }
     fputs(RULE, stdout);
 }

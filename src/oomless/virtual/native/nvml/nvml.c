@@ -43,7 +43,9 @@ EXPORT const char *nvmlErrorString(Result result) {
 }
 
 EXPORT Result nvmlSystemGetDriverVersion(char *text, unsigned size) { return give_text(text, size, DRIVER_RELEASE); }
-EXPORT Result nvmlSystemGetNVMLVersion(char *text, unsigned size) { return give_text(text, size, "13." DRIVER_RELEASE); }
+EXPORT Result nvmlSystemGetNVMLVersion(char *text, unsigned size) {
+    return give_text(text, size, "13." DRIVER_RELEASE);
+}
 EXPORT Result nvmlSystemGetCudaDriverVersion(unsigned *version) { return give(version, DRIVER_VERSION); }
 ALIAS(nvmlSystemGetCudaDriverVersion_v2, nvmlSystemGetCudaDriverVersion)
 

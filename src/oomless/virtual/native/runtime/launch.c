@@ -99,12 +99,16 @@ typedef struct {
 EXPORT Status cudaFuncGetAttributes(FunctionAttributes *attributes, const void *function) {
     TRY(noted(enter()));
     int architecture = architecture_of(function);
-    *attributes = (FunctionAttributes){.max_threads = 1024, .registers = 32, .ptx_version = architecture,
-                                       .binary_version = architecture, .max_dynamic_shared_bytes = 48 * KIB};
+    *attributes = (FunctionAttributes){.max_threads = 1024,
+                                       .registers = 32,
+                                       .ptx_version = architecture,
+                                       .binary_version = architecture,
+                                       .max_dynamic_shared_bytes = 48 * KIB};
     return SUCCESS;
 }
 
-EXPORT Status cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *function, int threads, size_t shared) {
+EXPORT Status cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *function, int threads,
+                                                            size_t shared) {
     TRY(noted(enter()));
     *blocks = resident_blocks(threads, shared);
     return SUCCESS;
@@ -135,7 +139,8 @@ EXPORT Status __cudaPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *shared
     return SUCCESS;
 }
 
-EXPORT Status cudaLaunchKernel(const void *function, Dim3 grid, Dim3 block, void **arguments, size_t shared, void *stream) {
+EXPORT Status cudaLaunchKernel(const void *function, Dim3 grid, Dim3 block, void **arguments, size_t shared,
+                               void *stream) {
     return noted(begin_work(stream));
 }
 

@@ -73,11 +73,12 @@ EXPORT Status cudaMemcpyPeer(void *target, int to, const void *source, int from,
     return cudaMemcpyPeerAsync(target, to, source, from, size, NULL);
 }
 
-EXPORT Status cudaMemcpy2DAsync(char *target, size_t target_pitch, const char *source, size_t source_pitch, size_t width,
-                                size_t height, int kind, void *stream) {
+EXPORT Status cudaMemcpy2DAsync(char *target, size_t target_pitch, const char *source, size_t source_pitch,
+                                size_t width, size_t height, int kind, void *stream) {
     TRY(noted(begin_work(stream)));
     if (width * height > copy_limit()) return SUCCESS;
-    for (size_t row = 0; row < height; row++) copy_sparsely(target + row * target_pitch, source + row * source_pitch, width);
+    for (size_t row = 0; row < height; row++)
+        copy_sparsely(target + row * target_pitch, source + row * source_pitch, width);
     return SUCCESS;
 }
 

@@ -24,7 +24,9 @@ EXPORT Status cudaStreamCreateWithPriority(void **stream, unsigned flags, int pr
     return noted(create_stream(stream, flags, priority));
 }
 
-EXPORT Status cudaStreamCreateWithFlags(void **stream, unsigned flags) { return noted(create_stream(stream, flags, 0)); }
+EXPORT Status cudaStreamCreateWithFlags(void **stream, unsigned flags) {
+    return noted(create_stream(stream, flags, 0));
+}
 EXPORT Status cudaStreamCreate(void **stream) { return noted(create_stream(stream, 0, 0)); }
 EXPORT Status cudaStreamSynchronize(void *stream) { return noted(begin_work(stream)); }
 
@@ -151,8 +153,8 @@ EXPORT Status cudaStreamIsCapturing(void *handle, int *capturing) {
     return noted(enter());
 }
 
-EXPORT Status cudaStreamGetCaptureInfo(void *handle, int *capturing, unsigned long long *id, Capture **graph, void **nodes,
-                                       void **edges, size_t *node_count) {
+EXPORT Status cudaStreamGetCaptureInfo(void *handle, int *capturing, unsigned long long *id, Capture **graph,
+                                       void **nodes, void **edges, size_t *node_count) {
     TRY(cudaStreamIsCapturing(handle, capturing));
     if (!*capturing) return SUCCESS;
     Capture *capture = stream_of(handle)->capture;
