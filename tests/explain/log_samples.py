@@ -110,6 +110,18 @@ SAMPLES = {
     "shards loaded": (f"{bar('Loading checkpoint shards', 50)}\n{old_oom()}", GPU, "too_large"),
     "skipped": (f"{BARE}Skipping this batch\n{traceback('TypeError: no loss', MAIN)}", GPU, "swallowed_oom"),
     "silently skipped": (BARE + steps(3) + BARE + steps(3), GPU, "swallowed_oom"),
+    "logged thrice": (BARE * 3 + traceback(old_oom(), MAIN) + "Gradient overflow. Skipping step", GPU, "too_large"),
+    "aborted": (
+        "RuntimeError: NCCL communicator was aborted on rank 1.  Original reason for failure was: watchdog callback "
+        "timed out.",
+        RANKS, None,
+    ),
+    "wrapper alone": ("KeyError: Caught KeyError in DataLoader worker process 0.", WORKER, None),
+    "worker's MemoryError": (in_worker("MemoryError"), HOST, "worker_memory"),
+    "excerpt": (
+        f"RuntimeError: Caught RuntimeError in DataLoader worker process 0.\n{ALLOCATOR.format(1 << 20)}",
+        HOST, "worker_memory",
+    ),
     "fairseq": ("WARNING | attempting to recover from OOM in forward/backward pass", GPU, "swallowed_oom"),
     "thc": ("THCudaCheck FAIL file=THCStorage.cu line=66 error=2 : out of memory", GPU, None),
     "driver": (traceback("RuntimeError: CUDA error: out of memory", MAIN), GPU, None),

@@ -7,6 +7,7 @@ def stack(function, line):
     return [
         {"filename": "??", "line": 0, "name": "torch::unwind::unwind()"},
         {"filename": "C:\\env\\Lib\\site-packages\\torch\\nn\\functional.py", "line": 9, "name": "linear"},
+        {"filename": "/src/oomless/probe/watch/hooks.py", "line": 5, "name": "call"},
         {"filename": "model.py", "line": line, "name": function},
         {"filename": "train.py", "line": 50, "name": "<module>"},
     ]

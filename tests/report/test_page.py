@@ -71,6 +71,16 @@ def test_the_page_names_no_other_file(report):
     assert not re.search(r"https?:|url\(|@import|src=|href=", to_html(report))
 
 
+def test_a_long_pause_does_not_crowd_out_the_steps():
+    timeline = [GpuSample(0, "setup", {}), GpuSample(600, "setup", {})]
+    timeline += [GpuSample(601 + n, "train", {"activations": n}) for n in range(17)]
+    chart = gpu_chart(Gpu(0, 100, timeline=timeline))
+    assert (chart.shortened, [(band.label, band.width) for band in chart.bands]) == (
+        True,
+        [("setup", 15), ("train", 85)],
+    )
+
+
 def test_a_long_timeline_keeps_its_one_peak():
     timeline = [GpuSample(n, "train", {"activations": 100 if n == 12345 else 1}) for n in range(50000)]
     chart = gpu_chart(Gpu(0, 100, timeline=timeline))

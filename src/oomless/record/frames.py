@@ -9,7 +9,7 @@ _NOT_THE_USERS = re.compile(
     r"(site|dist)-packages/|/lib(64)?/(python[\d.]*|multiprocessing|concurrent|asyncio)/|/python[\d.]*/lib/|\.egg/"
     r"|/(threading|queue|runpy|selectors|contextlib|subprocess)\.py$|(^|/)torch/|/bin/[\w-]+$"
     r"|torchinductor_|/c[a-z2-7]{51}\.py$"  # what torch.compile generates
-    r"|^<(?!ipython-input|stdin)|^\?*$",
+    r"|/oomless/probe/|^<(?!ipython-input|stdin)|^\?*$",
     re.IGNORECASE,
 )
 

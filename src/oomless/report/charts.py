@@ -8,9 +8,10 @@ the screen. Here only the shapes are SVG, in a box of 100 by 100 that stretches,
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import TypeVar
 
 from ..diagnose.model import CATEGORIES, Gpu, GpuSample, Host
@@ -46,6 +47,7 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     limit: float | None
+    shortened: bool
     bands: list[Band] = field(default_factory=list)
 
 
@@ -57,7 +59,7 @@ def gpu_chart(gpu: Gpu) -> Chart | None:
     layers = [(category_label(name, gpu), name, [s.categories.get(name, 0) for s in samples]) for name in names]
     times = [sample.seconds for sample in samples]
     chart = _stacked(times, layers, gpu.capacity_bytes, gpu.timeline_unit)
-    chart.bands = _bands(samples, _positions(times))
+    chart.bands = _bands(samples, _positions(times)[0])
     return chart
 
 
@@ -96,13 +98,20 @@ def _thinned(items: Sequence[T], height: Callable[[T], int]) -> list[T]:
     return [items[index] for index in sorted(kept)]
 
 
-def _positions(times: list[float]) -> list[float]:
-    span = times[-1] - times[0]
-    return [100 * ((t - times[0]) / span if span else n / (len(times) - 1)) for n, t in enumerate(times)]
+def _positions(times: list[float]) -> tuple[list[float], bool]:
+    """Also says whether pauses were shortened. A job can spend most of its time setting up, with nothing to see."""
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    longest = 3 * sorted(gaps)[3 * (len(gaps) - 1) // 4]
+    capped = [min(gap, longest) for gap in gaps]
+    shortened = sum(capped) <= sum(gaps) / 2
+    if shortened:
+        gaps = capped if longest else [1.0] * len(gaps)
+    total = sum(gaps)
+    return [100 * at / total for at in accumulate(gaps, initial=0.0)], shortened
 
 
 def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit: int | None, unit: str) -> Chart:
-    xs = _positions(times)
+    xs, shortened = _positions(times)
     floors = [[0] * len(times)]
     for _, _, sizes in layers:
         floors.append([floor + max(size, 0) for floor, size in zip(floors[-1], sizes, strict=True)])
@@ -111,7 +120,8 @@ def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit
     areas = [
         Area(label, colour, " ".join(edges[n + 1] + edges[n][::-1])) for n, (label, colour, _) in enumerate(layers)
     ]
-    return Chart(areas, _time_ticks(times[0], times[-1], unit), _size_ticks(top), 100 * limit / top if limit else None)
+    ticks = _sample_ticks(times, xs, unit) if shortened else _time_ticks(times[0], times[-1], unit)
+    return Chart(areas, ticks, _size_ticks(top), 100 * limit / top if limit else None, shortened)
 
 
 def _bands(samples: list[GpuSample], xs: list[float]) -> list[Band]:
@@ -139,6 +149,15 @@ def _time_ticks(start: float, end: float, unit: str) -> list[tuple[float, str]]:
         scale, name = 1, ""
     ticks = _round_numbers(start / scale, end / scale)
     return [(100 * (tick * scale - start) / span, f"{tick:,.10g}{name}") for tick in ticks]
+
+
+def _sample_ticks(times: list[float], xs: list[float], unit: str) -> list[tuple[float, str]]:
+    """On an uneven axis, the times of a few samples that lie well apart."""
+    ticks, index = [], 0
+    while index < len(xs):
+        ticks.append((xs[index], f"{times[index]:,.1f} s" if unit == "seconds" else f"{times[index]:,.0f}"))
+        index = bisect_left(xs, xs[index] + 22)
+    return ticks
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 
-from ...record.logs.sightings import Log, Sighting
+from ...record.logs.sightings import Log, Sighting, squash
 from .phases import in_worker
 
 _SURVIVED = 5  # lines of progress after an error, which show that the job lived on
@@ -45,7 +45,7 @@ def first_failure(log: Log) -> FirstFailure | None:
 
 
 def is_workers(sighting: Sighting) -> bool:
-    return in_worker(sighting.frames) or "dataloaderworker" in sighting.wrapper
+    return in_worker(sighting.frames) or "indataloaderworker" in sighting.wrapper + squash(sighting.message)
 
 
 def recovered_lines(log: Log) -> set[int]:
@@ -103,7 +103,8 @@ def _swallowed(first: Sighting, repeats: list[Sighting], log: Log) -> bool:
     printed = [s for s in repeats if not s.raised and (s.wording.name, s.writer, s.figures.gpu) == place]
     if len(printed) < 2 or first.wording.name != "allocator":
         return False
-    return _progress(log, printed[0].line, printed[-1].line) > 0 or (len(printed) > 2 and first.figures.gpu is not None)
+    never_raised = len(printed) > 2 and first.figures.gpu is not None and not any(s.raised for s in repeats)
+    return never_raised or _progress(log, printed[0].line, printed[-1].line) > 0
 
 
 def _progress(log: Log, after: int, before: int) -> int:

@@ -73,7 +73,7 @@ class _Reader:
         self.open = Traceback(index, index)
         self.column, self.listing = 0, False
         outer = self.tracebacks[-1] if self.tracebacks else None
-        if original and outer and outer.error and index - outer.end <= _STRAYS:
+        if outer and outer.error and (original or ": Caught " in outer.error) and index - outer.end <= _STRAYS:
             wrapper = "".join(line.text for line in self.lines[outer.end : index])
             self.open = Traceback(outer.start, index, self.tracebacks.pop().frames, wrapper=wrapper)
         self.tracebacks.append(self.open)

@@ -85,7 +85,7 @@ _HOST = [
     Wording(
         "host_allocator", "host_oom", "proof",
         r"defaultcpuallocator: (cant allocate|not enough) memory|torch: not enough memory"
-        r"|unable to allocate [\d.]+ [kmgtpe]ib for an array|std::bad_alloc",
+        r"|unable to allocate [\d.]+ [kmgtpe]ib for an array|std::bad_alloc|caught memoryerror in",
     ),
     Wording("host_allocator", "host_oom", "proof", r"(^|[\s.])(_?Array)?MemoryError(:|$)", whole_line=True),
     Wording(
@@ -103,7 +103,7 @@ _HOST = [
     Wording(
         "job_limit", "host_oom", "proof",
         r"detected \d+ oom.kill event|task(s)? [\d,-]+: out of memory|oomkilled(?!:? false)|exceeded (job|step) memory"
-        r"|node was low on resource: memory",
+        r"|node was low on resource: memory|state\W? out_of_memory|crashed after using all available ram",
         "The limit was that of the job or its container, so asking for more may do (--mem, resources.limits.memory).",
         outside=True,
     ),
@@ -118,7 +118,7 @@ _HOST = [
     Wording(
         "killed", "host_oom", "likely",
         r"exitcode\W? -9|signal 9 \(sigkill\) received|terminated with (code -9|signal sigkill)"
-        r"|return code = -9|died with <signals.sigkill|exit(ed)? (with)? code\W? 137",
+        r"|return code = -9|died with <signals.sigkill|exit(ed)? (with)? (code|status)?\W? 137(?!\d)",
         _SIGKILL, outside=True,
     ),
     Wording(
@@ -175,13 +175,19 @@ _COLLECTIVES = [
     Wording(
         "collective", "collective_timeout", "proof",
         r"caught collective operation timeout|watchdog got stuck for|heartbeat monitor timed out"
-        r"|ran for \d+ (ms|milliseconds) before timing out",
+        r"|ran for \d+ (ms|milliseconds) before timing out|watchdog callback timed out|timeout at nccl work",
         _SYMPTOM, outside=True,
+    ),
+    Wording(
+        "collective", "collective_timeout", "possible",
+        r"we are taking the entire process down|error or timeout\) detected by watchdog",
+        "NCCL's watchdog says this after a timeout or an error. The line that tells which is not in this log.",
+        outside=True,
     ),
     Wording(
         "collective", "collective_timeout", "proof",
         r"timed out waiting \d+ ms for (recv|send)|timeout waiting for key|timed out initializing process group"
-        r"|timed out after \d+ seconds waiting for clients",
+        r"|timed out after \d+ seconds waiting for clients|error: socket timeout",
         _SYMPTOM,
     ),
 ]  # fmt: skip
@@ -225,7 +231,7 @@ _LOOK_ALIKES = [
 
 # What a script says after it has caught an OOM.
 _REMARKS = [
-    Wording("skipped", "not_memory", "remark", r"skip(ping|ped) (the|this|current)? (batch|step|iteration|sample)"),
+    Wording("skipped", "not_memory", "remark", r"skip(ping|ped) (the|this|current)? (batch|iteration|sample)"),
     Wording(
         "searched", "not_memory", "remark",
         r"failed, trying batch size|finished batch size finder|autobatch: using batch"

@@ -16,7 +16,7 @@ Stack = tuple[Frame, ...]  # outermost first
 
 _BLOCK = 512  # the allocator rounds every request up to this
 _SEGMENT_EVENTS = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
-_NATIVE = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|S|so[\d.]*)$|^\?*$|^<(invalid|unwind)")
+_LEFT_OUT = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|S|so[\d.]*)$|^\?*$|^<(invalid|unwind)|/oomless/probe/")
 # The backward pass runs in a thread that has only native frames. This stands for them.
 _BACKWARD = Frame("", 0, "backward")
 
@@ -150,5 +150,5 @@ class _Reader:
                 raise TypeError("not a frame")
             native = _BACKWARD if "autograd::Engine::" in function else None
             line = _count(max(entry["line"] or 0, 0))
-            self._frames[key] = native if _NATIVE.search(file) else Frame(file, line, function)
+            self._frames[key] = native if _LEFT_OUT.search(file) else Frame(file, line, function)
         return self._frames[key]
