@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 
 from ..probe.events.gpu import CardOpened, GpuMemory
 from ..probe.events.job import CardOverhead, JobStarted
+from ..probe.events.process import TorchImported
 from ..probe.events.training import ModelSeen
 from ..record.model import Record
 from .growth import projections
@@ -15,6 +17,8 @@ from .model import PHASES, Failure, Gpu, GpuSample
 _MARGIN = 0.03  # of the card
 # Where the model of the card is weaker, these shares are added. docs/accuracy.md has the errors behind them.
 _CONVOLUTION_MARGIN = 0.02  # of the peak, for cuDNN's choice of workspaces
+_MODELLED_MARGIN = 0.05  # in its place, for RNNs and for a cuDNN that is too old to be asked for its plans
+_ASKS_CUDNN = (2, 8)  # torch
 _ESTIMATED_CARD_MARGIN = 0.01  # of the card
 
 
@@ -84,7 +88,7 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
         return
     overhead = gpu.overhead_bytes or 0
     grown = [each.peak_bytes or 0 for each in projections(record) if each.growth.card == gpu.index]
-    peak = max([gpu.peak_allocated_bytes, *grown])
+    peak = max([_lasting_peak(record, gpu), *grown])
     gpu.headroom_bytes = gpu.capacity_bytes - overhead - peak
     gpu.margin_bytes = _margin(record, gpu, peak)
     if failure and failure.kind == "gpu_oom" and (failure.gpu, failure.node) == (gpu.index, gpu.node):
@@ -96,12 +100,29 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
         gpu.headroom_bytes = min(gpu.headroom_bytes, gpu.capacity_bytes - gpu.needed_bytes)
 
 
+def _lasting_peak(record: Record, gpu: Gpu) -> int:
+    """cudnn.benchmark tries workspaces as large as the room that it finds, so its trials are no threat."""
+    samples = [each for each in record.of(GpuMemory) if each.card == gpu.index and gpu.node in (None, each.node)]
+    repeated = {each.phase for each in samples if not each.tuning}
+    lasting = [each for each in samples if not each.tuning or each.phase not in repeated]
+    return _joint_peak(lasting, lambda sample: sample.peak_allocated_bytes) if lasting else 0
+
+
+def _workspace_margin(record: Record) -> float:
+    models = record.of(ModelSeen)
+    if any(model.recurrent for model in models):
+        return _MODELLED_MARGIN
+    if not any(model.convolution_bytes * 10 > model.parameter_bytes for model in models):
+        return 0.0
+    versions = [tuple(map(int, re.findall(r"[0-9]{1,4}", each.torch)[:2])) for each in record.of(TorchImported)]
+    return _MODELLED_MARGIN if any(version < _ASKS_CUDNN for version in versions) else _CONVOLUTION_MARGIN
+
+
 def _margin(record: Record, gpu: Gpu, peak: int) -> int:
     capacity, cards = gpu.capacity_bytes or 0, record.job.cards
     margin = _MARGIN * capacity
     if record.job.rehearsal:
-        if any(model.convolution_bytes * 10 > model.parameter_bytes for model in record.of(ModelSeen)):
-            margin += _CONVOLUTION_MARGIN * peak
+        margin += _workspace_margin(record) * peak
         if 0 <= gpu.index < len(cards) and cards[gpu.index].estimated:
             margin += _ESTIMATED_CARD_MARGIN * capacity
     return int(margin)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..probe.events.job import JobStopped
-from ..probe.events.loops import DataSearched, LoopCut, NothingLeft, OpenBranches
+from ..probe.events.loops import VARIES, DataSearched, LoopCut, NothingLeft, OpenBranches
 from ..probe.events.training import LoaderBuilt, PassStarted
 from ..record.model import Record
 from ..sizes import format_size
@@ -89,10 +89,14 @@ def _loop_gaps(record: Record) -> list[Gap]:
 
 
 def searches(record: Record) -> list[tuple[DataSearched, str]]:
-    """Each loader's last search, and where the loader was built."""
+    """Each search of a loader's dataset, and where the loader was built."""
     sites = {(built.process, built.loader): where(built.site) for built in record.of(LoaderBuilt)}
-    latest = {search.loader: search for search in record.of(DataSearched)}
+    latest = {(search.loader, search.epoch): search for search in record.of(DataSearched)}
     return [(search, sites.get((search.process, search.loader), where(None))) for search in latest.values()]
+
+
+def in_epoch(search: DataSearched) -> str:
+    return f", in epoch {search.epoch}" if search.epoch > 1 else ""
 
 
 def _data_gaps(record: Record) -> list[Gap]:
@@ -100,10 +104,10 @@ def _data_gaps(record: Record) -> list[Gap]:
     for search, site in searches(record):
         if search.samples is not None and search.searched >= search.samples:
             continue
-        varies = search.largest_bytes > search.smallest_bytes
+        varies = search.largest_bytes > search.smallest_bytes * VARIES
         capped = search.at_largest >= max(3, _CAPPED_SHARE * search.searched)
         total = f"{search.samples:,}" if search.samples is not None else "its"
-        sizes = f"up to {format_size(search.largest_bytes)}" if varies else "all of one size"
-        text = f"The loader built at {site}: {search.searched:,} of {total} samples were searched, {sizes}."
+        sizes = f"up to {format_size(search.largest_bytes)}" if varies else "all of about one size"
+        text = f"The loader built at {site}{in_epoch(search)}: {search.searched:,} of {total} samples were searched, {sizes}."
         found.append(Gap(text, varies and not capped))
     return found

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import shlex
 
+from ..probe.events.census import SnapshotWritten
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
-from ..probe.events.loops import CounterAdvanced, LoopCut
+from ..probe.events.loops import VARIES, CounterAdvanced, LoopCut
 from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
-from .coverage import searches
+from .coverage import in_epoch, searches
 from .doubts import refused_download
 from .incident import where
 from .model import Failure
@@ -31,6 +32,7 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
         refused_download(ended) for ended in record.of(JobEnded) if ended.refused_connections and not ended.status
     ]
     found += [*_search_notes(record), *_architecture_notes(record)]
+    found += [f"A snapshot for https://pytorch.org/memory_viz is in {each.path}" for each in record.of(SnapshotWritten)]
     saved = record.first(CheckpointSaved)
     if saved and record.job.rehearsal and not record.then and not record.job.resumes:
         found.append(
@@ -42,11 +44,11 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
 def _search_notes(record: Record) -> list[str]:
     found = []
     for search, site in searches(record):
-        if search.largest_bytes > search.smallest_bytes * 1.05:
+        if search.largest_bytes > search.smallest_bytes * VARIES:
             total = f" of {search.samples:,}" if search.samples else ""
             often = f"; one like it comes about once in {search.one_batch_in:,.0f}" if search.one_batch_in else ""
             found.append(
-                f"Samples of the loader at {site} vary from {format_size(search.smallest_bytes)} to "
+                f"Samples of the loader at {site}{in_epoch(search)} vary from {format_size(search.smallest_bytes)} to "
                 f"{format_size(search.largest_bytes)} ({search.searched:,}{total} searched). "
                 f"The worst batch was rehearsed{often if (search.one_batch_in or 0) >= 1.5 else ''}."
             )

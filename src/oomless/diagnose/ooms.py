@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
+
 from ..probe.events.gpu import OomOutcome, OutOfMemory
 from ..probe.events.job import CardDenied, JobEnded
 from ..probe.events.process import Crash
+from ..record.logs.figures import read_figures
+from ..record.logs.sightings import squash
 from ..record.model import Record
 from .incident import Incident, place, tense
 from .model import Failure
 
+_SAYS_OOM = re.compile(r"(CUDA|HIP)( error:)? out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 _DURING = {
     "setup": "during set-up",
     "resume": "on loading a checkpoint",
@@ -20,7 +25,7 @@ _DURING = {
 
 
 def outcome_of(record: Record, oom: OutOfMemory) -> OomOutcome | None:
-    later = (each for each in record.of(OomOutcome) if each.process == oom.process and each.number >= oom.number)
+    later = (each for each in record.of(OomOutcome) if each.process == oom.process and each.number >= oom.number > 0)
     return next(later, None)
 
 
@@ -31,7 +36,22 @@ def unrecovered(record: Record) -> list[OutOfMemory]:
         outcome = outcome_of(record, oom)
         if outcome is None or not outcome.recovered:
             failed.append(oom)
-    return failed
+    return failed or _from_messages(record)
+
+
+def _from_messages(record: Record) -> list[OutOfMemory]:
+    """An old torch has no observer, and a library's own allocation passes it by. The error's text is all there is."""
+    found = []
+    for crash in record.of(Crash):
+        if _SAYS_OOM.search(crash.message) and not record.of(CardDenied) and not record.is_aftermath(crash):
+            figures = read_figures(squash(crash.message))[0]
+            oom = OutOfMemory(
+                0, figures.gpu or 0, figures.requested, figures.allocated or 0, figures.reserved or 0, figures.free,
+                figures.capacity or 0, crash.message, crash.stack, crash.phase or "setup", crash.step,
+            )  # fmt: skip
+            oom.time, oom.pid, oom.node = crash.time, crash.pid, crash.node
+            found.append(oom)
+    return found
 
 
 def gpu_incidents(record: Record) -> list[Incident]:
@@ -43,12 +63,16 @@ def _from_oom(record: Record, oom: OutOfMemory) -> Incident:
         "gpu_oom", oom.phase, oom.requested_bytes, oom.capacity_bytes, oom.allocated_bytes, oom.reserved_bytes,
         oom.free_bytes, oom.card, message=oom.message, step=oom.step,
     )  # fmt: skip
+    if not oom.capacity_bytes:  # the message had no figures
+        failure.capacity_bytes = failure.allocated_bytes = failure.reserved_bytes = failure.gpu = None
     parts = [f"{tense(record, 'Runs', 'Ran')} out of GPU memory {_DURING.get(oom.phase, '')}".rstrip()]
-    if oom.phase == "train":
+    if oom.batch and oom.batch.staged:
+        parts.append("on its largest batches")
+    elif oom.phase == "train":
         parts.append(f"at step {oom.step + 1:,}")
     elif oom.phase == "validation" and oom.batch:
         parts.append(f"at batch {oom.batch.number:,}")
-    if oom.step and oom.phase != "train":
+    if oom.step and oom.phase != "train" and not (oom.batch and oom.batch.staged):
         parts.append(f"after step {oom.step:,}")
     if outcome_of(record, oom):
         parts.append(tense(record, "and drops the batch", "and dropped the batch"))

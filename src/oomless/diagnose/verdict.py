@@ -12,6 +12,7 @@ from .coverage import gaps
 from .doubts import doubts, obstacles
 from .failure import first_incident
 from .hangs import add_waits
+from .holders import add_holders
 from .host.doubts import host_doubts
 from .host.incidents import host_obstacles
 from .host.summary import summarise_host
@@ -50,6 +51,7 @@ def _diagnose_command(record: Record) -> Report:
     report.notes[:0] = fixes.notes(record)
     report.invented_shapes = values.invented_shapes(record)
     report.findings = find_causes(record, report)
+    add_holders(record, report)
     add_waits(record, report)
     if failure is None:
         open_questions = [gap.text for gap in not_reached if gap.matters] + fixes.doubts(record)
@@ -58,7 +60,9 @@ def _diagnose_command(record: Record) -> Report:
         report.unsure_because = list(dict.fromkeys([*blocked, *doubts(record, report.gpus), *open_questions]))
         report.verdict = "unsure" if report.unsure_because else "ok"
         report.headline = _headline_without_failure(record, report)
-    elif blocked and (failure.kind in ("not_memory", "worker_crash") or (failure.kind == "hang" and not report.findings)):
+    elif blocked and (
+        failure.kind in ("not_memory", "worker_crash") or (failure.kind == "hang" and not report.findings)
+    ):
         report.verdict, report.unsure_because = "unsure", blocked
         report.headline = "Cannot tell: the job stopped on something that a rehearsal does not offer"
     elif failure.kind == "not_memory" and (invented := values.errors_on_invented(record)):

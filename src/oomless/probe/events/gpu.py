@@ -25,6 +25,7 @@ class GpuMemory(Event):
     peak_reserved_bytes: int
     allocated_bytes: int  # at the end of that stretch
     categories: dict[str, int] = field(default_factory=dict)
+    tuning: bool = False  # cuDNN tried plans here, with as much workspace as was free
 
 
 @dataclass
@@ -35,6 +36,7 @@ class BatchInfo:
     shapes: list[list[int]]
     bytes: int
     indices: list[int] = field(default_factory=list)
+    staged: bool = False  # the worst batch, which a rehearsal brought forward
 
 
 @dataclass
@@ -53,6 +55,7 @@ class OutOfMemory(Event):
     phase: str
     step: int
     batch: BatchInfo | None = None
+    caught_at: Frame | None = None  # the user's `except` around it
 
 
 @dataclass

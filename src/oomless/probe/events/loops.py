@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from .base import Event, Frame
 
+VARIES = 1.05  # samples whose sizes lie within this factor count as alike
 CHECKPOINT_KEPT = "checkpoint-kept"  # the file in the channel with which the launcher answers CheckpointComplete
 
 
@@ -52,7 +53,7 @@ class Growth(Event):
 
 @dataclass
 class DataSearched(Event):
-    """The search of a loader's dataset for its largest samples. A loader's last such event counts."""
+    """The search of a loader's dataset for its largest samples. It is repeated when they change."""
 
     loader: int
     epoch: int

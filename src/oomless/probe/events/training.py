@@ -31,6 +31,7 @@ class PassStarted(Event):
 class ModelSeen(Event):
     parameter_bytes: int
     convolution_bytes: int  # the part of them in convolution kernels
+    recurrent: bool = False
 
 
 @dataclass

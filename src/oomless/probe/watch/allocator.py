@@ -18,6 +18,8 @@ from ..patch import around
 from ..settings import Settings
 from . import signals
 
+MODEL_ALLOCATIONS = 8  # fewer than this move a batch to the card, and run no model
+
 
 class Usage(NamedTuple):
     allocated: int
@@ -25,6 +27,7 @@ class Usage(NamedTuple):
     peak_allocated: int
     peak_reserved: int
     allocations: int  # ever made
+    failures: int
 
 
 class _Card:
@@ -33,6 +36,7 @@ class _Card:
         self.index = card_index(device)
         self.capacity: int = properties.total_memory
         self.job_peaks: dict[tuple[str, str], int] = {}  # of closed stretches, since the job last reset them
+        self.failures = 0
         self.carried = (0, 0)  # this stretch's peaks from before the job's last reset
         emit(CardOpened(self.index, properties.name, self.capacity))
 
@@ -79,6 +83,11 @@ def read() -> dict[int, Usage]:
     return {device: _usage(device, _stats(device)) for device in devices()}
 
 
+def allocations() -> int:
+    """Ever made, on all cards."""
+    return sum(usage.allocations for usage in read().values())
+
+
 def close_stretch() -> dict[int, Usage]:
     usages = {}
     for device in devices():
@@ -107,6 +116,7 @@ def _usage(device: int, stats: dict[str, Any]) -> Usage:
         max(allocated["peak"], carried[0]),
         max(reserved["peak"], carried[1]),
         stats["allocation"]["all"]["allocated"],
+        stats.get("num_ooms", 0),
     )
 
 

@@ -25,12 +25,14 @@ _stepping_classes: set[type] = set()
 
 def install(settings: Settings) -> None:
     around(torch.autograd, "backward", _backward)
+    around(torch.autograd, "grad", _grad)
     around(torch.optim.Optimizer, "__init__", _build_optimizer)
     around(torch.nn.Module, "train", _outermost_then(signals.mode_set))
     around(torch.nn.Module, "_apply", _outermost_then(signals.model_moved))
     around(torch, "load", _load)
     around(torch, "save", _save)
     when_imported("safetensors.torch", _watch_safetensors)
+    when_imported("torch.distributed.checkpoint", lambda module: around(module, "save", _save))
 
 
 class _Nesting:
@@ -58,6 +60,11 @@ def _backward(original: _Call, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         signals.backward_done.send()
         return result
+
+
+def _grad(original: _Call, *args: Any, **kwargs: Any) -> Any:
+    signals.gradients_wanted.send()
+    return original(*args, **kwargs)
 
 
 def _build_optimizer(original: _Call, optimizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -110,7 +117,7 @@ def _load(original: _Call, *args: Any, **kwargs: Any) -> Any:
 
 
 def _save(original: _Call, *args: Any, **kwargs: Any) -> Any:
-    content = args[0] if args else None
+    content = args[0] if args else kwargs.get("obj", kwargs.get("state_dict"))
     if not isinstance(content, (dict, torch.nn.Module)) or torch.utils.data.get_worker_info() is not None:
         return original(*args, **kwargs)
     target = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))

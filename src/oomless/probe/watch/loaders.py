@@ -48,11 +48,12 @@ class Pass:
         self.indices: Any = None  # of the latest batch, as the sampler gave them
         self.shapes: list[list[int]] = []
         self.bytes = 0
+        self.staged = False  # a rehearsal put its worst batch here
 
     def latest_batch(self) -> BatchInfo:
         drawn = self.indices if isinstance(self.indices, (list, tuple)) else [self.indices]
         indices = [int(index) for index in drawn[:_MOST_INDICES] if hasattr(type(index), "__index__")]
-        return BatchInfo(self.loader.number, self.number, self.batches, self.shapes, self.bytes, indices)
+        return BatchInfo(self.loader.number, self.number, self.batches, self.shapes, self.bytes, indices, self.staged)
 
 
 class _Fetching(threading.local):

@@ -1,55 +1,63 @@
-"""Records each out-of-memory error where it is raised, and what the job then does with the batch.
+"""Records each out-of-memory error where it is raised.
 
 The allocator calls an observer for every failure, also for those that PyTorch goes on to handle itself, such as a
-cuDNN plan that is too large. So the observer only takes notes. They become an event when Python builds the exception.
+cuDNN plan that is too large. So the observer only takes notes. They become events when Python builds the exception.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
+import time
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .. import sites
 from ..channel import emit
-from ..events.gpu import OomOutcome, OutOfMemory
+from ..events.census import Census
+from ..events.gpu import OutOfMemory
 from ..guard import guarded
 from ..settings import Settings
-from . import allocator, loaders, phases, signals
+from . import allocator, phases, recovery, signals
+from .gpu import census
 
-_ALWAYS_RECORDED = 30
 _THREAD_ROOTS = ("<module>", "_bootstrap", "_run_module_as_main")
+_CENSUS_SECONDS = 10.0  # for all of them: a job may catch errors, or cuDNN retry, for ever
+_MESSAGE_LENGTH = 1500
+
+
+class _Notes(NamedTuple):
+    event: OutOfMemory
+    census: Census | None
+    catch: recovery.Catch
 
 
 class _State:
     def __init__(self) -> None:
-        self.noted: dict[int, OutOfMemory] = {}  # by the thread in which the exception will surface
-        self.errors = self.dropped = 0
-        self.open: OutOfMemory | None = None  # caught, and its data not yet processed or dropped
-        self.open_pass: loaders.Pass | None = None
-        self.allocations = 0  # when it was raised
+        self.noted: dict[int, _Notes] = {}  # by the thread in which the exception will surface
+        self.errors = 0
         self.backward_thread = 0
+        self.census_seconds = 0.0
 
 
 _state = _State()
 
 
 def install(settings: Settings) -> None:
+    signals.cuda_started.connect(_attach)
+
+
+def _attach() -> None:
     error = getattr(torch.cuda, "OutOfMemoryError", None)
     if error is None or not hasattr(torch._C, "_cuda_attach_out_of_memory_observer"):
+        signals.stretch_closed.connect(_count_errors)
         return
     error.__init__ = _build_error
-    signals.cuda_started.connect(lambda: torch._C._cuda_attach_out_of_memory_observer(_observe))
-    signals.backward_starting.connect(_on_backward_start)
-    signals.backward_done.connect(_on_backward_done)
-    signals.batch_wanted.connect(_on_batch_wanted)
-
-
-def errors() -> int:
-    return _state.errors
+    torch._C._cuda_attach_out_of_memory_observer(_observe)
+    signals.backward_starting.connect(lambda: setattr(_state, "backward_thread", threading.get_ident()))
+    signals.backward_done.connect(lambda: setattr(_state, "backward_thread", 0))
 
 
 def _failing_thread() -> tuple[int, FrameType | None]:
@@ -60,15 +68,25 @@ def _failing_thread() -> tuple[int, FrameType | None]:
     return threading.get_ident(), callers[0] if callers else None
 
 
+def _describe(device: int, usage: allocator.Usage, phase: str) -> OutOfMemory:
+    card, latest = allocator.cards[device], phases.latest_pass()
+    batch, step = latest.latest_batch() if latest else None, phases.counts.real_steps
+    return OutOfMemory(
+        0, card.index, None, usage.allocated, usage.reserved, None, card.capacity, "", [], phase, step, batch
+    )
+
+
 @guarded
-def _observe(device: int, requested: int, capacity: int, free: int) -> None:
+def _observe(device: int, requested: int, _capacity: int, free: int) -> None:
     thread, frame = _failing_thread()
-    usage, latest = allocator.read()[device], phases.latest_pass()
-    card = allocator.cards[device]
-    _state.noted[thread] = OutOfMemory(
-        0, card.index, requested, usage.allocated, usage.reserved, free, card.capacity, "",
-        sites.stack(frame), phases.at(frame), phases.counts.real_steps, latest.latest_batch() if latest else None,
-    )  # fmt: skip
+    catch = recovery.Catch(frame)
+    event = _describe(device, allocator.read()[device], phases.at(frame))
+    event.requested_bytes, event.free_bytes = requested, free
+    event.stack, event.caught_at = sites.stack(frame), catch.site
+    start = time.thread_time()
+    wanted = _state.census_seconds < _CENSUS_SECONDS and _state.errors < 8
+    _state.noted[thread] = _Notes(event, census.take(device, event.phase, frame) if wanted else None, catch)
+    _state.census_seconds += time.thread_time() - start
 
 
 def _build_error(error: BaseException, *args: Any) -> None:
@@ -78,44 +96,29 @@ def _build_error(error: BaseException, *args: Any) -> None:
 
 @guarded
 def _confirm(message: str) -> None:
-    event = _state.noted.pop(threading.get_ident(), None)
-    if event is None:
-        return  # raised again, as DataParallel does
+    notes = _state.noted.pop(threading.get_ident(), None)
+    if notes is not None:  # or it is being raised again, as DataParallel does
+        notes.event.message = message[:_MESSAGE_LENGTH]
+        _record(notes)
+
+
+def _record(notes: _Notes) -> None:
     _state.errors += 1
-    event.number, event.message = _state.errors, message[:1500]
-    _state.open, _state.open_pass = event, phases.latest_pass()
-    _state.allocations = _allocations()
-    if _is_recorded(event.number):
-        emit(event)
-        signals.out_of_memory.send(event)
+    notes.event.number = _state.errors
+    recovery.follow(notes.event, notes.catch)
+    if recovery.is_recorded(_state.errors):
+        emit(notes.event)
+        if notes.census:
+            notes.census.oom = _state.errors
+            emit(notes.census)
+        signals.out_of_memory.send(notes.event)
 
 
-def _is_recorded(number: int) -> bool:
-    return number <= _ALWAYS_RECORDED or number & (number - 1) == 0
-
-
-def _allocations() -> int:
-    return sum(usage.allocations for usage in allocator.read().values())
-
-
-def _on_backward_start() -> None:
-    _state.backward_thread = threading.get_ident()
-
-
-def _on_backward_done() -> None:
-    _state.backward_thread = 0
-    _settle(recovered=True)
-
-
-def _on_batch_wanted(wanted: loaders.Pass) -> None:
-    if _state.open is None or _state.open_pass is None or wanted.loader is not _state.open_pass.loader:
-        return  # a search for the batch size builds a new loader, and its next backward settles this
-    _settle(recovered=_state.open.phase == "validation" and _allocations() - _state.allocations >= 8)
-
-
-def _settle(recovered: bool) -> None:
-    if _state.open is not None:
-        _state.dropped += not recovered
-        if _is_recorded(_state.open.number) or (not recovered and _state.dropped == 1):
-            emit(OomOutcome(_state.open.number, recovered, _state.dropped))
-        _state.open = None
+def _count_errors(phase: str, usages: dict[int, allocator.Usage]) -> None:
+    """Before torch 1.13 there is only a counter, which includes cuDNN's retries. A batch with no backward tells."""
+    latest = phases.latest_pass()
+    for device, usage in usages.items():
+        card = allocator.cards[device]
+        failed, card.failures = usage.failures > card.failures, usage.failures
+        if failed and latest and latest.loader.trains and phases.batch_is_untrained():
+            _record(_Notes(_describe(device, usage, "train"), None, recovery.Catch(None)))

@@ -18,20 +18,22 @@ from .. import sites
 from ..channel import emit
 from ..events.training import CheckpointSaved, ModelSeen, OptimizerBuilt
 from ..settings import Settings
+from ..variables import local_variables
 from . import allocator, loaders, signals
 
-_IDLE_ALLOCATIONS = 8  # fewer than this move a batch to the card, and run no model
 _RECORDED = 20  # of each kind of event
 
 
 class Counts:
     def __init__(self) -> None:
         self.steps = self.backwards = self.batches = self.skipped_steps = 0
+        self.ahead = 0  # while a rehearsal takes a branch early, the steps by which it does
+        self.crashed = False
 
     @property
     def real_steps(self) -> int:
         """How far the real run would be, where a rehearsal has left steps out."""
-        return (self.steps or self.backwards) + self.skipped_steps
+        return (self.steps or self.backwards) + self.skipped_steps + self.ahead
 
 
 counts = Counts()
@@ -45,7 +47,7 @@ class _State:
         self.latest: loaders.Pass | None = None  # gave the batch in hand
         self.unused: list[loaders.Loader] = []  # gave batches that no model has run on yet
         self.evaluated: weakref.ref[Any] | None = None  # the trained model, once switched to eval()
-        self.allocations = 0
+        self.allocations = self.backwards_at_batch = 0
         self.sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.events: dict[type, int] = {}
 
@@ -67,6 +69,7 @@ def install(settings: Settings) -> None:
     signals.checkpoint_loaded.connect(_on_loaded)
     signals.checkpoint_saving.connect(lambda: _enter("save"))
     signals.checkpoint_saved.connect(_on_saved)
+    signals.out_of_memory.connect(lambda event: _on_failure(event.phase))
     signals.exiting.connect(_close)
     os.register_at_fork(after_in_child=_forget)
 
@@ -74,6 +77,11 @@ def install(settings: Settings) -> None:
 def latest_pass() -> loaders.Pass | None:
     """The pass that gave the batch in hand."""
     return _state.latest
+
+
+def batch_is_untrained() -> bool:
+    """Whether no backward pass has followed the latest batch."""
+    return _state.backwards_at_batch == counts.backwards
 
 
 def current() -> str:
@@ -91,9 +99,9 @@ def current() -> str:
 def at(frame: FrameType | None) -> str:
     """The phase of a thread that is stopped at `frame`, for which the modules that it is inside are evidence too."""
     callers = list(sites.frames(frame))
-    if any(each.f_code is _BACKWARD for each in callers):
+    if any(each.f_code is BACKWARD for each in callers):
         return "validation" if _validating_with_gradients() else "train"
-    modules = [each.f_locals.get("self") for each in callers if each.f_code.co_name == "forward"]
+    modules = [local_variables(each).get("self") for each in callers if each.f_code.co_name == "forward"]
     modules = [module for module in modules if isinstance(module, torch.nn.Module)]
     guess = current()
     if not modules or guess in ("save", "validation"):
@@ -103,7 +111,7 @@ def at(frame: FrameType | None) -> str:
     return "train" if torch.is_grad_enabled() and counts.backwards and not _state.latest else "validation"
 
 
-_BACKWARD = getattr(torch.autograd.backward, "__wrapped__", torch.autograd.backward).__code__
+BACKWARD = getattr(torch.autograd.backward, "__wrapped__", torch.autograd.backward).__code__
 
 
 def _evaluating() -> bool:
@@ -118,7 +126,7 @@ def _validating_with_gradients() -> bool:
 def _close(phase: str | None = None) -> None:
     usages = allocator.close_stretch()
     allocations = sum(usage.allocations for usage in usages.values())
-    worked = allocations - _state.allocations >= _IDLE_ALLOCATIONS
+    worked = allocations - _state.allocations >= allocator.MODEL_ALLOCATIONS
     _state.allocations = allocations
     if phase is None and not _state.forced:
         latest = _state.latest
@@ -145,6 +153,7 @@ def _leave(phase: str | None) -> None:
 
 def _on_batch(current_pass: loaders.Pass, batch: Any) -> None:
     counts.batches += 1
+    _state.backwards_at_batch = counts.backwards
     _state.latest = current_pass
     _state.forced = None  # a step that raised never said that it was done
     if current_pass.loader not in _state.unused:
@@ -174,6 +183,15 @@ def _on_step(optimizer: Any) -> None:
     _leave("optimizer")
 
 
+def _on_failure(phase: str) -> None:
+    """No backward will follow this batch, which must not make it count as validation."""
+    _state.allocations = allocator.allocations()
+    if phase == "train":
+        _state.unused.clear()
+    if phase in ("train", "validation"):
+        _state.settled = phase
+
+
 def _on_optimizer(optimizer: Any) -> None:
     optimizers.add(optimizer)
     _state.evaluated = None
@@ -185,8 +203,9 @@ def _on_optimizer(optimizer: Any) -> None:
 def _on_mode(module: Any) -> None:
     if module not in _state.sizes:
         _state.sizes[module] = sum(parameter.numel() for parameter in module.parameters())
-        if not optimizers:
-            _describe_model(list(module.parameters()))
+        recurrent = any(isinstance(each, torch.nn.RNNBase) for each in module.modules())
+        if recurrent or not optimizers:
+            _describe_model(list(module.parameters()), recurrent)
     trained = [sum(parameter.numel() for parameter in _trained_parameters([each])) for each in optimizers]
     if _state.sizes[module] * 2 <= max(trained, default=0):
         return  # a frozen part, such as a norm layer
@@ -202,7 +221,7 @@ def _on_mode(module: Any) -> None:
 
 
 def _worked() -> bool:
-    return sum(usage.allocations for usage in allocator.read().values()) - _state.allocations >= _IDLE_ALLOCATIONS
+    return allocator.allocations() - _state.allocations >= allocator.MODEL_ALLOCATIONS
 
 
 def _on_loading() -> None:
@@ -228,9 +247,9 @@ def _trained_parameters(owners: Iterable[Any]) -> list[Any]:
     return [parameter for owner in owners for group in owner.param_groups for parameter in group["params"]]
 
 
-def _describe_model(parameters: list[Any]) -> None:
+def _describe_model(parameters: list[Any], recurrent: bool = False) -> None:
     sizes = [(parameter.numel() * parameter.element_size(), parameter.dim()) for parameter in parameters]
-    _emit_few(ModelSeen(sum(size for size, _ in sizes), sum(size for size, rank in sizes if rank >= 3)))
+    _emit_few(ModelSeen(sum(size for size, _ in sizes), sum(size for size, rank in sizes if rank >= 3), recurrent))
 
 
 def _emit_few(event: Any) -> None:

@@ -16,6 +16,7 @@ import torch
 from .. import sites
 from ..channel import emit
 from ..events.process import Crash, RankJoined, TorchImported
+from ..events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..guard import guarded
 from ..patch import around
 from ..settings import Settings
@@ -23,6 +24,7 @@ from . import allocator, phases, signals
 
 _MESSAGE_LENGTH = 4000
 _MOST_CRASHES = 20
+_STACK_SECONDS = 1.5  # after a timeout, for the launcher to see the process that never answered before it is ended
 
 _crashes = 0
 
@@ -49,12 +51,15 @@ def record_crash(error: BaseException | None, thread: str | None = None) -> None
     if error is None or _crashes >= _MOST_CRASHES or getattr(error, "_oomless_recorded", False):
         return
     _crashes += 1
+    phases.counts.crashed = True
     vars(error)["_oomless_recorded"] = True
     message = str(error)
     if len(message) > _MESSAGE_LENGTH:
         message = f"{message[: _MESSAGE_LENGTH // 2]} ... {message[-_MESSAGE_LENGTH // 2 :]}"
     stack = sites.stack_of(error.__traceback__)
     emit(Crash(type(error).__name__, message, stack, phases.current(), phases.counts.real_steps, thread))
+    if LOADER_TIMEOUT in message or COLLECTIVE_TIMEOUT.search(message):
+        time.sleep(_STACK_SECONDS)
 
 
 def _on_uncaught(original: Callable[..., None], kind: Any, error: BaseException, trace: Any) -> None:

@@ -27,6 +27,7 @@ batch_wanted = Signal()  # Pass: before `next(iterator)`
 batch_fetched = Signal()  # Pass, the batch
 backward_starting = Signal()
 backward_done = Signal()
+gradients_wanted = Signal()  # before `torch.autograd.grad`
 optimizer_built = Signal()  # optimizer
 step_starting = Signal()  # optimizer
 step_done = Signal()  # optimizer

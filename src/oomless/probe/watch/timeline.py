@@ -2,45 +2,65 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
+from typing import Any
+
+import torch
 
 from ..channel import emit
 from ..events.gpu import GpuMemory, OutOfMemory
 from ..events.training import Progress
 from ..settings import Settings
-from . import allocator, phases, signals
+from . import allocator, loaders, phases, signals
 
 _WINDOWS = 60  # a window lasts this fraction of the time so far, so their number grows with its logarithm
+_MOST_SHAPES = 1000
 _NOTABLE = 1.002  # a peak that rises by this factor is written at once
 
 
 class _Timeline:
     def __init__(self) -> None:
         self.start = self.window_end = time.monotonic()
-        self.pending: dict[tuple[int, str], GpuMemory] = {}
-        self.written: dict[tuple[int, str], tuple[int, int]] = {}
+        self.pending: dict[tuple[int, str, bool], GpuMemory] = {}
+        self.written: dict[tuple[int, str, bool], tuple[int, int]] = {}
         self.phases_seen: set[str] = set()
+        self.shapes_seen: set[object] = set()
         self.progress: tuple[str, int, int, int] | None = None
 
     def add(self, phase: str, usages: dict[int, allocator.Usage]) -> None:
         due = phase not in self.phases_seen or time.monotonic() >= self.window_end
         self.phases_seen.add(phase)
+        tuning = bool(usages) and self._is_tuning(phase)
         for device, usage in usages.items():
-            key = (device, phase)
+            key = (device, phase, tuning)
             peaks = (usage.peak_allocated, usage.peak_reserved)
             best = self.pending.get(key)
             if best is None or peaks > (best.peak_allocated_bytes, best.peak_reserved_bytes):
                 card = allocator.cards[device].index
-                self.pending[key] = GpuMemory(card, phase, phases.counts.real_steps, *peaks, usage.allocated)
+                self.pending[key] = GpuMemory(
+                    card, phase, phases.counts.real_steps, *peaks, usage.allocated, tuning=tuning
+                )
             due = due or any(new > old * _NOTABLE for new, old in zip(peaks, self.written.get(key, (0, 0))))
         if due:
             self.flush(phase)
+
+    def _is_tuning(self, phase: str) -> bool:
+        """With cudnn.benchmark, that happens the first time that a phase meets a shape."""
+        if not torch.backends.cudnn.benchmark or len(self.shapes_seen) > _MOST_SHAPES:
+            return False
+        latest = phases.latest_pass()
+        key = (phase, str(latest.shapes) if latest else min(phases.counts.backwards, 2))
+        first = key not in self.shapes_seen and phase in ("train", "validation")
+        self.shapes_seen.add(key)
+        return first
 
     def flush(self, phase: str) -> None:
         for key, sample in self.pending.items():
             allocated, reserved = self.written.get(key, (0, 0))
             self.written[key] = max(allocated, sample.peak_allocated_bytes), max(reserved, sample.peak_reserved_bytes)
+            sample.categories = _model_bytes(key[0], sample.phase)
             emit(sample)
         self.pending.clear()
         counts = phases.counts
@@ -60,6 +80,28 @@ def install(settings: Settings) -> None:
     signals.out_of_memory.connect(_on_oom)
     signals.exiting.connect(lambda: _timeline.flush(phases.current()))
     os.register_at_fork(after_in_child=_forget)
+
+
+@functools.lru_cache(maxsize=64)
+def _trained_bytes(device: int, _moment: object) -> tuple[int, int]:
+    """Of the optimizers' parameters, and of their state."""
+    parameters = [each for owner in phases.optimizers for group in owner.param_groups for each in group["params"]]
+    state = [each for owner in phases.optimizers for part in owner.state.values() for each in loaders.tensors_in(part)]
+    return _bytes_on(device, parameters), _bytes_on(device, state)
+
+
+def _bytes_on(device: int, tensors: list[Any]) -> int:
+    shards = [vars(tensor).get("_local_tensor", tensor) for tensor in tensors]
+    return sum(
+        shard.numel() * shard.element_size() for shard in shards if shard.is_cuda and shard.get_device() == device
+    )
+
+
+def _model_bytes(device: int, phase: str) -> dict[str, int]:
+    if not phases.optimizers or phase in ("setup", "resume"):
+        return {}
+    parameters, state = _trained_bytes(device, (len(phases.optimizers), phases.counts.steps.bit_length()))
+    return {"parameters": parameters, "gradients": parameters if phase == "optimizer" else 0, "optimizer_state": state}
 
 
 def _on_oom(event: OutOfMemory) -> None:

@@ -13,7 +13,7 @@ from ...guard import guarded
 from ...watch import loaders
 from .. import budget, holds, values
 from ..iterators import next_operation
-from ..source import source_of
+from ...source import source_of
 from .kept import Kept
 from .supply import supply_of
 
@@ -54,6 +54,9 @@ class Feed:
             self._skipped, self._total = 0, math.inf if self._served >= self._total else self._total
         self._served += 1
         kept = self._choose()
+        current = self._pass()
+        if current:
+            current.staged = kept in self._supply.worst
         if kept is not self._last or kept is None:
             self._compute_values(kept)
         if kept is not None:

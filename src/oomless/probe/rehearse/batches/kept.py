@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from ...watch.loaders import tensors_in
-from .sizes import tensor_shapes
+from ...watch.sizes import tensor_shapes
 
 
 class Kept:

@@ -16,8 +16,9 @@ import torch
 from torch.utils.data._utils import worker
 
 from .. import budget
-from .children import in_children
-from .sizes import Size, size_of
+from ...events.loops import VARIES
+from ...forked import in_children
+from ...watch.sizes import Size, size_of
 
 _MOST_DRAWN = 400_000  # indices
 _MOST_EPOCHS = 20
@@ -25,7 +26,6 @@ _DRAW_SECONDS = 0.5
 _MOST_CHILDREN = 8
 _GRACE_SECONDS = 20.0  # for one slow sample
 _NEARLY = 0.98
-VARIES = 1.05
 # Shares of the planned time.
 _IF_ALIKE = 0.025  # for a dataset whose samples have all had one size
 _IF_IT_FINISHES = 0.1

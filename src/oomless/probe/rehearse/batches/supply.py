@@ -9,12 +9,12 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from ...channel import emit
-from ...events.loops import DataSearched
+from ...events.loops import VARIES, DataSearched
 from ...watch import loaders
 from .. import budget, values
 from .kept import Kept
-from .search import VARIES, search
-from .sizes import parts
+from .search import search
+from ...watch.sizes import parts
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
 _FIRST_REAL = 6  # batches of a first pass; later passes need fewer

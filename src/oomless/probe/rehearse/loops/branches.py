@@ -5,7 +5,7 @@ from __future__ import annotations
 from ... import sites
 from ...channel import emit
 from ...events.loops import OpenBranches
-from ..source import Condition
+from ...source import Condition
 
 lines_run: dict[str, set[int]] = {}
 

@@ -12,7 +12,7 @@ from types import GeneratorType
 from typing import Any
 
 from ..batches.feed import Feed, feed_of
-from ..batches.sizes import size_of
+from ...watch.sizes import size_of
 from .. import iterators
 
 _SEQUENCES = (type(iter(range(0))), type(iter([])), type(iter(())))

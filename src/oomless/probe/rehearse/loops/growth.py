@@ -7,6 +7,7 @@ import math
 from ...channel import emit
 from ...events.loops import Growth
 from ...watch import allocator, phases
+from ...watch.gpu import census
 from .model import Run
 
 _NEGLIGIBLE = 0.002  # of the card
@@ -33,6 +34,8 @@ def report(run: Run, outer: list[Run]) -> None:
     if not matters(run, outer) or run.loop.growth is None:
         return
     iteration, length = (run.loop.clock.ran, _whole_length(run, outer)) if run.outlives_pass else (run.ran, run.length)
+    if run.loop.cuts < 2:
+        census.record(list(allocator.cards)[run.loop.growth[0]], phases.current())
     _emit(run, *run.loop.growth, iteration, int(length) if length < math.inf else None)
 
 

@@ -11,9 +11,7 @@ from ...watch import allocator, phases
 from ..batches.feed import Feed
 from .counters import Clock, Watch
 from .history import History, Turn
-from ..source import Condition
-
-_MODEL_ALLOCATIONS = 8  # an iteration with fewer runs no model
+from ...source import Condition
 
 
 class Loop:
@@ -74,7 +72,7 @@ class Run:
         start, steps, backwards, batches, skipped = self._start
         usages = allocator.read()
         allocations = sum(usage.allocations for usage in usages.values())
-        ran_model = self._allocations is not None and allocations - self._allocations >= _MODEL_ALLOCATIONS
+        ran_model = self._allocations is not None and allocations - self._allocations >= allocator.MODEL_ALLOCATIONS
         trained, fetched = counts.backwards > backwards, counts.batches - batches
         worked = trained or ran_model or fetched > 0 or self.held_major
         self.ran += 1

@@ -16,7 +16,7 @@ from .agreement import Decision, agree
 from .counters import Due, Watch
 from .course import Course
 from .model import Loop, Run
-from ..source import source_of
+from ...source import source_of
 
 _MINOR_LENGTH = 64  # a loop this short that holds no longer one, such as over micro-batches, always runs in full
 _FIRST_STEPS = 3  # of an optimizer: the second meets the state that the first made, and the third confirms it
@@ -49,7 +49,7 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     if decision is None:
         return
     if decision[0] == "advance":
-        _advance(loop, *decision[1:])
+        _advance(run, *decision[1:])
     else:
         _leave_out(run, outer, course, decision[1], remaining)
 
@@ -175,7 +175,7 @@ def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
         if in_time and due.strides <= 1:
             return None
         if in_time and watch.settable:
-            return ["advance", condition.file, condition.line, due.strides]
+            return ["advance", condition.file, condition.line, due.strides, due.iterations - due.overdue]
         if condition.may_allocate and sites.is_user(condition.file):
             if due.iterations * run.seconds < budget.share(_LAST_CALL - budget.spent()):
                 return None
@@ -183,7 +183,10 @@ def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
     return otherwise
 
 
-def _advance(loop: Loop, file: str, line: int, strides: int) -> None:
+def _advance(run: Run, file: str, line: int, strides: int, ahead: float) -> None:
+    loop = run.loop
+    if loop.trains:
+        phases.counts.ahead = int((ahead - 1) * max(run.steps_each, 1))
     for condition, watch in loop.watches.items():
         if (condition.file, condition.line) == (file, line):
             loop.advanced_at, loop.advancing = loop.clock.ran, watch
@@ -220,6 +223,7 @@ def _count_skipped(run: Run, count: int) -> None:
     run.loop.clock.skipped += count
     if run.loop.trains:
         phases.counts.skipped_steps += count * run.steps_each
+        phases.counts.ahead = 0
     for inner, length in run.inner.items():
         inner.clock.skipped += count * length if run.loop.outer else 0
 

@@ -23,7 +23,7 @@ from . import branches
 from .counters import Watch
 from .model import Loop, Run
 from .pacing import pace
-from ..source import Condition, LoopSite, Source, source_of
+from ...source import Condition, LoopSite, Source, source_of
 
 _UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fire", "jsonargparse", "IPython")

@@ -16,6 +16,7 @@ _HARMLESS_CALL = re.compile(
     r"|empty_cache|collect|barrier|synchronize|.*exit|time|perf_counter|monotonic|sleep|now|strftime|isinstance"
     r"|len|min|max|sum|abs|round|int|float|str|repr|bool|list|dict|tuple|sorted|range|enumerate|zip|.*Error"
 )
+_CATCHES_OOM = re.compile(r"'(Exception|BaseException|RuntimeError|OutOfMemoryError)'")
 _CHANCE_CALL = re.compile(r"time|perf_counter|monotonic|now|rand.*|uniform|choice|bernoulli")
 
 
@@ -23,7 +24,22 @@ class LoopSite:
     def __init__(self, file: str, node: ast.For | ast.While) -> None:
         self.file, self.line = file, node.lineno
         self.is_for = isinstance(node, ast.For)
+        targets = ast.walk(node.target) if isinstance(node, ast.For) else ()
+        self.variables = [each.id for each in targets if isinstance(each, ast.Name)]
+        literal = isinstance(getattr(node, "iter", None), (ast.List, ast.Tuple))
+        self.scales = literal or _scales(node.body, (ast.Mult, ast.LShift))  # as a search for the batch size does
         self.first_body_line, self.last_line = node.body[0].lineno, _end(node.body[-1])
+
+
+class Handler:
+    """The `except` that would catch an out-of-memory error."""
+
+    def __init__(self, node: ast.Try, clause: ast.ExceptHandler, loop: LoopSite | None) -> None:
+        self.line = clause.lineno
+        ends_on_success = isinstance((node.orelse or node.body)[-1], (ast.Break, ast.Return))
+        shrinks = _scales(clause.body, (ast.FloorDiv, ast.Div, ast.RShift, ast.Mult, ast.Sub))
+        self.tries_again = ends_on_success or shrinks or may_allocate(clause.body)
+        self.searches = loop is not None and loop.scales
 
 
 class Condition:
@@ -45,6 +61,7 @@ class Source:
         self.file = file
         self.loops_at: dict[int, tuple[LoopSite, ...]] = {}  # by line: those around it in its function, outermost first
         self.conditions: dict[int, Condition] = {}
+        self.handlers: dict[int, Handler] = {}  # by each line of its `try`
         self.catches_stop: set[int] = set()  # lines that expect an iterator to end
         self.work_after: dict[int, int] = {}  # by a line of a statement: a later line of its function that may allocate
         self._read(tree.body, (), None)
@@ -61,6 +78,7 @@ class Source:
             for line in lines[1:]:
                 self.loops_at.pop(line, None)
                 self.work_after.pop(line, None)
+                self.handlers.pop(line, None)
             self._read(getattr(node, "body"), (), None)  # noqa: B009
             return
         inner = (*loops, LoopSite(self.file, node)) if isinstance(node, (ast.For, ast.While)) else loops
@@ -69,6 +87,8 @@ class Source:
             if later is not None:
                 self.work_after[line] = later
         self._note_condition(node)
+        if isinstance(node, ast.Try):
+            self._note_handler(node, loops[-1] if loops else None)
         if isinstance(node, ast.Try) and any("StopIteration" in ast.dump(each.type or each) for each in node.handlers):
             self.catches_stop.update(range(node.lineno, _end(node.body[-1]) + 1))
         elif not hasattr(node, "body") and any(map(_is_next_with_default, ast.walk(node))):
@@ -78,6 +98,12 @@ class Source:
             self._read(part.body, loops, later)
         for name in ("orelse", "finalbody"):
             self._read(getattr(node, name, []), loops, later)
+
+    def _note_handler(self, node: ast.Try, loop: LoopSite | None) -> None:
+        clauses = [each for each in node.handlers if each.type is None or _CATCHES_OOM.search(ast.dump(each.type))]
+        for clause in clauses[:1]:
+            handler = Handler(node, clause, loop)
+            self.handlers.update(dict.fromkeys(range(node.lineno, _end(node.body[-1]) + 1), handler))
 
     def _note_condition(self, node: ast.stmt) -> None:
         branches = isinstance(node, (ast.If, ast.While))
@@ -124,6 +150,18 @@ def _tests(node: ast.AST, is_truth: bool) -> Iterator[ast.expr]:
     elif isinstance(node, (ast.BoolOp, ast.UnaryOp, ast.Call, ast.keyword)):
         for child in ast.iter_child_nodes(node):
             yield from _tests(child, isinstance(node, (ast.BoolOp, ast.UnaryOp)))
+
+
+def _scales(statements: list[ast.stmt], operators: tuple[type, ...]) -> bool:
+    """Whether a variable is scaled or stepped, as in `size //= 2` or `high = size - 1`."""
+    for node in (each for statement in statements for each in ast.walk(statement)):
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, operators):
+            return True
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            sums = [each for each in ast.walk(node.value) if isinstance(getattr(each, "op", None), operators)]
+            if any(isinstance(getattr(each, "right", None), ast.Constant) for each in sums):
+                return True
+    return False
 
 
 def _is_next_with_default(node: ast.AST) -> bool:

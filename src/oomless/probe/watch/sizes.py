@@ -8,7 +8,7 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 
-from ...watch.loaders import tensors_in
+from .loaders import tensors_in
 
 _MOST_ITEMS = 512
 _NUMBER_BYTES = 8

@@ -1,0 +1,136 @@
+"""Causes by which the work itself is too large for the card."""
+
+from __future__ import annotations
+
+from ...probe.events.loops import DataSearched
+from ...probe.events.training import Progress
+from ...sizes import format_size
+from ..incident import where
+from ..model import Finding, Remedy
+from .moment import Moment, finding
+
+_HUGE = 0.8  # of the card
+_MODEL_SIDE = ("parameters", "gradients", "optimizer_state")
+_RECOMPUTE = Remedy("Recompute activations in backward (`oomless fit` chooses the blocks)", True)
+_SMALLER_MODEL = [
+    Remedy("Shard the weights and optimizer state over several cards (FSDP), or use a larger card", False),
+    Remedy("Keep the weights in bf16, use an 8-bit optimizer, or train only adapters", False),
+]
+
+
+def single_huge_request(moment: Moment) -> Finding | None:
+    dwarfs_the_rest = moment.share(moment.requested) >= 0.5 and moment.requested > 4 * moment.oom.allocated_bytes
+    if moment.share(moment.requested) < _HUGE and not dwarfs_the_rest:
+        return None
+    inner = next((frame for frame in moment.oom.stack if not frame.user), None) if moment.oom.stack[:1] else None
+    operation = f" by {inner.function}" if inner and inner is moment.oom.stack[0] else ""
+    return finding(
+        "single_huge_request",
+        "One tensor is too large by itself, so freeing other memory will not help.",
+        moment.site,
+        moment.figures(),
+        [f"{format_size(moment.requested)} asked at once{operation}", *_sample_details(moment)],
+        [
+            Remedy("Check the shapes there for an outsized input or an unintended broadcast", False),
+            Remedy("Compute it in chunks, or with scaled_dot_product_attention if it is attention", False),
+        ],
+    )
+
+
+def large_sample(moment: Moment) -> Finding | None:
+    sample, batch = moment.sample, moment.oom.batch
+    if sample is None or batch is None:
+        return None
+    searches = [
+        each for each in moment.record.of(DataSearched) if each.loader == batch.loader and each.epoch <= batch.epoch
+    ]
+    one_in = searches[-1].one_batch_in if searches else None
+    often = [f"A batch like it comes about once in {one_in:,.0f}"] if one_in and one_in >= 1.5 else []
+    return finding(
+        "large_sample",
+        "Ordinary batches fit, but one with an unusually large sample does not.",
+        moment.site,
+        moment.figures(
+            index=sample.index, shape=sample.shape, batch_bytes=batch.bytes,
+            typical_batch_bytes=sample.typical_batch_bytes, one_batch_in=one_in,
+        ),
+        [*_sample_details(moment), *often],
+        [
+            Remedy("Offload saved activations to the host for such batches only (`oomless fit` does)", True),
+            Remedy("Cap the size of samples, or batch them by total size", False),
+        ],
+    )  # fmt: skip
+
+
+def _sample_details(moment: Moment) -> list[str]:
+    sample, batch = moment.sample, moment.oom.batch
+    if sample is None or batch is None:
+        return []
+    which = "The batch" if sample.index is None else f"Sample {sample.index}"
+    ratio = batch.bytes / max(sample.typical_batch_bytes, 1)
+    return [f"{which} has shape {sample.shape}; its batch is {ratio:.1f} times the usual size"]
+
+
+def optimizer_state(moment: Moment) -> Finding | None:
+    """State appears in the first step, so the second forward pass may be what fails."""
+    oom, state = moment.oom, moment.categories.get("optimizer_state", 0)
+    second_step = oom.phase == "train" and oom.step == 1 and moment.share(state) >= 0.1
+    if oom.phase != "optimizer" and not second_step:
+        return None
+    return finding(
+        "optimizer_state",
+        "The first step fits, but not beside the optimizer's state." if second_step
+        else "The optimizer's state and temporaries do not fit, whatever the batch.",
+        moment.site,
+        moment.figures(),
+        [moment.split()] if moment.split() else [],
+        [
+            *([_RECOMPUTE] if second_step and moment.share(moment.categories.get("activations", 0)) >= 0.15 else []),
+            Remedy("Shard the state over several cards (ZeroRedundancyOptimizer), or offload it to the host", True),
+            Remedy("Pass foreach=False or fused=True, which avoids one passing copy but may round differently", False),
+            Remedy("Use an 8-bit optimizer, or train fewer parameters", False),
+        ],
+    )  # fmt: skip
+
+
+def validation(moment: Moment) -> Finding | None:
+    oom = moment.oom
+    if oom.phase != "validation" or not any(each.backwards for each in moment.record.of(Progress)):
+        return None
+    shapes = [f"The batch has shape {oom.batch.shapes[0]}"] if oom.batch and oom.batch.shapes else []
+    return finding(
+        "validation",
+        "Training fits, but a validation batch needs more.",
+        moment.model_call,
+        moment.figures(),
+        [*shapes, *filter(None, [moment.split()])],
+        [
+            Remedy("Before validating, free the last training outputs and call optimizer.zero_grad()", True),
+            Remedy(
+                "Use a smaller batch for validation; training is unchanged, and metrics may round differently", False
+            ),
+        ],
+    )
+
+
+def too_large(moment: Moment) -> Finding:
+    oom, census = moment.oom, moment.census
+    activations = moment.categories.get("activations", 0) + moment.requested
+    weights = sum(moment.categories.get(name, 0) for name in _MODEL_SIDE)
+    details = [moment.split()] if moment.split() else []
+    if census:
+        details += [f"Most comes from {where(top.site)}: {format_size(top.bytes)}" for top in census.lines[:1]]
+    hoard = next((kept for kept in moment.kept if kept.bytes > max(weights, activations)), None)
+    if hoard:
+        summary = f"`{hoard.name}` takes too much of the card."
+        details.insert(0, f"It holds {format_size(hoard.bytes)}")
+        remedies = [Remedy(f"Keep `{hoard.name}` on the host, and move a part at a time", True)]
+    elif oom.phase in ("setup", "resume", "save") or weights > 2 * activations:
+        summary, remedies = "The model itself does not fit, whatever the batch.", _SMALLER_MODEL
+    else:
+        when = f"From epoch {oom.batch.epoch} on, one" if oom.batch and oom.batch.epoch > 1 else "One"
+        shape = f" of shape {oom.batch.shapes[0]}" if oom.batch and oom.batch.shapes else ""
+        summary = f"{when} batch{shape} needs more than the card has."
+        trains = oom.phase == "train"
+        remedies = [_RECOMPUTE, moment.accumulate()] if trains else [Remedy("Use a smaller batch", False)]
+    return finding("too_large", summary, moment.site, moment.figures(), details, remedies)

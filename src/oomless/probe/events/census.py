@@ -1,0 +1,80 @@
+"""What a card's memory is made of, and who keeps it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .base import Event, Frame
+
+
+@dataclass
+class Kept:
+    """GPU memory that a variable keeps alive, beyond the model, its optimizer and the forward pass under way."""
+
+    name: str
+    bytes: int
+    graph_bytes: int  # the part of it that a graph saved for backward
+    items: int = 1  # above 1, `name` is a container
+    example: str | None = None  # one of its items, such as `self.history[12]`
+    made_at: Frame | None = None
+    called_at: Frame | None = None  # the line that ran the model, where that is not `made_at`
+    checkpoint: Frame | None = None  # the line that loaded it, if it came from a file
+    stored_at: Frame | None = None  # the line that adds to it
+
+
+@dataclass
+class Share:
+    """Bytes by the line that allocated them, or by module."""
+
+    bytes: int
+    category: str
+    site: Frame | None = None
+    module: str | None = None
+
+
+@dataclass
+class Census(Event):
+    card: int
+    phase: str
+    oom: int  # the number of the error, or 0 for a census at a high point
+    allocated_bytes: int
+    categories: dict[str, int]
+    lines: list[Share] = field(default_factory=list)  # each list largest first
+    modules: list[Share] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+    graph_bytes: int = 0  # saved for backward by the forward pass under way
+    model_call: Frame | None = None  # the user's line that started it
+    uses_gradients: bool = False  # validation calls backward or grad on it
+    batch_norm: bool = False
+    largest_idle_bytes: int = 0
+
+
+@dataclass
+class LevelRose(Event):
+    """Before an error, the memory left at the end of each step or validation batch had been rising."""
+
+    oom: int
+    phase: str
+    bytes_per_iteration: int
+    iterations: int
+
+
+@dataclass
+class LargeSample(Event):
+    """The largest sample of an unusually large batch that ran out."""
+
+    oom: int
+    typical_batch_bytes: int
+    index: int | None
+    shape: list[int]
+
+
+@dataclass
+class FractionSet(Event):
+    fraction: float
+    site: Frame | None
+
+
+@dataclass
+class SnapshotWritten(Event):
+    path: str

@@ -1,0 +1,59 @@
+"""Tells whether the batch that ran out was unusually large, and which of its samples made it so."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import statistics
+import weakref
+from typing import Any
+
+from ...channel import emit
+from ...events.census import LargeSample
+from ...events.gpu import OutOfMemory
+from ...forked import in_children
+from .. import loaders, signals
+from ..sizes import Size, size_of
+
+_REMEMBERED = 64
+_UNUSUAL = 1.25
+_MOST_REPORTS = 3
+_SECONDS = 10.0
+
+_recent: weakref.WeakKeyDictionary[loaders.Loader, collections.deque[int]] = weakref.WeakKeyDictionary()
+_datasets: weakref.WeakKeyDictionary[loaders.Loader, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_reports = 0
+
+
+def install() -> None:
+    signals.pass_starting.connect(lambda known, loader: _datasets.__setitem__(known, weakref.ref(loader)))
+    signals.batch_fetched.connect(_remember)
+    signals.out_of_memory.connect(_report)
+
+
+def _remember(current: loaders.Pass, _batch: Any) -> None:
+    if current.loader not in _recent:
+        _recent[current.loader] = collections.deque(maxlen=_REMEMBERED)
+    if not current.staged:
+        _recent[current.loader].append(current.bytes)
+
+
+def _report(oom: OutOfMemory) -> None:
+    global _reports
+    batch = oom.batch
+    known = next((each for each in list(_recent) if batch and each.number == batch.loader), None)
+    if batch is None or known is None or not _recent[known] or _reports >= _MOST_REPORTS:
+        return
+    typical = statistics.median_low(_recent[known])
+    if batch.bytes < typical * _UNUSUAL:
+        return
+    _reports += 1
+    loader = _datasets[known]()
+    # Padding hides which sample is the long one, so they are loaded again, in a child that cannot disturb the job.
+    (found,) = in_children([functools.partial(_largest, loader, batch.indices)], _SECONDS) if loader else [None]
+    size, index = found or (Size(0, tuple(batch.shapes[0]) if batch.shapes else ()), None)
+    emit(LargeSample(oom.number, typical, index, list(size.shape)))
+
+
+def _largest(loader: Any, indices: list[int]) -> tuple[Size, int]:
+    return max((size_of(loader.dataset[index]), index) for index in indices)
