@@ -100,7 +100,7 @@ def _fetch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """No batch leaves a worker before a forbidden change has been noticed."""
     batch = original(*args, **kwargs)
     for reader in list(UnchangingReader.all):
-        reader.review()
+        reader.end_batch()
     return batch
 
 

@@ -19,6 +19,7 @@ from .outcomes import declined, failure
 FIX = "share_datasets"
 _SMALL = 4 << 20  # bytes; such a container may be a vocabulary, which is read many times for each sample
 _READS_PER_ITEM = 4
+_CHEAP_REVIEW = 4096  # items
 
 
 class KeepingReader(Reader):
@@ -32,14 +33,21 @@ class KeepingReader(Reader):
 class UnchangingReader(Reader):
     """For items that have other referrers, which would not see a change to a copy."""
 
-    all: ClassVar[weakref.WeakSet[Reader]] = weakref.WeakSet()
+    all: ClassVar[weakref.WeakSet[UnchangingReader]] = weakref.WeakSet()
 
     def __init__(self, table: Table, changed: dict[int, Any] | None = None) -> None:
         super().__init__(table, changed)
+        self._batches = 0
         self.all.add(self)
 
+    def end_batch(self) -> None:
+        """While the script holds many items, looking at all of them after each batch would be slow."""
+        self._batches += 1
+        if len(self._watched) <= _CHEAP_REVIEW or self._batches & (self._batches - 1) == 0:
+            self.review()
+
     def note_change(self, index: int, item: Any) -> None:
-        reason = f"the script changed item {index}, and refers to the container's items from other places too"
+        reason = "the script changes its items, which it also refers to from other places"
         raise failure(FIX, f"a container of {self.table.count:,} items", reason)
 
 
@@ -50,6 +58,7 @@ class StandIn:
         self._factory = getattr(original, "default_factory", None)
         self._reader: Reader | None = (UnchangingReader if table.contents.aliased else KeepingReader)(table)
         self._target: Any = (SharedDict if issubclass(self._kind, dict) else SharedList).reading(self._reader)
+        self._guard = self._reader if table.contents.aliased else None  # goes on watching a private copy's items
         self._reads_left = _READS_PER_ITEM * table.count if len(table.data) < _SMALL else -1
 
     def _plain(self) -> Any:
