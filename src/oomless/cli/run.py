@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,6 +53,8 @@ def command(
     from ..launch.tree import check_command
     from ..launch.watching import Watch
 
+    if math.isnan(stall_after):
+        raise UserError("--stall-after is not a number.", "Give it in seconds, as in: --stall-after 300")
     check_command(job)
     watched, folder = _prepare(Watch(list(job), stall_after, on_stall == "kill", plan, snapshot), out)
     status = watched.run()
@@ -89,7 +92,7 @@ def _show_report(folder: Path) -> None:
             shared.present(diagnose(read_record(folder)), folder, sys.stderr)
     except UserError as error:
         _say(error.cause)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # Rich exits on a closed pipe
         _say(f"No report could be made ({error!r}). The record is in {folder}.")
 
 

@@ -81,6 +81,8 @@ def present(report: Report, folder: Path, screen: TextIO) -> None:
     from ..report.text import plain
 
     report.next_commands = [each.replace("RECORD_DIR", shlex.quote(str(folder))) for each in report.next_commands]
-    print_report(report, screen)
-    write_report(report, folder)
+    try:
+        print_report(report, screen)
+    finally:  # the screen may be a closed pipe
+        write_report(report, folder)
     click.echo(plain(f"  Record: {folder}"), file=screen)

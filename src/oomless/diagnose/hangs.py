@@ -19,7 +19,9 @@ def hang_incidents(record: Record) -> list[Incident]:
     if still is None or any(crash.time < still.time and not lost_a_peer(crash) for crash in fatal_crashes(record)):
         return []
     culprit, stack = culprit_of(still)
-    failure = Failure("collective_timeout" if still.is_collective_timeout else "hang", message=still.timeout)
+    failure = Failure("hang", message=still.timeout)
+    if still.timeout:  # named as in a log, which shows only the error
+        failure.kind = "collective_timeout" if still.is_collective_timeout else "worker_crash"
     process = (culprit.owner if culprit.is_worker and culprit.owner else culprit).process if culprit else None
     for progress in record.of(Progress):
         if progress.process == process:
@@ -70,7 +72,9 @@ def add_waits(record: Record, report: Report) -> None:
     still, failure = standstill(record), report.failure
     if still and failure:
         report.threads = waiting_threads(still.waiters)
-        if failure.kind not in ("hang", "collective_timeout"):
+        if failure.kind == "worker_crash" and still.timeout and still.stuck_workers:
+            report.headline = headline_of(still, tense(record, "Times out", "Timed out"))
+        elif failure.kind not in ("hang", "collective_timeout") and (still.seconds or still.is_collective_timeout):
             report.headline += tense(record, ", and then hangs", ", and then hung")
     elif any(stop.reason == "time" for stop in record.of(JobStopped)):
         for taken in record.of(StacksTaken)[-1:]:

@@ -146,7 +146,7 @@ def standstill(record: Record) -> Standstill | None:
 def _went_on(record: Record, stall: Stalled) -> bool:
     if any(each.node == stall.node and each.time >= stall.time for each in record.of(StallEnded)):
         return True
-    if any(each.node == stall.node and each.status == 0 for each in record.of(JobEnded)):
+    if any(each.node == stall.node and not (each.status or record.is_aftermath(each)) for each in record.of(JobEnded)):
         return True
     # An error of its own, at another line than it stalled at.
     lines = {

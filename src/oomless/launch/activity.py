@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import linecache
 import os
 import re
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -25,7 +27,6 @@ _WORKING_FAULTS = 200
 
 _LOOKS = 8
 _PLACES_OF_A_SPIN = 2  # the test of a `while` loop, and its body
-_FINITE_LOOP = re.compile(r"(?:^|\s)for\s.+\sin\b")
 _DEBUGGERS = ("/bdb.py", "/pydevd.py")
 _PROMPT = re.compile(r"\b(?:input|getpass)\(")
 
@@ -67,16 +68,32 @@ class Usage:
 
 
 def moves_on(look: Callable[[], list[ProcessState]]) -> bool:
-    """Whether a thread of some busy processes is seen in too many places for a spin, or in a `for` loop."""
+    """Whether a busy process is seen in too many places for a spin, or works through a loop that has an end."""
     places: dict[tuple[int, int], set[tuple[tuple[str, int], ...]]] = defaultdict(set)
+    variables: dict[int, set[int]] = defaultdict(set)
     for _ in range(_LOOKS):
         for state in look():
             for number, stack in enumerate(state.threads):
-                seen = places[state.pid, number]
-                seen.add(tuple((frame.file, frame.line) for frame in stack if not is_standard(frame.file)))
-                in_finite_loop = not is_standard(stack[0].file) and _FINITE_LOOP.search(stack[0].source)
-                if len(seen) > _PLACES_OF_A_SPIN or (number == 0 and in_finite_loop):
-                    return True
+                own = [frame for frame in stack if not is_standard(frame.file)]
+                places[state.pid, number].add(tuple((frame.file, frame.line) for frame in own))
+                if number == 0 and own and state.variables and not _in_open_loop(own[0]):
+                    variables[state.pid].add(state.variables)
+        if any(len(seen) > _PLACES_OF_A_SPIN for seen in places.values()):
+            return True
+        if any(len(seen) > 1 for seen in variables.values()):
+            return True
+    return False
+
+
+def _in_open_loop(frame: Frame) -> bool:
+    """Whether the nearest loop around a line goes on until something else happens."""
+    depth = sys.maxsize
+    for line in reversed(linecache.getlines(frame.file)[: frame.line]):
+        code = line.lstrip()
+        if code and not code.startswith("#") and len(line) - len(code) < depth:
+            depth = len(line) - len(code)
+            if code.startswith(("for ", "while ", "def ")):
+                return code.startswith(("while True", "while 1", "while not "))
     return False
 
 

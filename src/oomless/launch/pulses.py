@@ -45,8 +45,7 @@ class Pulses:
             with contextlib.suppress(OSError):
                 if path := self._path(process.pid):
                     starts[process.pid] = path.stat().st_size
-                    # A thread that runs while its stack is read could crash the reader, so it does the reading.
-                    os.kill(next(iter(running_threads(process.pid)), process.pid), pulse.DUMP_SIGNAL)
+                    os.kill(_thread_to_signal(process.pid), pulse.DUMP_SIGNAL)
         deadline = time.monotonic() + _DUMP_SECONDS
         dumps: dict[int, bytes] = {}
         while starts:
@@ -100,6 +99,17 @@ def running_threads(pid: int) -> list[int]:
     return found
 
 
+def _thread_to_signal(pid: int) -> int:
+    """One that runs, since its stack must not change while it is read. Else one that a signal cannot wake."""
+    if running := running_threads(pid):
+        return running[0]
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            if b"futex" in (task / "wchan").read_bytes():
+                return int(task.name)
+    return pid
+
+
 def working_folder(pid: int) -> str:
     try:
         return os.readlink(f"/proc/{pid}/cwd")
@@ -123,4 +133,5 @@ def _fill(state: ProcessState, counters: Sequence[int]) -> None:
     state.batches, state.backwards = counters[pulse.BATCHES], counters[pulse.BACKWARDS]
     state.collectives, state.elements = counters[pulse.COLLECTIVES], optional(pulse.ELEMENTS)
     state.collective = (None, *pulse.COLLECTIVE_NAMES)[counters[pulse.COLLECTIVE]]
+    state.variables = counters[pulse.VARIABLES]
     state.sample, state.batch_start = optional(pulse.SAMPLE), optional(pulse.BATCH_START)

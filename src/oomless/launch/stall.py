@@ -142,7 +142,7 @@ class StallClock:
             state.busy = state.pid in busy
         working = [process for process in processes if process.pid in busy]
         quiet = self._clock - self._advanced
-        if _is_paused(states) or (working and self._goes_on(working)) or self._has_beaten(processes):
+        if _is_paused(states) or (working and (self._goes_on(working) or self._has_beaten(processes))):
             self._advance(certain=False)
         elif quiet < self._patience.busy and any(map(may_wake_by_itself, states)):
             self._examined = self._clock

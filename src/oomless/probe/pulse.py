@@ -6,13 +6,18 @@ The launcher opens it through /proc. It never touches a disk, and vanishes with 
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # every Python loads this file, and `signal` is slow to import
 import contextlib
 import faulthandler
 import os
-from _signal import SIGURG  # type: ignore[import-not-found]  # every Python loads this file, and `signal` is slow
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
 
 NAME = "oomless-pulse-"
-DUMP_SIGNAL: int = SIGURG  # ignored by default, so it harms no process that lacks the handler
+DUMP_SIGNAL: int = _signal.SIGURG  # ignored by default, so it harms no process that lacks the handler
 COUNTER_BYTES = 4096
 
 # Each counter is 64 bits. Those marked +1 hold zero for "none".
@@ -28,7 +33,8 @@ COUNTER_BYTES = 4096
     ELEMENTS,  # of its tensor, +1
     SAMPLE,  # the index being loaded, +1
     BATCH_START,  # the first index of the batch being loaded, +1
-) = range(11)
+    VARIABLES,  # a digest of the main thread's variables at the latest dump
+) = range(12)
 
 ACTIVITIES = ("", "starting workers", "waiting for a batch", "loading", "collective")
 NOTHING, STARTING_WORKERS, WAITING_FOR_BATCH, LOADING, IN_COLLECTIVE = range(len(ACTIVITIES))
@@ -40,12 +46,16 @@ COLLECTIVE_NAMES = (
     "scatter_object_list", *POINT_TO_POINT,
 )  # fmt: skip
 
+_LIBRARIES = (os.path.dirname(os.__file__), os.path.dirname(__file__), "<frozen")
+_FUNCTION = 1  # CO_OPTIMIZED
+
 descriptor = -1
 _inode = 0
 
 
 def install() -> None:
     os.register_at_fork(after_in_child=_renew)
+    _signal.signal(DUMP_SIGNAL, _note_variables)
     _renew()
 
 
@@ -55,6 +65,24 @@ def is_open() -> bool:
         return os.fstat(descriptor).st_ino == _inode
     except OSError:
         return False
+
+
+def _note_variables(_number: int, frame: FrameType | None) -> None:
+    """A loop that advances and one long call both stay on one line, but only the loop changes its variables."""
+    with contextlib.suppress(Exception):
+        digest = 0
+        while frame is not None:
+            file = frame.f_code.co_filename
+            if not file.startswith(_LIBRARIES) and "/torch/" not in file:
+                variables = frame.f_locals
+                digest = hash((digest, *(each if type(each) is int else id(each) for each in variables.values())))
+                # Before Python 3.13 this is a copy, which would keep the job's tensors alive.
+                is_copy = type(variables) is dict and frame.f_code.co_flags & _FUNCTION and sys.gettrace() is None
+                if is_copy and sys.getrefcount(variables) <= 3:
+                    variables.clear()
+            frame = frame.f_back
+        if is_open():
+            os.pwrite(descriptor, digest.to_bytes(8, sys.byteorder, signed=True), 8 * VARIABLES)
 
 
 def _renew() -> None:
@@ -67,7 +95,7 @@ def _renew() -> None:
         created = _create(f"{NAME}{os.getpid()}")
         if os.write(created, bytes(COUNTER_BYTES)) == COUNTER_BYTES and created > 2:
             descriptor, _inode = created, os.fstat(created).st_ino
-            faulthandler.register(DUMP_SIGNAL, descriptor, all_threads=True)
+            faulthandler.register(DUMP_SIGNAL, descriptor, all_threads=True, chain=True)
         else:
             os.close(created)
 

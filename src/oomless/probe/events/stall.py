@@ -34,6 +34,7 @@ class ProcessState:
     elements: int | None = None  # of its tensor
     sample: int | None = None  # being loaded
     batch_start: int | None = None  # the first index of the batch being loaded
+    variables: int = 0  # a digest of those of the main thread
 
 
 @dataclass

@@ -21,7 +21,7 @@ LIVE_RANKS = "OOMLESS_LIVE_RANKS"
 
 _Call = Callable[..., Any]
 _members: list[int] = []  # of the group that is being built
-_sizes: dict[str, int] = {}  # how many members of each group are live, by its name
+_sizes: dict[str, tuple[int, int]] = {}  # how many members each group has, live and in all, by its name
 _reasons: set[str] = set()
 
 
@@ -50,7 +50,7 @@ def _patch() -> None:
     around(c10d, "_store_based_barrier", lambda *_, **__: None)
     around(c10d, "_new_process_group_helper", _build_group)
     around(c10d.ProcessGroupGloo, "__init__", _build_gloo)
-    wrappers = {"split_group": _split, "allgather": _gather, "gather": _gather, "allreduce": _reduce}
+    wrappers = {"size": _size, "split_group": _split, "allgather": _gather, "gather": _gather, "allreduce": _reduce}
     for name, wrapper in wrappers.items():
         if hasattr(distributed.ProcessGroup, name):
             around(distributed.ProcessGroup, name, wrapper)
@@ -78,7 +78,7 @@ def _build_group(original: _Call, size: int, rank: int, members: list[int], *arg
     _announce_split(size)
     group, store = original(size, rank, members, *args, **kwargs)
     if isinstance(group, torch.distributed.ProcessGroup):
-        _sizes[group.group_name] = _live_members()
+        _sizes[group.group_name] = _live_members(), size
     return group, store
 
 
@@ -100,10 +100,15 @@ def _build_gloo(original: _Call, backend: Any, store: Any, rank: int, size: int,
     original(backend, store, rank, min(size, _live_members()), *args, **kwargs)
 
 
+def _size(original: _Call, group: Any) -> int:
+    """Some versions of torch ask the backend, and gloo knows only the live members."""
+    return _sizes.get(group.group_name, (0, 0))[1] or original(group)
+
+
 def _live_in_gloo(group: Any, tensors: Any) -> int | None:
     """None where the call goes to NCCL, or no member is absent."""
-    live = _sizes.get(group.group_name, group.size())
-    if live >= group.size() or not isinstance(tensors, list):
+    live, size = _sizes.get(group.group_name, (0, 0))
+    if live >= size or not isinstance(tensors, list):
         return None
     return live if not tensors[0].is_cuda or torch.distributed.get_backend(group) == "gloo" else None
 

@@ -1,0 +1,44 @@
+"""A loader whose workers get stuck, or are merely slow, in the way that the first argument names."""
+
+import ctypes
+import sys
+import threading
+import time
+
+import torch
+from torch.utils.data import DataLoader, Dataset, Subset
+
+MODE = sys.argv[1]
+
+
+class Files(Dataset):
+    def __init__(self):
+        self.index = bytes(1 << 20)  # more than a pipe holds, so the parent waits while a spawned worker starts
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        if MODE == "slow":
+            time.sleep(0.35)
+        elif index == 13 and MODE in ("stuck", "timeout"):
+            threading.Event().wait()  # stuck on a lock
+        elif index == 13 and MODE == "gil":
+            ctypes.PyDLL(None).sleep(600)  # stuck holding the GIL
+        return torch.ones(3)
+
+
+if __name__ == "__mp_main__" and MODE == "slow-start":
+    time.sleep(600)  # a slow import
+
+if __name__ == "__main__":
+    loader = DataLoader(
+        Subset(Files(), range(24)),
+        batch_size=12 if MODE == "slow" else 4,
+        num_workers=1 if MODE == "slow-start" else 2,
+        multiprocessing_context="spawn" if MODE == "slow-start" else "fork",
+        timeout=4 if MODE == "timeout" else 0,
+    )
+    weight = torch.zeros(3, requires_grad=True)
+    for batch in loader:
+        (batch * weight).sum().backward()
