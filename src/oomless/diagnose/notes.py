@@ -8,7 +8,7 @@ from ..probe.events.census import SnapshotWritten
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
 from ..probe.events.loops import VARIES, CounterAdvanced, LoopCut
-from ..probe.events.process import TorchImported
+from ..probe.events.process import KernelsBuilt, TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
@@ -56,7 +56,7 @@ def _search_notes(record: Record) -> list[str]:
 
 
 def _architecture_notes(record: Record) -> list[str]:
-    torch = record.first(TorchImported)
+    torch = record.first(KernelsBuilt)
     built = [int(name[3:]) for name in (torch.architectures if torch else []) if name[3:].isdecimal()]
     too_old = {
         card.name

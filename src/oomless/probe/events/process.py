@@ -13,6 +13,10 @@ class TorchImported(Event):
     python: str
     torch: str
     cuda: str | None  # None in a CPU-only build
+
+
+@dataclass
+class KernelsBuilt(Event):
     architectures: list[str] = field(default_factory=list)  # that the build has kernels for, such as "sm_86"
 
 

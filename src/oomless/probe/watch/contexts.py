@@ -24,7 +24,7 @@ from ..settings import Settings
 from ..variables import local_variables
 from . import allocator, signals
 
-_CALLS, _MOST_CALLS = 30_000, 600_000  # that are profiled after one moment, and in all
+_CALLS, _MOST_CALLS = 20_000, 300_000  # that are profiled after one moment, and in all
 _EARLY_MOMENTS = 40
 
 
@@ -49,7 +49,7 @@ def install(settings: Settings) -> None:
         signal.connect(lambda *_: _on_loop_moment())
     signals.checkpoint_loaded.connect(lambda _: _look(exact=True))
     signals.out_of_memory.connect(lambda _: _look(exact=True))
-    signals.exiting.connect(lambda: _look(exact=False))
+    signals.exiting.connect(_on_exit)
     around(torch.cuda, "set_device", _then_watch)
     if hasattr(torch, "compile"):
         around(torch, "compile", _compile)
@@ -62,6 +62,13 @@ def _on_cuda_started() -> None:
     elif _may_be_rank() and torch._C._cuda_getDeviceCount() > 1:
         _state.unopened = list(range(torch._C._cuda_getDeviceCount()))
         _on_moment()
+
+
+def _on_exit() -> None:
+    _look(exact=False)
+    _state.unopened.clear()
+    if sys.getprofile() is _profile:
+        sys.setprofile(None)
 
 
 def _is_unpickling_worker() -> bool:

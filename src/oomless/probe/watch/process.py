@@ -15,7 +15,7 @@ import torch
 
 from .. import sites
 from ..channel import emit
-from ..events.process import Crash, RankJoined, TorchImported
+from ..events.process import Crash, KernelsBuilt, RankJoined, TorchImported
 from ..events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..guard import guarded
 from ..patch import around
@@ -30,11 +30,13 @@ _crashes = 0
 
 
 def install(settings: Settings) -> None:
-    flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)() or ""
     python, version = platform.python_version(), str(torch.__version__)
     # Workers that are spawned anew for each epoch would fill the record.
     if settings.rehearsal or not getattr(multiprocessing.process.current_process(), "_inheriting", False):
-        emit(TorchImported(os.getppid(), python, version, torch.version.cuda, flags.split()))
+        emit(TorchImported(os.getppid(), python, version, torch.version.cuda))
+    if settings.rehearsal:
+        # Asking any sooner would keep the job's forked children from using CUDA.
+        signals.cuda_started.connect(lambda: emit(KernelsBuilt((torch._C._cuda_getArchFlags() or "").split())))
     around(sys, "excepthook", _on_uncaught)
     around(threading, "excepthook", _on_thread_uncaught)
     around(multiprocessing.process.BaseProcess, "_bootstrap", _bootstrap)
@@ -63,7 +65,10 @@ def record_crash(error: BaseException | None, thread: str | None = None) -> None
 
 
 def _on_uncaught(original: Callable[..., None], kind: Any, error: BaseException, trace: Any) -> None:
-    record_crash(error)
+    try:
+        record_crash(error)
+    except RuntimeError as death:  # the DataLoader's signal handler has noticed the dead worker only now
+        record_crash(death)
     original(kind, error, _without_probe(error, trace))
 
 
