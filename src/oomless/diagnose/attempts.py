@@ -25,3 +25,7 @@ def next_cuts(record: Record, cuts: Cuts) -> Cuts | None:
     if cuts == "all" and any(not cut.trains for cut in made):
         return "training"
     return "none"
+
+
+def is_inconclusive(record: Record) -> bool:
+    return any(stop.reason == "time" for stop in record.of(JobStopped)) and first_incident(record) is None

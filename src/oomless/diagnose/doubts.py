@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..probe.events.job import CallRefused, JobEnded, JobStarted, JobStopped
+from ..probe.events.job import CallRefused, JobEnded, JobStarted, JobStopped, RetryTimedOut
 from ..probe.events.process import Crash, Fault, TorchImported
 from ..probe.events.training import OptimizerBuilt, Progress
 from ..record.model import Record
@@ -24,6 +24,8 @@ def obstacles(record: Record) -> list[str]:
         f"The virtual card does not support the CUDA call {refused.symbol}: {refused.reason.rstrip('.')}."
         for refused in record.of(CallRefused)
     ]
+    if record.of(RetryTimedOut) and any(ended.status for ended in record.of(JobEnded)):
+        found.append("Cutting its loops may have caused this, and uncut there was no time to get that far. Try --full.")
     for ended in record.of(JobEnded):
         if ended.refused_connections and ended.status:
             found.append(refused_download(ended))

@@ -64,7 +64,7 @@ def _diagnose_command(record: Record) -> Report:
         failure.kind in ("not_memory", "worker_crash") or (failure.kind == "hang" and not report.findings)
     ):
         report.verdict, report.unsure_because = "unsure", blocked
-        report.headline = "Cannot tell: the job stopped on something that a rehearsal does not offer"
+        report.headline = "Cannot tell: the job stopped, and the rehearsal itself may be the reason"
     elif failure.kind == "not_memory" and (invented := values.errors_on_invented(record)):
         report.verdict, report.unsure_because = "unsure", invented
         report.headline = "Cannot tell: the job stopped because of values that the rehearsal invented"

@@ -15,14 +15,15 @@ from ..sizes import format_size
 from .isolation import Sandbox
 
 _OVERTIME = 2.8  # times the planned seconds, which leaves room to finish what was begun
+_RETRY = 1.5
 _SETUP = 10  # times the planned seconds: building a dataset or a model cannot be shortened
 
 
 class TimeLimit:
     """For shortened rehearsals. The clock starts with the first batch or backward pass."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, is_retry: bool) -> None:
+        self._seconds, self._overtime = seconds, _RETRY if is_retry else _OVERTIME
         self._deadline = time.monotonic() + max(seconds, 60) * _SETUP
         self._training = self._failed = False
 
@@ -30,7 +31,7 @@ class TimeLimit:
         now = time.monotonic()
         for event in events:
             if isinstance(event, Progress) and not self._training:
-                self._training, self._deadline = True, now + self._seconds * _OVERTIME
+                self._training, self._deadline = True, now + self._seconds * self._overtime
             elif isinstance(event, OomOutcome) and not event.recovered and not self._failed:
                 self._failed, self._deadline = True, min(self._deadline, now + self._seconds)
             elif isinstance(event, NothingLeft):

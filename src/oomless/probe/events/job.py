@@ -38,6 +38,11 @@ class JobStopped(Event):
 
 
 @dataclass
+class RetryTimedOut(Event):
+    """A rehearsal with fewer cuts was tried after this one, and did not get far enough to tell more."""
+
+
+@dataclass
 class JobEnded(Event):
     status: int  # negative for a signal
     output_tail: str = ""

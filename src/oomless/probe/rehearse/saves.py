@@ -14,11 +14,11 @@ from ..patch import around
 from ..settings import Settings
 from ..watch import phases, signals
 
-_REAL_SAVES = 2  # from each place in the code
+
 _SLOW_SECONDS = 0.03
 _LONGEST_PAUSE = 600.0
 
-_saves: dict[Any, tuple[int, str]] = {}  # by place and content: how many were slow, and the path of the last
+_saves: dict[Any, tuple[bool, str]] = {}  # by place and content: whether saving is slow, and the last path
 _unreported = False
 
 
@@ -35,14 +35,14 @@ def _save(original: Callable[..., None], content: Any = None, *args: Any, **kwar
         return original(*args, **kwargs) if "obj" in kwargs else original(content, *args, **kwargs)
     path = os.path.abspath(args[0])
     place = (tuple((frame.f_code, frame.f_lineno) for frame in sites.frames()), tuple(content))
-    count, last = _saves.get(place, (0, ""))
-    if count < _REAL_SAVES or not _stands_in(last, path):
+    slow, last = _saves.get(place, (False, ""))
+    if not slow or not _stands_in(last, path):
         start = time.monotonic()
-        if os.path.isfile(path) and os.stat(path).st_nlink > 1 and count:
+        if os.path.isfile(path) and os.stat(path).st_nlink > 1 and last:
             os.unlink(path)  # writing through the link would change the other checkpoint too
         original(content, *args, **kwargs)
-        count += time.monotonic() - start > _SLOW_SECONDS
-    _saves[place] = (count, path)
+        slow = time.monotonic() - start > _SLOW_SECONDS
+    _saves[place] = (slow, path)
     return None
 
 

@@ -17,7 +17,7 @@ from ...source import source_of
 from .kept import Kept
 from .supply import supply_of
 
-_HOLD = 0.2  # the share of the planned time for which others may ask for real batches
+_HOLD = 0.1  # the share of the planned time that may go on waiting for real batches that others ask for
 _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CONST")  # the last two precede YIELD_FROM
 
 
@@ -62,7 +62,9 @@ class Feed:
         if kept is not None:
             loaders.drawn_indices(iterator).appendleft(kept.indices)
             return kept.serve()
+        start = time.monotonic()
         batch = fetch(iterator)
+        self._supply.loading_seconds += (time.monotonic() - start) * (self._real >= self._supply.real_wanted)
         self._real += 1
         self._keep(iterator, batch)
         return batch
@@ -88,14 +90,14 @@ class Feed:
         if self._worst and (supply.known.trains or budget.settings.cuts == "all"):
             return self._worst.pop(0)
         self._worst = []
-        if self._may_fetch and (math.isinf(self._total) and supply.is_stream or self._wants_real()):
+        if self._may_fetch and (math.isinf(self._total) and supply.is_stream or supply.varies_unexplained() or self.is_held()):
             return None
         kept = supply.kept[self._served % len(supply.kept)]
         return None if kept.spoilt else kept
 
-    def _wants_real(self) -> bool:
-        in_time = time.monotonic() - self._began < budget.share(_HOLD)
-        return self._supply.varies_unexplained() or (in_time and holds.wanted(self._pass()))
+    def is_held(self) -> bool:
+        """Whether another part of the probe wants more real batches, and can have them."""
+        return self._may_fetch and self._supply.loading_seconds < budget.share(_HOLD) and holds.wanted(self._pass())
 
     def _ends_short(self) -> bool:
         loader = self._loader

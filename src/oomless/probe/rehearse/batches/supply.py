@@ -17,7 +17,7 @@ from .search import search
 from ...watch.sizes import parts
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
-_FIRST_REAL = 6  # batches of a first pass; later passes need fewer
+_FIRST_REAL = 4  # batches of a first pass; later passes need fewer
 _LATER_REAL = 2
 _REAL_IF_VARIED = 200  # where the search cannot explain why batches differ
 _IF_VARIED = 0.1  # the share of the planned time for those
@@ -33,7 +33,7 @@ class Supply:
         self.real_wanted = _FIRST_REAL  # in the present pass
         self.search_wanted = not self.is_stream
         self.reusable = True
-        self.start_seconds = 0.0
+        self.start_seconds = self.loading_seconds = 0.0
         self._clone = self._searched = False
         self._samples_vary = False
         self._seen: list[int] = []  # the bytes of real batches of full length

@@ -107,7 +107,8 @@ def _has_more_to_show(run: Run) -> bool:
         return True
     unstepped = loop.trains and bool(phases.optimizers) and phases.counts.steps < _FIRST_STEPS
     by_chance = any(watch.condition.by_chance for watch in _open_watches(loop))
-    return (unstepped or by_chance or not history.settled() or holds.wanted(phases.latest_pass())) and _wait(run)
+    held = any(feed.is_held() for feed in run.fed_by) if run.fed_by else holds.wanted(None)
+    return (unstepped or by_chance or not history.settled() or held) and _wait(run)
 
 
 def _is_advancing(run: Run) -> bool:
