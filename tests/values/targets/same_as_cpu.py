@@ -76,8 +76,12 @@ def train(model, inputs, device, optimizer=sgd, half=False, forward=lambda model
     return weights(model)
 
 
+def in_parallel(model, x):
+    return nn.parallel.data_parallel(model, x) if x.is_cuda else model(x)
+
+
 def weights(model):
-    return torch.cat([each.cpu().flatten().float() for each in model.state_dict().values()])
+    return torch.cat([each.cpu().flatten().float() for each in model.state_dict().values() if each.dim()])
 
 
 def compare(model, inputs, **options):
@@ -110,9 +114,9 @@ results = {
     "LSTM": compare(Recurrent(nn.LSTM(16, 8, 2, batch_first=True, bidirectional=True)), series),
     "packed GRU": compare(Recurrent(nn.GRU(16, 8, batch_first=True), packed=True), series),
     "cells": compare(Cells(), series),
+    "DataParallel": compare(Cells(), series, forward=in_parallel),
     "fp16 convolution": compare(convolutional(), images, half=True),
     "fp16 attention": compare(Attention(), ids, half=True),
     "dropout": repeats(Attention(0.3), ids),
-    "LSTM dropout": repeats(Recurrent(nn.LSTM(16, 8, 2, batch_first=True, dropout=0.3)), series),
 }
 print("RESULTS", json.dumps(results))

@@ -7,7 +7,7 @@ from torch import nn
 
 with torch.device("cuda"):
     torch.set_default_dtype(torch.bfloat16)
-    layers = [nn.TransformerEncoderLayer(4096, 32, 17408, batch_first=True) for _ in range(32)]
+    layers = [nn.TransformerEncoderLayer(4096, 32, 18432, batch_first=True) for _ in range(32)]
     model = nn.Sequential(nn.Embedding(32000, 4096), *layers, nn.Linear(4096, 32000))
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 tokens = torch.randint(32000, (1, 1024)).cuda()

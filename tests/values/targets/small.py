@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import sys
 import threading
 import traceback
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
 
 early_pool = ThreadPoolExecutor(1)
 early_pool.submit(int).result()
@@ -28,6 +30,11 @@ def checked(function):
 
 def invented(*shape):
     return torch.rand(*shape, 8, device="cuda").matmul(nn.Linear(8, 1024, device="cuda").weight.t())[..., 0]
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def same(on_card, on_cpu):
@@ -102,16 +109,17 @@ def modes_and_subclasses_compute():
     class Tagged(torch.Tensor):
         pass
 
-    from torch.utils.flop_counter import FlopCounterMode
+    tagged = torch.arange(4, device="cuda").as_subclass(Tagged)
 
     for context in (
         torch.inference_mode(),
         torch.autocast("cuda"),
         torch.device("cuda"),
-        FlopCounterMode(display=False),
     ):
         with context:
-            assert (torch.arange(4, device="cuda").as_subclass(Tagged) * 2).tolist() == [0, 2, 4, 6]
+            assert (tagged * 2).tolist() == [0, 2, 4, 6]
+    with FlopCounterMode(display=False):
+        assert (torch.arange(4, device="cuda") * 2).tolist() == [0, 2, 4, 6]
 
 
 @checked
@@ -129,6 +137,31 @@ def invented_values_are_plausible():
     huge = torch.empty(40_000_000, device="cuda")
     assert huge.isfinite().all() and not huge.isnan().any()
     assert huge.cpu().min() > 0
+
+
+@checked
+def kernels_that_test_their_operands_pass():
+    assert torch.normal(invented(2000), invented(2000)).isfinite().all()
+    assert torch.multinomial(torch.tensor([0.0, 0, 1], device="cuda"), 1).item() == 2
+
+
+@checked
+def sparse_gradients_have_their_true_size():
+    table = nn.Embedding(1000, 8, sparse=True).cuda()
+    table(torch.tensor([1, 2, 2]).cuda()).sum().backward()
+    assert table.weight.grad.coalesce().indices().tolist() == [[1, 2]]
+    torch.optim.SparseAdam(table.parameters()).step()
+
+
+@checked
+def replicas_get_their_buffers():
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * self.factor
+
+    scale = Scale()
+    scale.register_buffer("factor", torch.tensor([3]))
+    assert nn.DataParallel(scale.cuda())(torch.arange(4).cuda()).tolist() == [0, 3, 6, 9]
 
 
 @checked
@@ -175,9 +208,10 @@ def the_scaler_never_skips():
 
 @checked
 def host_memory_is_bounded():
-    kept = [torch.full((4_000_000,), n).cuda() for n in range(24)]
-    assert values.held_bytes() <= 512 << 20
-    assert kept[-1][0].item() == 23
+    before = resident_bytes()
+    kept = [torch.full((100_000,), n).cuda() for n in range(1500)]  # 1.2 GB, in pieces that the stand-in really copies
+    assert resident_bytes() - before < 650 << 20
+    assert kept[-1][0].item() == 1499
 
 
 def turns(key, work, count=6):

@@ -67,7 +67,10 @@ def patience():
 def goal():
     for _ in range(20):
         if step()[0] < 100: break  # fmt: skip  # noqa: E701
-    while accuracy() > 2:
+
+
+def converge():
+    while accuracy() < 0.05:
         step()
 
 
@@ -80,6 +83,12 @@ def give_up():
 def asserts():
     loss, _ = step()
     assert loss > 50
+
+
+def sparse():
+    table = nn.Embedding(10, 4, sparse=True).cuda()
+    table(labels % 10).sum().backward()
+    step()
 
 
 def typo():

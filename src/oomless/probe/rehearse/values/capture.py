@@ -9,16 +9,18 @@ from typing import Any
 import torch
 
 from ...guard import report_fault
-from . import host, invent, turns
+from . import evidence, host, invent, turns
 from .cells import Cell, Ref, address_of, budget, cell_holding, table
 from .operators import Operator, tensors_in
-from .steps import Place, Step, Target, element_size, flatten, force, too_large
-from .switch import beneath, on_host, state
+from .steps import Place, Step, Target, element_size, flatten, force, too_large, values_of
+from .switch import beneath, on_host, state, within_reach
 
 SMALL_ELEMENTS = 4096
 _HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
 _CHAIN_LIMIT = 128
 _PINNED_BYTES = 1 << 20
+_SUM = 2  # at::Reduction
+_COPY = Operator("aten::copy_")
 _backward_pass = torch._C._current_graph_task_id
 _faults: set[str] = set()
 
@@ -26,13 +28,20 @@ _faults: set[str] = set()
 def run(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     with beneath():
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
-        if not any(tensor.is_cuda for tensor in operands) and (operands or "device" not in kwargs):
+        if not any(tensor.is_cuda for tensor in operands):
             return operator.call(*args, **kwargs)
         state.card_operations += 1
+        if state.exact and operator.argument("sparse", args, kwargs):
+            evidence.not_computed(operator.name, "sparse gradients are not computed")
         seed = host.seed_for(operator, args, kwargs, operands) if operator.random else None
-        results = operator.call(*args, **kwargs)
+        results = _run_openly(operator, args, kwargs) if operator.checks_values else operator.call(*args, **kwargs)
         note(operator, args, kwargs, operands, results, seed)
         return results
+
+
+def _run_openly(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    with within_reach():
+        return operator.overload._op_dk(torch._C.DispatchKey.CUDA, *args, **kwargs)
 
 
 def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], results: Any, seed: int | None) -> None:
@@ -40,15 +49,16 @@ def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], result
     written = operator.written and tensors_in(
         args[position] if position < len(args) else kwargs.get(name) for position, name in operator.written
     )
-    given = {address_of(tensor) for tensor in operands if _is_dense_on_card(tensor)}
+    dense = [tensor for tensor in operands if tensor.layout is torch.strided and not tensor.is_nested]
+    given = set(map(address_of, dense))
     # A result in an operand's storage is the operand itself, or a view that the schema does not declare.
     made = [each if _is_dense_on_card(each) and address_of(each) not in given else None for each in flatten(results)]
     outputs = [tensor for tensor in written + made if _is_dense_on_card(tensor)]
     try:
         if written:
             turns.note_writes(outputs)
-        if outputs and _worth_keeping(operator, operands, outputs):
-            capture = _Capture(operator, written, seed)
+        if outputs and len(dense) == len(operands) and _worth_keeping(operator, operands, outputs):
+            capture = _Capture(operator, seed)
             if capture.take(args, kwargs, made):
                 return
     except Exception:
@@ -59,8 +69,12 @@ def note(operator: Operator, args: Any, kwargs: Any, operands: list[Any], result
         table.forget(tensor)
 
 
+def note_copy(target: Any, source: Any) -> None:
+    note(_COPY, (target, source), {}, [target, source], target, None)
+
+
 def _is_dense_on_card(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_cuda and value.layout is torch.strided
+    return isinstance(value, torch.Tensor) and value.is_cuda and value.layout is torch.strided and not value.is_nested
 
 
 def _worth_keeping(operator: Operator, operands: list[Any], outputs: list[Any]) -> bool:
@@ -91,10 +105,9 @@ def _is_weight(tensor: Any) -> bool:
 class _Capture:
     """Builds one step."""
 
-    def __init__(self, operator: Operator, written: list[Any], seed: int | None) -> None:
+    def __init__(self, operator: Operator, seed: int | None) -> None:
         self._step = Step(operator)
         self._step.seed = seed
-        self._written = {id(tensor) for tensor in written if tensor.is_cuda}
         self._operands: list[Ref] = []
         self._places: list[Place] = []
         self._outputs: dict[int, tuple[Any, Cell, Target]] = {}
@@ -102,8 +115,9 @@ class _Capture:
     def take(self, args: Any, kwargs: dict[str, Any], made: list[Any]) -> bool:
         """False where nothing useful can be said of the results."""
         step = self._step
-        step.args = [self._argument(value) for value in args]
-        step.kwargs = {name: self._argument(value) for name, value in kwargs.items()}
+        written = {key for both in step.operator.written for key in both}
+        step.args = [self._argument(value, position in written) for position, value in enumerate(args)]
+        step.kwargs = {name: self._argument(value, name in written) for name, value in kwargs.items()}
         step.results = [None if each is None else self._place(each, fresh=True) for each in made]
         step.sources = [ref.cell for ref in self._operands if ref.cell is not None]
         step.sources += [target.base for target in step.targets if target.base is not None]
@@ -120,15 +134,15 @@ class _Capture:
         self._publish(invented, chain)
         return True
 
-    def _argument(self, value: Any) -> Any:
+    def _argument(self, value: Any, written: bool) -> Any:
         if isinstance(value, torch.Tensor):
-            if id(value) in self._written:
+            if written and value.is_cuda:
                 return self._place(value, fresh=False)
             ref = Ref(value, table.get(value)) if value.is_cuda else _host_operand(value)
             self._operands.append(ref)
             return ref
         if isinstance(value, (list, tuple)):
-            return [self._argument(each) for each in value]
+            return [self._argument(each, written) for each in value]
         return value
 
     def _place(self, tensor: Any, fresh: bool) -> Place:
@@ -151,16 +165,20 @@ class _Capture:
 
     def _choose_recipe(self, args: Any, kwargs: dict[str, Any]) -> None:
         step, first = self._step, self._places[0]
-        if self._written or too_large(first.numel):
+        if step.operator.written or too_large(first.numel):
             return
+        needed: list[Ref] = []
         if step.operator.full_name == "aten::eq.Tensor" and first.numel > 1:
             labels = [ref for ref in self._operands if not ref.invented and ref.numel > 1]
             if labels and all(ref.dtype is torch.int64 for ref in self._operands):
                 step.recipe = functools.partial(invent.matches, first.shape, labels[0])
-        elif first.numel == 1 and step.operator.is_mean_loss(args, kwargs):
-            step.recipe = functools.partial(invent.loss, first.dtype)
+        elif step.operator.is_loss:
+            labels, ignored = self._operands[1:2], step.operator.argument("ignore_index", args, kwargs)
+            summed = step.operator.argument("reduction", args, kwargs) == _SUM
+            needed = labels if summed and ignored is not None and not too_large(labels[0].numel) else []
+            step.recipe = functools.partial(_loss, first.shape, labels[0] if summed else None, ignored)
         if step.recipe:
-            step.args, step.kwargs, step.sources = [], {}, []
+            step.args, step.kwargs, step.sources = [], {}, [ref.cell for ref in needed if ref.cell]
 
     def _too_large(self) -> bool:
         return any(too_large(ref.numel) for ref in self._operands) or any(
@@ -188,6 +206,13 @@ class _Capture:
         summary = pins > _PINNED_BYTES and step.targets[0].size <= 16
         if state.exact or summary or chain > _CHAIN_LIMIT:
             force(cell)
+
+
+def _loss(shape: Any, summed_over: Ref | None, ignored: int | None) -> Any:
+    if summed_over is None:
+        return invent.losses(shape)
+    counted = ignored is not None and not too_large(summed_over.numel)
+    return invent.losses(shape) * ((values_of(summed_over) != ignored).sum() if counted else summed_over.numel)
 
 
 def _carry_over(cell: Cell, place: Place, overwrites: bool) -> None:

@@ -17,7 +17,6 @@ from .switch import beneath, on_host, state
 
 _COPY_LIMIT = int(os.environ.get("OOMLESS_COPY_LIMIT", 1 << 20))
 _OBJECT_LIMIT = 128 << 20
-_COPY = Operator("aten::copy_")
 _RECEIVING = ("c10d::broadcast_", "c10d::scatter_", "c10d::recv_", "c10d::recv_any_source_")
 _SILENT = ("c10d::barrier", "c10d::monitored_barrier_", "c10d::check_for_nan")
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
@@ -111,7 +110,7 @@ class _Arrival:
             values = _memory(storage, ref).clone()
             if self.invented:
                 invent.make_finite(values, keep_infinite=False)
-            capture.note(_COPY, (tensor, values), {}, [tensor, values], tensor, None)
+            capture.note_copy(tensor, values)
         cell = table.get(user)
         if cell is not None and self.invented:
             cell.invented = True

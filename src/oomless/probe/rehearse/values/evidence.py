@@ -16,6 +16,7 @@ from . import exits
 from .switch import state
 
 _PLACES = 200
+_HARMLESS = ("/torch/_tensor_str.py", "/torch/nn/modules/_functions.py")  # printing, and SyncBatchNorm's counts
 
 _reads: set[Hashable] = set()
 _shapes: dict[Hashable, int] = {}
@@ -40,12 +41,14 @@ def note_read(frame: FrameType | None) -> None:
         _reads.add(place)
         emit(InventedRead(sites.describe(frame), sites.describe(users[0]) if users else None))
         exits.learn(users)
+        if not _not_computed:
+            not_computed("a value that the job read", "it came from a kernel outside PyTorch's operators, or from none")
     exits.watch(users)
 
 
 @guarded
 def note_shape(operator: str, shape: Any, frame: FrameType | None) -> None:
-    if frame is None:  # a backward pass, which repeats a shape of its forward pass
+    if frame is None or frame.f_code.co_filename.endswith(_HARMLESS):  # a backward pass only repeats shapes
         return
     users = _user_frames(frame)[:1]
     place, count = (operator, _place([frame, *users])), math.prod(shape)

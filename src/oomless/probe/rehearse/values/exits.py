@@ -18,6 +18,7 @@ from ...events.values import InventedExit, InventedLines
 from ...guard import guarded
 from ...imports import when_imported
 from ...patch import around
+from ...variables import local_variables
 from .flow import Flow, Statement, called_name
 from .switch import state
 
@@ -87,7 +88,9 @@ def _exit_at(statement: Statement) -> Exit | None:
         kind = type(node).__name__.lower()
     else:
         return None
-    return guard and Exit(kind, guard, statement.loop, node.lineno == statement.guards[0].node.test.end_lineno)
+    if guard is None:
+        return None
+    return Exit(kind, guard, statement.loop, node.lineno == statement.guards[0].node.test.end_lineno)
 
 
 def _trains(loop: Any) -> bool:
@@ -156,7 +159,9 @@ def _had_another_reason(frame: FrameType, way: Exit) -> bool:
         inert = all(isinstance(node, _INERT) for node in ast.walk(operand) if isinstance(node, ast.expr))
         if inert and not _flows[frame.f_code.co_filename].carries(operand, way.guard):
             try:
-                value = eval(compile(ast.Expression(operand), "<test>", "eval"), frame.f_globals, frame.f_locals)
+                value = eval(
+                    compile(ast.Expression(operand), "<test>", "eval"), frame.f_globals, local_variables(frame)
+                )
             except Exception:  # the script never got as far as this operand
                 continue
             if not isinstance(value, torch.Tensor) and bool(value) == ends_on:

@@ -130,7 +130,7 @@ class Flow:
                 self._mark(definition, (names[key] if isinstance(key, int) and key < len(names) else str(key),))
 
     def carries(self, value: Any, statement: Statement) -> bool:
-        """For one part of a statement. A line does not tell which of its parts read from the card, but a call must have."""
+        """For one part of a statement: of the parts of a line that read from the card, only a call can have."""
         calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
         return self._uses_invented(value, statement) or (calls and self._is_invented(value, statement))
 

@@ -30,8 +30,6 @@ def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: li
 
 def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: int | None) -> Any:
     generator = None if seed is None else torch.Generator().manual_seed(seed)
-    if "device" in kwargs:
-        kwargs["device"] = torch.device("cpu")
     function = operator.call
     substitute = SUBSTITUTES.get(operator.full_name.partition("aten::")[2])
     if substitute is not None:

@@ -1,6 +1,6 @@
 """Plausible values for what was not computed.
 
-They depend on nothing but a tensor's type and place, so that a checkpointed block sees the same ones when it runs again.
+They depend only on a tensor's type and place, so that a checkpointed block sees the same ones when it runs again.
 """
 
 from __future__ import annotations
@@ -71,8 +71,8 @@ def make_finite(values: Any, keep_infinite: bool) -> None:
         values.nan_to_num_(0.6, limit, -limit)
 
 
-def loss(dtype: Any) -> Any:
-    return torch.tensor(_HIGH * Progress.remaining(), dtype=dtype)
+def losses(shape: Any) -> Any:
+    return flat(torch.float32, shape.numel()).view(shape) * Progress.remaining()
 
 
 def matches(shape: Any, labels: Ref) -> Any:

@@ -23,7 +23,6 @@ _SHRINKABLE = re.compile(r"aten::(any|all|a?max|a?min|mean|fill_|zero_|copy_|clo
 _OVERWRITING = re.compile(r"aten::(copy_|fill_|zero_|normal_|uniform_|bernoulli_|random_|exponential_)")
 _OVERFLOWING = re.compile(r"aten::(div|mul|log|log2|log10|log1p|exp|pow|reciprocal|rsqrt|sum|mean|prod|logit)_?")
 _LOSS = re.compile(r"aten::(nll_loss(2d)?_forward|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?)")
-_MEAN = 1  # at::Reduction
 
 
 class Operator:
@@ -66,6 +65,11 @@ class Operator:
         return torch.Tag.nondeterministic_seeded in self.overload.tags or "generator" in self.positions
 
     @functools.cached_property
+    def checks_values(self) -> bool:
+        """Whether its kernel tests its operands with other operators, whose results must therefore be computed."""
+        return self.name in ("aten::multinomial", "aten::normal") and has_kernel(self.full_name, "CUDA")
+
+    @functools.cached_property
     def shrinkable(self) -> bool:
         """Whether its result for one element of each operand stands for its result for all."""
         return torch.Tag.pointwise in self.overload.tags or bool(_SHRINKABLE.fullmatch(self.name))
@@ -90,8 +94,9 @@ class Operator:
             return None
         return args[position] if position < len(args) else kwargs.get(name, self.arguments[position].default_value)
 
-    def is_mean_loss(self, args: Any, kwargs: dict[str, Any]) -> bool:
-        return bool(_LOSS.fullmatch(self.name)) and self.argument("reduction", args, kwargs) == _MEAN
+    @functools.cached_property
+    def is_loss(self) -> bool:
+        return bool(_LOSS.fullmatch(self.name))
 
 
 def has_kernel(full_name: str, *keys: str) -> bool:
@@ -112,7 +117,7 @@ def makes_values(full_name: str) -> bool:
     arguments, _, results = schema.rpartition(") -> ")
     if "!)" in arguments:
         return True
-    return "Tensor" in results and "Tensor(" not in results and (own_kernel or "Device" not in arguments)
+    return "Tensor" in results and "Tensor(" not in results and "Device" not in arguments
 
 
 def tensors_in(values: Any) -> list[Any]:

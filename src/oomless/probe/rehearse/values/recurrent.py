@@ -49,7 +49,7 @@ def _biased(call: Any) -> Any:
 
 
 def lstm_cell(call: Any) -> Any:
-    entry, forget, candidate, output = sum(_biased(call)).chunk(4, 1)
+    entry, forget, candidate, output = torch.add(*_biased(call)).chunk(4, 1)
     gates = entry, forget, candidate, output = entry.sigmoid(), forget.sigmoid(), candidate.tanh(), output.sigmoid()
     cell = forget * call.cx + entry * candidate
     return output * cell.tanh(), cell, torch.cat(gates, 1)

@@ -9,7 +9,7 @@ import torch
 
 from ...imports import when_imported
 from ...patch import around
-from . import capture, collectives, evidence, reads
+from . import capture, collectives, copies, evidence, peers, reads, shapes
 from .operators import Operator, has_kernel, makes_values
 from .switch import KEY, KEY_NAME, as_kernel, state
 
@@ -26,12 +26,14 @@ _SHAPED = (
     "torchvision::nms",
 )
 _REPLACED: dict[str, Callable[..., Any]] = {
-    "aten::copy_": reads.copy,
+    "aten::copy_": copies.copy,
     "aten::_local_scalar_dense": reads.answer,
     "aten::equal": reads.answer,
     "aten::all": reads.hold_for_all,
+    "aten::tril_indices": shapes.make_on_host,
+    "aten::triu_indices": shapes.make_on_host,
     "aten::_linalg_check_errors": reads.check_solver,
-    **dict.fromkeys(_SHAPED, reads.shape_from_values),
+    **dict.fromkeys(_SHAPED, shapes.shape_from_values),
 }
 _REPLACED_UNLESS_EXACT: dict[str, Callable[..., Any]] = {
     "aten::_amp_foreach_non_finite_check_and_unscale_": reads.find_no_overflow,
@@ -48,6 +50,8 @@ def register_all() -> None:
         _REPLACED.update(_REPLACED_UNLESS_EXACT)
     _library("_").fallback_fallthrough(KEY_NAME)
     _register_new()
+    _replace("SparseCUDA", "aten::_coalesce", shapes.coalesce)
+    peers.install()
     around(torch.ops, "load_library", _load_library)
     around(torch.library.Library, "impl", _implement)
     around(torch.UntypedStorage, "_share_cuda_", collectives.share)
@@ -63,16 +67,20 @@ def _library(namespace: str) -> Any:
 
 
 def _register_new() -> None:
+    for name in torch._C._dispatch_get_all_op_names():
+        if name not in _seen:
+            _register(name)
+
+
+def _replace(key: str, name: str, function: Callable[..., Any]) -> None:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that kernels are being replaced
-        for name in torch._C._dispatch_get_all_op_names():
-            if name not in _seen:
-                _register(name)
+        warnings.simplefilter("ignore")  # that a kernel is being replaced
+        _implement_at(torch._C._parse_dispatch_key(key), name, as_kernel(function, Operator(name)))
 
 
 def _register(name: str) -> None:
     if name in _REPLACED:
-        _implement_at(torch._C.DispatchKey.CUDA, name, as_kernel(_REPLACED[name], Operator(name)))
+        _replace("CUDA", name, _REPLACED[name])
         _pass(name)
     elif collectives.carries_values(name) and hasattr(torch._ops.OpOverload, "redispatch"):
         _pass(name)  # every thread includes BackendSelect, at all times

@@ -10,6 +10,8 @@ from typing import Any, Callable
 
 import torch
 
+from ... import pulse
+from ...watch import beats
 from . import evidence, host, invent
 from .cells import ELEMENT_LIMIT, Cell, Ref, blank, budget, lock
 from .operators import Operator
@@ -52,6 +54,7 @@ class Step:
         self.recipe: Callable[[], Any] | None = None  # invents the first result, in the operator's stead
 
     def run(self) -> None:
+        beats.count(pulse.BEATS)  # with --values all, one training step can take longer than a stall
         cells = [target.cell() for target in self.targets]
         try:
             if self.shrunk:
@@ -97,7 +100,7 @@ class Step:
 
         lost = any(source.invented and not source.missing for source in self.sources)  # perhaps to the budget
         for place, result in zip(self.results, self._call(convert)):
-            if place is not None and place.numel and result is not None:
+            if place is not None and place.numel and result is not None and result.numel():
                 convert(place).copy_(result.reshape(place.shape) if result.numel() == place.numel else result)
         for target, cell in zip(self.targets, cells):
             if cell is not None:

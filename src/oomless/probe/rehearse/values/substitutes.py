@@ -108,7 +108,7 @@ def _rms_norm_backward(call: Call) -> Any:
     return (gradient - unit * along) * inverse, (call.grad_out * unit).sum_to_size(call.normalized_shape)
 
 
-def _attend(call: Call, query: Any, key: Any, value: Any, bias: Any, seed: int) -> Any:
+def _attend(call: Call, seed: int, query: Any, key: Any, value: Any, bias: Any) -> Any:
     key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
     scores = query @ key.transpose(-1, -2) * (call.scale or 1 / math.sqrt(query.shape[-1]))
     scores = scores if bias is None else scores + bias
@@ -124,7 +124,7 @@ def _attend(call: Call, query: Any, key: Any, value: Any, bias: Any, seed: int) 
 def _attention(call: Call) -> Any:
     """The backward pass needs the seed, and gets the second result back untouched, so that carries it."""
     seed = call.generator.initial_seed() & _EXACT_IN_FLOAT if call.dropout_p else 0
-    output = _attend(call, call.query, call.key, call.value, getattr(call, "attn_bias", None), seed)
+    output = _attend(call, seed, call.query, call.key, call.value, getattr(call, "attn_bias", None))
     return output, torch.tensor(float(seed))
 
 
@@ -132,11 +132,18 @@ def _attention_backward(call: Call) -> Any:
     seed = int(call.logsumexp.flatten()[0]) if call.dropout_p else 0
     gradient = call.grad_out_ if hasattr(call, "grad_out_") else call.grad_out
     operands = [call.query, call.key, call.value, getattr(call, "attn_bias", None)]
-    return gradients(lambda *leaves: [_attend(call, *leaves, seed)], operands, [gradient])  # type: ignore[call-arg]
+    return gradients(lambda *leaves: [_attend(call, seed, *leaves)], operands, [gradient])
 
 
 def _grid_sample_backward(call: Call) -> Any:
     return aten.grid_sampler_2d_backward(call.grad_output, call.self, call.grid, 0, 0, True, [True, True])
+
+
+def _embedding_bag(call: Call) -> Any:
+    """The host's kernel leaves out which bag each index is in, where its own backward pass can do without."""
+    output, _, sizes, largest = aten._embedding_bag(*list(vars(call).values())[:-1])
+    bags = torch.bucketize(torch.arange(len(call.indices)), call.offsets.long(), right=True) - 1
+    return output, bags, sizes if call.mode else None, largest if call.mode == 2 else None
 
 
 SUBSTITUTES: dict[str, Callable[[Call], Any]] = {
@@ -156,6 +163,9 @@ SUBSTITUTES: dict[str, Callable[[Call], Any]] = {
     "_fused_rms_norm_backward": _rms_norm_backward,
     "cudnn_grid_sampler": lambda call: aten.grid_sampler_2d(call.self, call.grid, 0, 0, True),
     "cudnn_grid_sampler_backward": _grid_sample_backward,
+    "_embedding_bag": _embedding_bag,
+    "_embedding_bag_forward_only": _embedding_bag,
+    "log_sigmoid_backward": lambda call: call.grad_output * (-call.self).sigmoid(),
     "mm.dtype": lambda call: call.self @ call.mat2,
     "bmm.dtype": lambda call: call.self @ call.mat2,
     "_cudnn_rnn": recurrent.network,

@@ -56,6 +56,16 @@ def beneath() -> Any:
     return _exclude(_BELOW)
 
 
+@contextlib.contextmanager
+def within_reach() -> Iterator[None]:
+    """Inside `beneath`: the layer sees operators again."""
+    _C._dispatch_tls_set_dispatch_key_excluded(KEY, False)
+    try:
+        yield
+    finally:
+        _C._dispatch_tls_set_dispatch_key_excluded(KEY, True)
+
+
 def on_host() -> Any:
     """A context for the layer's own arithmetic, which neither the job's modes nor its autocast may see."""
     return _exclude(_HOST)

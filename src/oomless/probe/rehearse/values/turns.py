@@ -1,4 +1,4 @@
-"""Fast-forward: remembers what the turns of a loop read from the card, and answers from that while nothing is computed."""
+"""Fast-forward: remembers what a loop's turns read from the card, and answers from that instead of computing."""
 
 from __future__ import annotations
 

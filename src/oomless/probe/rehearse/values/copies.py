@@ -1,0 +1,78 @@
+"""`copy_`, which is behind `cuda`, `cpu`, `tolist`, casts and `torch.save`. It is seen at all times, as reads are."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import threading
+from typing import Any
+
+import torch
+
+from . import capture, switch, turns
+from .cells import covers, table
+from .operators import Operator
+from .reads import Reader
+from .steps import too_large
+from .switch import beneath, on_host, state
+
+_COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
+_advise = ctypes.CDLL(None).madvise
+_advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class _Thread(threading.local):
+    copying = False
+
+
+_thread = _Thread()
+
+
+def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    target, source = args[:2]
+    if _thread.copying:
+        return operator.overload._op_dk(_COMPOSITE, *args, **kwargs)
+    if not isinstance(source, torch.Tensor):
+        source = torch.tensor(source, dtype=target.dtype, device="cpu")
+    reader = None if target.is_cuda else Reader()
+    outermost = not switch.inside_kernel()
+    seen = outermost and switch.refresh()
+    with beneath():
+        _thread.copying = True
+        try:
+            operator.overload._op_dk(_COMPOSITE, target, source, *args[2:], **kwargs)
+        finally:
+            _thread.copying = False
+        state.card_operations += 1
+        if target.is_meta or source.is_meta or not target.numel():
+            return target
+        if reader is not None:
+            with on_host():
+                target.copy_(reader.read(source))
+            reader.hand_to_program()
+        else:
+            _copy_to_card(target, source, seen)
+            if outermost and not (source.is_cuda or state.exact):
+                _release_pages(target)
+    return target
+
+
+def _copy_to_card(target: Any, source: Any, seen: bool) -> None:
+    uploaded = not source.is_cuda
+    small = source.numel() <= capture.SMALL_ELEMENTS
+    weight = not state.exact and not small and uploaded and (source.requires_grad or target.requires_grad)
+    if weight or not (seen or (uploaded and small)):
+        table.forget(target)
+    elif uploaded and covers(target) and not too_large(target.numel()):
+        turns.note_writes([target])
+        capture.assign(target, source, invented=state.replaying)
+    else:
+        capture.note_copy(target, source)
+
+
+def _release_pages(tensor: Any) -> None:
+    """The stand-in really makes small uploads, and many of them would fill the host. The layer has its own copy."""
+    start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+    size = (tensor.data_ptr() + tensor.numel() * tensor.element_size() - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if size > 0 and (tensor.is_contiguous() or covers(tensor)):
+        _advise(start, size, mmap.MADV_DONTNEED)
