@@ -1,5 +1,6 @@
 """Fixes on the host keep weights, buffers and batches bit for bit, or are declined, or fail loudly."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from oomless.probe.events.job import CardOverhead
 from oomless.record.reader import read_record
 
 TARGETS = Path(__file__).parent / "targets"
+OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
 SAME = [
     "wrapped",
     "item_changed",
@@ -30,9 +32,9 @@ def digests(output):
     return dict(re.findall(r"^RESULT (\w+) (.*)$", output, re.MULTILINE))
 
 
-def planned(folder, method, scenarios, limit):
+def planned(folder, method, scenarios, limit, python=sys.executable):
     (folder / "plan.toml").write_text("share_datasets = true\nraise_descriptor_limit = true\n")
-    job = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", sys.executable, TARGETS / "loading.py", method, *scenarios]
+    job = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", python, TARGETS / "loading.py", method, *scenarios]
     return oomless("run", "--plan", "plan.toml", "--", *job, cwd=folder)
 
 
@@ -93,3 +95,12 @@ def test_workers_open_no_context_and_fail_loudly_if_they_need_one(tmp_path):
     assert (before[1], after[1]) == (2, 1)
     assert after[0] == before[0]
     assert "keep_cuda_out_of_workers cannot be applied to the dataset" in after[2]
+
+
+@pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
+def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
+    scenarios = ["wrapped", "shuffled", "used_as_a_list"]
+    before = subprocess.check_output([OLD_PYTHON, TARGETS / "loading.py", "fork", *scenarios], text=True)
+    result = planned(tmp_path, "spawn", scenarios, "-S -n 128", OLD_PYTHON)
+    assert digests(result.output) == digests(before) and "raised" not in before
+    assert any("is shared as one copy" in note for note in result.report["notes"])

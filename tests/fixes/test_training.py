@@ -1,10 +1,12 @@
 """Fixes on the card keep weights, buffers and batches bit for bit, or are declined, or fail loudly."""
 
+import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import check, line_of
+from support import check, line_of, oomless
 
 from oomless.probe.events.fixes import FixApplied, FixCost, FixDeclined, FixFailed
 from oomless.record.plan import Plan, Site
@@ -13,8 +15,9 @@ from oomless.record.reader import read_record
 
 SCRIPT = Path(__file__).parent / "targets" / "training.py"
 TRAINING = ["plain", "autocast", "strided", "jitter", "switched", "checkpointed", "distributed", "parallel", "effects"]
-OTHERS = ["validate", "both_phases", "resume", "loaded_directly", "whole_model"]
-LOUD = ["saliency", "input_changed_later", "saved_changed_later"]
+OTHERS = ["kernels_chosen", "validate", "both_phases", "resume", "loaded_directly", "whole_model"]
+LOUD = ["argument_changed_later", "saliency", "input_changed_later", "saved_changed_later"]
+OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
 EFFECTS = {
     "Spectral": "spectral norm",
     "Counting": "changes Effect.calls",
@@ -35,7 +38,7 @@ BLOCKS = ["Net.body[0:4]", "Net.body[4:11]", "Net.middle"]
 PLAN = Plan(
     drop_graph=[site(f"# drop: {name}") for name in ("direct", "called", "both phases", "needed")],
     load_to_cpu=[site("# load")],
-    recompute=[*BLOCKS, "Net.absent", "Residual.middle", *(f"{name}.middle" for name in EFFECTS)],
+    recompute=[*BLOCKS, "Net.absent", "Graphs.middle", "Residual.middle", *(f"{name}.middle" for name in EFFECTS)],
     expandable_segments=True,
 )
 
@@ -83,7 +86,7 @@ def test_results_are_identical_with_every_activation_offloaded(unfixed, offloade
 
 
 def test_the_fixes_really_applied(fixed, offloaded):
-    assert set(fixed.targets(FixApplied, "recompute")) == {*BLOCKS, "Residual.middle"}
+    assert set(fixed.targets(FixApplied, "recompute")) == {*BLOCKS, "Graphs.middle", "Residual.middle"}
     assert len(fixed.targets(FixApplied, "drop_graph")) == 4
     assert fixed.targets(FixApplied, "load_to_cpu") and fixed.targets(FixApplied, "expandable_segments")
     assert fixed.record.of(FixCost)[-1].recomputed_blocks > 50
@@ -107,7 +110,11 @@ def test_other_unmet_preconditions_are_declined(fixed, offloaded):
 
 
 def test_a_lost_gradient_fails_loudly_even_if_the_script_swallows_it(unfixed, fixed):
-    for scenario, fix in (("saliency", "drop_graph"), ("input_changed_later", "recompute")):
+    for scenario, fix in (
+        ("saliency", "drop_graph"),
+        ("input_changed_later", "recompute"),
+        ("argument_changed_later", "recompute"),
+    ):
         assert "raised" not in unfixed.digests[scenario]
         assert fixed.digests[scenario].startswith(f"raised oomless: {fix} cannot be applied")
         assert fixed.targets(FixFailed, fix)
@@ -117,3 +124,15 @@ def test_a_lost_gradient_fails_loudly_even_if_the_script_swallows_it(unfixed, fi
 def test_autograd_still_catches_a_saved_tensor_changed_in_place(unfixed, fixed):
     for outcome in (unfixed, fixed):
         assert "modified by an inplace operation" in outcome.digests["saved_changed_later"]
+
+
+@pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
+def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
+    job = [OLD_PYTHON, SCRIPT, "cpu", "plain", "autocast", "jitter", "distributed", "effects", "validate"]
+    write_plan(PLAN, tmp_path / "plan.toml")
+    result = oomless("run", "--plan", "plan.toml", "--", *job, cwd=tmp_path)
+    before = subprocess.check_output(job, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"})
+    assert result.stdout == before and "raised" not in before
+    record = read_record(result.folder)
+    assert {event.fix for event in record.of(FixApplied)} == {"recompute", "drop_graph"}
+    assert any("they need torch 2.1" in event.reason for event in record.of(FixDeclined))

@@ -9,6 +9,7 @@ import io
 import queue
 import random
 import sys
+import types
 
 import numpy
 import torch
@@ -107,6 +108,16 @@ def switched(digest):
     train(digest, model, prepare=lambda x: model.train() and x, before_backward=model.eval)
 
 
+def kernels_chosen(digest):
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    model = Net().to(DEVICE)
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        loss = model(batch()[0]).sum()
+    loss.backward()
+    digest.add(*(each.grad for each in model.parameters()))
+
+
 def checkpointed(digest):
     from torch.utils.checkpoint import checkpoint
 
@@ -177,6 +188,22 @@ def input_changed_later(digest):
     train(digest, Residual(nn.Sequential(nn.Sigmoid(), *layers())).to(DEVICE))
 
 
+class Unwrapping(nn.Linear):
+    def forward(self, graph):
+        return torch.sin(super().forward(graph.x))
+
+
+class Graphs(Net):
+    def forward(self, x):
+        graph = types.SimpleNamespace(x=self.body(x))
+        graph.x = self.middle(graph)
+        return self.head(graph.x.mean((2, 3)))
+
+
+def argument_changed_later(digest):
+    train(digest, Graphs(Unwrapping(32, 32)).to(DEVICE))
+
+
 def saved_changed_later(digest):
     """An error with or without a plan."""
     x = torch.ones(8, device=DEVICE, requires_grad=True)
@@ -229,7 +256,7 @@ def resume(digest):
 
 def loaded_directly(digest):
     base = torch.randn(6, 4).to(DEVICE)
-    names = ("sum", "tensor", "parameter", "copy", "save", "list", "cpu", "data")
+    names = ("sum", "tensor", "parameter", "copy", "save", "list", "cpu", "data", "assigned")
     loaded = reloaded(
         {
             "base": base,
@@ -239,6 +266,9 @@ def loaded_directly(digest):
         }
     )
     loaded["view"].mul_(3)
+    weight = nn.Parameter(base.clone())
+    weight.data = loaded["assigned"]
+    digest.add(weight)
     parameter = nn.Parameter(loaded["parameter"])
     (parameter * loaded["grad"]).sum().backward()
     digest.add(loaded["base"], loaded["view"], loaded["sum"] + base, torch.tensor(loaded["tensor"]), parameter.grad)

@@ -131,6 +131,25 @@ def install(plan: dict[str, Any], settings: Settings) -> None:
         return original(f, map_location, *args, **kwargs)
 
     around(torch, "load", load)
+    around(torch.autograd, "backward", _backward)
+
+
+class _Data:
+    """Stands in for `Tensor.data` from loading until training, as `weight.data = parked` passes by all overrides."""
+
+    real = torch.Tensor.data
+
+    def __get__(self, tensor: Any, kind: Any = None) -> Any:
+        return _Data.real if tensor is None else _Data.real.__get__(tensor)
+
+    def __set__(self, tensor: Any, value: Any) -> None:
+        _Data.real.__set__(tensor, _ordinary(value))
+
+
+def _backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(vars(torch.Tensor).get("data"), _Data):
+        del torch.Tensor.data
+    return original(*args, **kwargs)
 
 
 class _Unsuitable(Exception):
@@ -151,6 +170,7 @@ class _Loading:
             raise _Unsuitable("it is TorchScript")
         if self._storages:
             loaded = self._parked(loaded)
+            torch.Tensor.data = _Data()
             applied(FIX, site, sum(each.data.numel() for each in self._storages.values()))
         return loaded
 

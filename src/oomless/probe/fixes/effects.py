@@ -26,6 +26,7 @@ _OF_TORCH = frozenset(vars(nn.Module()))
 _ATOMS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
 _INERT = (nn.Module, types.ModuleType, types.FunctionType, types.MethodType, logging.Logger)
 _DEPTH, _WIDTH = 3, 128
+_ARGUMENTS = (None, "an argument")
 _TALKING_MODULES = ("queue", "threading", "multiprocessing", "socket")
 _TALKING_CALLS = ("put", "put_nowait", "get", "get_nowait", "wait", "wait_for", "notify", "set", "send", "recv")
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -51,14 +52,14 @@ def known_effect(modules: Iterable[Any]) -> str | None:
 
 
 class State:
-    """All that the modules and their arguments hold, to be compared after the call."""
+    """All that the modules and their arguments hold, to be compared later."""
 
     def __init__(self, modules: list[Any], arguments: Any) -> None:
         self._modules, self._arguments = modules, arguments
         self._before = self._marks()
 
     def _marks(self) -> dict[Any, Any]:
-        marks: dict[Any, Any] = {(None, "an argument"): _mark(self._arguments, _DEPTH + 2)}
+        marks: dict[Any, Any] = {_ARGUMENTS: _mark(self._arguments, _DEPTH + 2)}
         for module in self._modules:
             large = {name: each for name, each in module._buffers.items() if not is_copied(each)}
             for name, value in (*vars(module).items(), *module._parameters.items(), *large.items()):
@@ -66,12 +67,31 @@ class State:
                     marks[id(module), f"{type(module).__name__}.{name}"] = _mark(value, _DEPTH)
         return marks
 
-    def change(self) -> str | None:
+    def changed(self) -> str | None:
+        """The name of something that has changed."""
         after = self._marks()
         if after == self._before:
             return None
-        changed = next(key for key in (*after, *self._before) if after.get(key, ()) != self._before.get(key, ()))
-        return f"it changes {changed[1]}"
+        return next(key[1] for key in (*after, *self._before) if after.get(key, ()) != self._before.get(key, ()))
+
+    def effect(self) -> str | None:
+        changed = self.changed()
+        return changed and f"it changes {changed}"
+
+    def hold_only(self, objects: list[Any]) -> None:
+        """From now on, follow these in place of the arguments."""
+        self._arguments = objects
+        self._before[_ARGUMENTS] = _mark(objects, _DEPTH + 2)
+
+
+class _Identity:
+    """Keeps its object alive, as another could otherwise take its id."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
 
 
 def is_copied(buffer: Any) -> bool:
@@ -84,7 +104,7 @@ def _mark(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, torch.Tensor):
         address = value.data_ptr() if is_ordinary(value) or type(value) is nn.Parameter else 0
-        return id(value), version(value), address
+        return _Identity(value), version(value), address
     if isinstance(value, (list, tuple, set, dict)):
         parts = value.values() if isinstance(value, dict) else value
         return len(value), [_mark(part, depth - 1) for part in parts] if depth and len(value) <= _WIDTH else None

@@ -64,7 +64,7 @@ class _Block:
         self._recomputer, self._name, self._call = recomputer, name, call
         self._slots: list[weakref.ref[_Slot]] = []
         self._lock = threading.Lock()  # each card has its own thread in backward
-        self._surroundings: Surroundings | None = None
+        self._moment: tuple[Surroundings, State] | None = None
         self._inputs: Any = None
 
     def forward(self, modules: list[Any], arguments: Any) -> Any:
@@ -77,11 +77,13 @@ class _Block:
             output = self._call(*arguments[0], **arguments[1])
         if trial is not None:
             _tried[self._name] = trial.effect
-        effect = _tried[self._name] or state.change()
+        effect = _tried[self._name] or state.effect()
         if surroundings.settle() and threading.current_thread() is not threading.main_thread():
             effect = effect or "it draws from a random stream that other replicas draw from too"
         if effect is None:
-            self._let_go(surroundings, arguments, set(map(id, own)))
+            state.hold_only(objects_in(arguments))
+            self._moment = surroundings, state
+            self._let_go(arguments, set(map(id, own)))
         else:
             self._keep_all(effect)
         return output
@@ -100,10 +102,9 @@ class _Block:
         for slot, kept in self._live_slots():
             slot.block, slot.saved = None, kept if kept.has_changed() else self._recomputer.save(kept.tensor)
 
-    def _let_go(self, surroundings: Surroundings, arguments: Any, own: set[int]) -> None:
+    def _let_go(self, arguments: Any, own: set[int]) -> None:
         applied(FIX, self._name)
         save = self._recomputer.save
-        self._surroundings = surroundings
         self._inputs = _mapped(arguments, torch.Tensor, lambda each: _Input(save(each), each.requires_grad), {})
         for slot, kept in self._live_slots():
             if id(kept.tensor) in own:
@@ -113,13 +114,15 @@ class _Block:
 
     def recompute(self) -> None:
         with self._lock:
-            if self._surroundings is None:
+            if self._moment is None:
                 return
-            if self._surroundings.weights_changed():
-                raise failure(FIX, self._name, "the script changes its weights between forward and backward")
+            surroundings, state = self._moment
             args, kwargs = _mapped(self._inputs, _Input, self._restored, {})
             again: list[Kept] = []
-            with self._recomputer.again(), self._surroundings.restored(), saving(_collecting(again)):
+            with self._recomputer.again(), surroundings.restored(), saving(_collecting(again)):
+                changed = state.changed()
+                if changed is not None:
+                    raise failure(FIX, self._name, f"the script changes {changed} between forward and backward")
                 self._call(*args, **kwargs)
             slots = [reference() for reference in self._slots]
             pairs = [(slot, kept) for slot, kept in zip(slots, again) if slot is not None and slot.block is not None]
@@ -127,7 +130,7 @@ class _Block:
                 raise failure(FIX, self._name, "it ran other operators the second time")
             for slot, kept in pairs:
                 slot.block, slot.saved = None, kept
-            self._surroundings = self._inputs = None
+            self._moment = self._inputs = None
 
     def _restored(self, stored: _Input) -> Any:
         if isinstance(stored.saved, Kept) and stored.saved.has_changed():
@@ -153,6 +156,13 @@ def tensors_in(value: Any) -> list[Any]:
     return found
 
 
+def objects_in(value: Any) -> list[Any]:
+    """The parts that `_mapped` passes on as they are, and that the script may yet change."""
+    if type(value) in (list, tuple) or _is_named_tuple(value) or isinstance(value, dict):
+        return [each for part in (value.values() if isinstance(value, dict) else value) for each in objects_in(part)]
+    return [] if isinstance(value, torch.Tensor) else [value]
+
+
 def _mapped(value: Any, kind: type, change: Callable[[Any], Any], done: dict[int, Any]) -> Any:
     """A copy of nested containers with each `kind` changed. One that is passed twice stays one, for `query is key`."""
     if isinstance(value, kind):
@@ -161,7 +171,7 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any], done: dict[int
         return done[id(value)]
     if type(value) in (list, tuple):
         return type(value)(_mapped(part, kind, change, done) for part in value)
-    if isinstance(value, tuple) and hasattr(value, "_make"):
+    if _is_named_tuple(value):
         return value._make(_mapped(part, kind, change, done) for part in value)
     if isinstance(value, dict):
         result = copy.copy(value)
@@ -169,3 +179,7 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any], done: dict[int
             result[key] = _mapped(part, kind, change, done)
         return result
     return value
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_make")

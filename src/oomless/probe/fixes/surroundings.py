@@ -12,7 +12,16 @@ from typing import Any, Callable, Iterator, NamedTuple
 import torch
 
 from .effects import is_copied
-from .saving import version
+
+# Switches that choose kernels, and that scripts set around a call. Each is `_get_NAME` and `_set_OTHER` in torch._C.
+_SWITCHES = [
+    (getattr(torch._C, f"_get_{name}"), getattr(torch._C, f"_set_{other}"))
+    for name, other in (
+        *((name, name) for name in ("cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic")),
+        *((f"{name}_sdp_enabled", f"sdp_use_{name}") for name in ("flash", "mem_efficient", "math", "cudnn")),
+    )
+    if hasattr(torch._C, f"_get_{name}") and hasattr(torch._C, f"_set_{other}")
+]
 
 
 class _Stream(NamedTuple):
@@ -27,18 +36,16 @@ class Surroundings:
     def __init__(self, modules: list[Any], devices: set[Any]) -> None:
         self._random = [(stream, stream.get()) for stream in _streams(devices)]
         self._autocast = {device: _autocast_of(device) for device in ("cpu", "cuda")}
+        self._switches = [get() for get, _ in _SWITCHES]
         self._device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
         self._attributes = [(module, _attributes_of(module)) for module in modules]
         weights = [each for module in modules for each in module._parameters.values() if each is not None]
-        self._weights = [(each, version(each), each.requires_grad) for each in weights]
+        self._weights = [(each, each.requires_grad) for each in weights]
 
     def settle(self) -> bool:
         """After the block has run: keep only the streams that it drew from. Tells whether all threads share one."""
         self._random = [(stream, state) for stream, state in self._random if not _same(stream.get(), state)]
         return any(stream.on_host for stream, _ in self._random)
-
-    def weights_changed(self) -> bool:
-        return any(version(weight) != before for weight, before, _ in self._weights)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
@@ -47,10 +54,14 @@ class Surroundings:
             for stream, state in self._random:
                 stack.callback(stream.put, stream.get())
                 stream.put(state)
+            for (get, put), value in zip(_SWITCHES, self._switches):
+                if get() != value:
+                    stack.callback(put, not value)
+                    put(value)
             for module, attributes in self._attributes:
                 stack.callback(object.__setattr__, module, "__dict__", vars(module))
                 object.__setattr__(module, "__dict__", attributes)
-            for weight, _, required in self._weights:
+            for weight, required in self._weights:
                 if weight.requires_grad != required:
                     stack.callback(weight.requires_grad_, not required)
                     weight.requires_grad_(required)

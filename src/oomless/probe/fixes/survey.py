@@ -16,7 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ..channel import emit
 from ..events.fixes import Block, Survey
 from .effects import State, Trial, known_effect
-from .recompute import tensors_in
+from .recompute import objects_in, tensors_in
 from .saving import Kept, Layout, Saved, is_ordinary, is_taken, storage_of, version
 
 _GROWTH = 1.05  # a pass is recorded if it saves this much more than any before
@@ -42,6 +42,7 @@ class Surveyor:
         self._open: list[tuple[int, Any, list[int]]] = []  # the calls in progress: place, module, calls made so far
         self._seen: dict[int, Any] = {}
         self._inputs: list[tuple[Block, Any, int]] = []
+        self._objects: list[tuple[Block, State]] = []
 
     def save(self, tensor: Any) -> Saved:
         base = tensor if tensor._base is None else tensor._base
@@ -59,14 +60,15 @@ class Surveyor:
         block = self._enter(module, arguments)
         modules = list(module.modules())
         is_new = block.name not in _effects
-        state, trial = (State(modules, ()), Trial(modules)) if is_new else (None, None)
+        state, trial = (State(modules, _without_tensors(*arguments)), Trial(modules)) if is_new else (None, None)
         try:
             with trial or contextlib.nullcontext():
                 output = call()
         finally:
             self._open.pop()
         if state is not None and trial is not None:
-            _effects[block.name] = known_effect(modules) or trial.effect or state.change()
+            _effects[block.name] = known_effect(modules) or trial.effect or state.effect()
+            self._objects.append((block, State([], objects_in(arguments))))
         block.unsafe = block.unsafe or _effects[block.name]
         if block.unsafe and self._open:
             parent = self._blocks[self._open[-1][0]]
@@ -90,11 +92,19 @@ class Surveyor:
         return block
 
     def finish(self) -> None:
+        for block, state in self._objects:
+            if block.unsafe is None and state.changed():
+                block.unsafe = _effects[block.name] = "the script changes an argument of it after the call"
         for block, counter, before in self._inputs:
             block.input_changes = block.input_changes or version(counter) != before
         if self._blocks and self._blocks[0].saved_bytes > _GROWTH * _largest.get(self._model, 0):
             _largest[self._model] = self._blocks[0].saved_bytes
             emit(Survey(self._blocks))
+
+
+def _without_tensors(args: Any, kwargs: Any) -> list[Any]:
+    """A layer that changes its input in place can still be recomputed together with the one before it."""
+    return [each for each in (*args, *kwargs.values()) if not isinstance(each, torch.Tensor)]
 
 
 def _counter_of(tensor: Any) -> Any:
