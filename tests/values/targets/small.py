@@ -123,6 +123,16 @@ def modes_and_subclasses_compute():
 
 
 @checked
+def the_card_may_be_the_default():
+    torch.set_default_tensor_type(torch.cuda.HalfTensor)
+    try:
+        assert torch.arange(4).float().cumsum(0).tolist() == [0, 1, 3, 6]
+        assert 0 < torch.empty(100_000).max().item() < 1
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+
+
+@checked
 def a_dataset_on_the_card_is_true():
     loader = DataLoader(TensorDataset(torch.arange(6, device="cuda")), batch_size=2)
     assert [batch.tolist() for (batch,) in loader] == [[0, 1], [2, 3], [4, 5]]
@@ -208,8 +218,8 @@ def the_scaler_never_skips():
 
 @checked
 def host_memory_is_bounded():
-    before = resident_bytes()
-    kept = [torch.full((100_000,), n).cuda() for n in range(1500)]  # 1.2 GB, in pieces that the stand-in really copies
+    before, host = resident_bytes(), torch.empty(100_000, dtype=torch.long)
+    kept = [host.fill_(n).cuda() for n in range(1500)]  # 1.2 GB, in pieces that the stand-in really copies
     assert resident_bytes() - before < 650 << 20
     assert kept[-1][0].item() == 1499
 

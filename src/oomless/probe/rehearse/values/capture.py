@@ -10,10 +10,10 @@ import torch
 
 from ...guard import report_fault
 from . import evidence, host, invent, turns
-from .cells import Cell, Ref, address_of, budget, cell_holding, table
+from .cells import Cell, Ref, address_of, blank, budget, cell_holding, table
 from .operators import Operator, tensors_in
 from .steps import Place, Step, Target, element_size, flatten, force, too_large, values_of
-from .switch import beneath, on_host, state, within_reach
+from .switch import HOST, beneath, on_host, state, within_reach
 
 SMALL_ELEMENTS = 4096
 _HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
@@ -229,10 +229,10 @@ def _host_operand(tensor: Any) -> Ref:
     """The script may change a host tensor before the step runs, so the step takes a copy."""
     if too_large(tensor.numel()):
         return Ref(tensor, None)
+    cell, data = Cell(tensor.dtype, invented=False), blank(tensor.numel() * tensor.element_size())
     with on_host():
-        copy = tensor.clone(memory_format=torch.contiguous_format)
-    cell = Cell(tensor.dtype, invented=False)
-    cell.store(copy.untyped_storage())
+        copy = torch.empty(0, dtype=tensor.dtype, device=HOST).set_(data, 0, tensor.shape).copy_(tensor)
+    cell.store(data)
     return Ref(copy, cell)
 
 

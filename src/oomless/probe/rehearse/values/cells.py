@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import threading
 import weakref
 from collections import OrderedDict
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .switch import state
+from .switch import HOST, state
 
 if TYPE_CHECKING:
     from .steps import Step
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 ELEMENT_LIMIT = 1 << 24  # larger tensors are never computed
 BUDGET_BYTES = 512 << 20
 _UNCOUNTED_BYTES = 1024
+_MAPPED_BYTES = 64 << 10
 _SWEEP_BYTES = 16 << 20
 _SWEEP_CELLS = 512
 _ARRIVALS = 1024  # for one storage, which holds a piece from each rank
@@ -75,8 +77,13 @@ class Ref:
     def invented(self) -> bool:
         return self.numel > 0 and (self.cell is None or self.cell.invented)
 
+    @property
+    def extent(self) -> int:
+        """The elements from its first to its last."""
+        return int(self.numel and 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.stride)))
+
     def within(self, data: Any) -> Any:
-        view = torch.empty(0, dtype=self.dtype).set_(data, self.offset, self.shape, self.stride)
+        view = torch.empty(0, dtype=self.dtype, device=HOST).set_(data, self.offset, self.shape, self.stride)
         return view.conj() if self.conjugate else view
 
 
@@ -185,7 +192,10 @@ def covers(tensor: Any) -> bool:
 
 
 def blank(size: int) -> Any:
-    return torch.empty(size, dtype=torch.uint8).untyped_storage()
+    """Large cells get mappings of their own: on the heap they would leave holes that the budget cannot see."""
+    if size < _MAPPED_BYTES:
+        return torch.empty(size, dtype=torch.uint8, device=HOST).untyped_storage()
+    return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8).untyped_storage()
 
 
 def cell_holding(values: Any, like: Any, invented: bool) -> Cell:

@@ -14,7 +14,7 @@ from .cells import covers, table
 from .operators import Operator
 from .reads import Reader
 from .steps import too_large
-from .switch import beneath, on_host, state
+from .switch import HOST, beneath, on_host, state
 
 _COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 _advise = ctypes.CDLL(None).madvise
@@ -33,7 +33,7 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     if _thread.copying:
         return operator.overload._op_dk(_COMPOSITE, *args, **kwargs)
     if not isinstance(source, torch.Tensor):
-        source = torch.tensor(source, dtype=target.dtype, device="cpu")
+        source = torch.tensor(source, dtype=target.dtype, device=HOST)
     reader = None if target.is_cuda else Reader()
     outermost = not switch.inside_kernel()
     seen = outermost and switch.refresh()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .cells import ELEMENT_LIMIT, Ref
+from .switch import HOST
 
 _PERIOD = 65521  # a prime, so that rows of any width differ
 _LOW, _HIGH = 0.05, 0.95  # valid as a probability, and safe to divide by or take the logarithm of
@@ -31,15 +32,15 @@ class Progress:
 def constant(dtype: Any) -> Any:
     """One element. An integer is 1: a valid class, and a count that can be divided by."""
     if dtype.is_floating_point or dtype.is_complex:
-        return torch.tensor(0.6).to(dtype)
-    return torch.tensor({torch.bool: 0, torch.uint8: _BYTE}.get(dtype, 1), dtype=dtype)
+        return torch.tensor(0.6, device=HOST).to(dtype)
+    return torch.tensor({torch.bool: 0, torch.uint8: _BYTE}.get(dtype, 1), dtype=dtype, device=HOST)
 
 
 @functools.lru_cache(maxsize=None)
 def _tile(dtype: Any) -> Any:
     if not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool):
         return constant(dtype).repeat(_PERIOD)
-    noise = torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+    noise = torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device=HOST)
     noise[0] = 0.6
     return noise < 0.5 if dtype is torch.bool else (_LOW + (_HIGH - _LOW) * noise).to(dtype)
 
@@ -55,13 +56,12 @@ def flat(dtype: Any, count: int, start: int = 0) -> Any:
 def values_for(ref: Ref) -> Any:
     """For reading only: a large result is one element, expanded."""
     if ref.numel == 0:
-        return torch.empty(ref.shape, dtype=ref.dtype)
+        return torch.empty(ref.shape, dtype=ref.dtype, device=HOST)
     if ref.numel > ELEMENT_LIMIT:
         return constant(ref.dtype).expand(ref.shape)
-    extent = 1 + sum((size - 1) * stride for size, stride in zip(ref.shape, ref.stride))
-    if extent > max(4 * ref.numel, _PERIOD):
+    if ref.extent > max(4 * ref.numel, _PERIOD):
         return flat(ref.dtype, ref.numel, ref.offset).view(ref.shape)
-    return flat(ref.dtype, extent, ref.offset).as_strided(ref.shape, ref.stride)
+    return flat(ref.dtype, ref.extent, ref.offset).as_strided(ref.shape, ref.stride)
 
 
 def make_finite(values: Any, keep_infinite: bool) -> None:
@@ -80,8 +80,8 @@ def matches(shape: Any, labels: Ref) -> Any:
     strides = (0,) * (len(shape) - len(labels.shape)) + tuple(
         stride if size > 1 else 0 for size, stride in zip(labels.shape, labels.stride)
     )
-    result = torch.zeros(shape, dtype=torch.bool)
+    result = torch.zeros(shape, dtype=torch.bool, device=HOST)
     first = result[tuple(slice(None) if stride else slice(1) for stride in strides)]
     right = max(1, round(first.numel() * (1 - _HIGH * Progress.remaining())))
-    first.copy_((torch.arange(first.numel()) < right).view(first.shape))
+    first.copy_((torch.arange(first.numel(), device=HOST) < right).view(first.shape))
     return result

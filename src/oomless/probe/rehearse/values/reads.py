@@ -16,7 +16,7 @@ from . import capture, evidence, switch, turns
 from .cells import covers, ref_to, table
 from .operators import Operator
 from .steps import values_of
-from .switch import beneath, on_host, state
+from .switch import HOST, beneath, on_host, state
 
 
 class Reader:
@@ -38,7 +38,7 @@ class Reader:
         if state.replaying and name and self._steers:
             turns.resume()
         if ref.cell is None and self._inner and ref.numel == 1:
-            values = torch.zeros(ref.shape, dtype=ref.dtype)  # a kernel's own error flag or bounds check
+            values = torch.zeros(ref.shape, dtype=ref.dtype, device=HOST)  # a kernel's own error flag or bounds check
         else:
             values = values_of(ref)
         self.invented = self.invented or ref.invented

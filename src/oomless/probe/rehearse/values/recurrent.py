@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .differentiate import gradients
+from .switch import HOST
 
 _KINDS = ("rnn_relu", "rnn_tanh", "lstm", "gru")
 
@@ -20,7 +21,7 @@ def _run(call: Any, seed: int, values: Any, hidden: Any, cell: Any, *weights: An
         torch.default_generator.manual_seed(seed)  # dropout between layers takes no generator
         torch._C._set_mkldnn_enabled(False)
         if call.batch_sizes:
-            return function(values, torch.tensor(call.batch_sizes), state, weights, *settings)
+            return function(values, torch.tensor(call.batch_sizes, device=HOST), state, weights, *settings)
         return function(values, state, weights, *settings, call.batch_first)
     finally:
         torch.set_rng_state(script_state)
@@ -31,7 +32,7 @@ def network(call: Any) -> Any:
     """The reserve, which the backward pass gets back untouched, carries the seed in each of its bytes."""
     seed = call.generator.initial_seed() % 251 if call.dropout and call.generator else 0
     output, hidden, *cell = _run(call, seed, call.input, call.hx, call.cx, *call.weight)
-    return output, hidden, cell[0] if cell else None, torch.tensor(seed, dtype=torch.uint8)
+    return output, hidden, cell[0] if cell else None, torch.tensor(seed, dtype=torch.uint8, device=HOST)
 
 
 def network_backward(call: Any) -> Any:

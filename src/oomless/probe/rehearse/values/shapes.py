@@ -11,7 +11,7 @@ from .cells import ELEMENT_LIMIT, covers, on_card, table
 from .operators import Operator
 from .reads import Reader, caller
 from .steps import flatten, too_large
-from .switch import on_host, state
+from .switch import HOST, on_host, state
 
 
 def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -53,13 +53,13 @@ def _note(reader: Reader, operator: Operator, shape: Any) -> None:
 def make_on_host(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """Factories with a kernel of their own, which go to the card without passing the layer's key."""
     with on_host():
-        return _place(operator.call(*args, **{**kwargs, "device": torch.device("cpu")}), kwargs["device"], False, None)
+        return _place(operator.call(*args, **{**kwargs, "device": HOST}), kwargs["device"], False, None)
 
 
 def _nonzero(mask: Any) -> Any:
     if mask.numel() > ELEMENT_LIMIT and not any(mask.stride()):
         count = mask.numel() if mask[(0,) * mask.dim()] else 0
-        return torch.zeros((), dtype=torch.int64).expand(count, mask.dim())
+        return torch.zeros((), dtype=torch.int64, device=HOST).expand(count, mask.dim())
     return mask.nonzero()
 
 

@@ -15,7 +15,7 @@ from ...watch import beats
 from . import evidence, host, invent
 from .cells import ELEMENT_LIMIT, Cell, Ref, blank, budget, lock
 from .operators import Operator
-from .switch import on_host, state
+from .switch import HOST, on_host, state
 
 
 class Target:
@@ -150,7 +150,8 @@ def _view(ref: Ref) -> Any:
     if cell is None:
         return invent.values_for(ref)
     if cell.data is not None:
-        return ref.within(cell.data)
+        size = (ref.offset + ref.extent) * element_size(ref.dtype)
+        return ref.within(cell.data if size <= cell.data.nbytes() else _grown(cell.data, size, ref.dtype))
     if cell.fill is not None and (cell.dtype == ref.dtype or not cell.fill):
         return cell.fill.to(ref.dtype).expand(ref.shape)
     return invent.values_for(ref)
@@ -170,21 +171,28 @@ def _writable(target: Target) -> Any:
     base = target.base
     if base is not None and base.data is not None and base.data.nbytes() >= target.size:
         if base.readers > 1:
-            return base.data.clone()
+            return blank(base.data.nbytes()).copy_(base.data)
         data, base.data = base.data, None  # nobody else can ask for it, and a loop of small writes stays linear
         budget.release(id(base))
         return data
-    count = -(-target.size // element_size(target.dtype))
+    data = _grown(base and base.data, target.size, target.dtype)
     if base is not None and base.fill is not None:
-        return base.fill.to(target.dtype).repeat(count).untyped_storage()
-    data = invent.flat(target.dtype, count).untyped_storage()
-    if base is not None and base.data is not None:  # the storage has grown
-        _bytes(data)[: base.data.nbytes()] = _bytes(base.data)
+        _elements(data, target.dtype).fill_(base.fill)
     return data
 
 
-def _bytes(data: Any) -> Any:
-    return torch.empty(0, dtype=torch.uint8).set_(data)
+def _grown(data: Any, size: int, dtype: Any) -> Any:
+    """`size` bytes that start with `data`, if there is any, and go on with invented values."""
+    grown = blank(size)
+    elements = _elements(grown, dtype)
+    elements.copy_(invent.flat(dtype, len(elements)))
+    if data is not None:
+        _elements(grown, torch.uint8)[: data.nbytes()] = _elements(data, torch.uint8)
+    return grown
+
+
+def _elements(data: Any, dtype: Any) -> Any:
+    return torch.empty(0, dtype=dtype, device=HOST).set_(data)
 
 
 def element_size(dtype: Any) -> int:

@@ -13,6 +13,7 @@ import torch
 
 from . import recurrent
 from .differentiate import gradients
+from .switch import HOST
 
 aten = torch.ops.aten
 Call = SimpleNamespace
@@ -21,7 +22,7 @@ _EXACT_IN_FLOAT = (1 << 24) - 1
 
 def _keep(shape: Any, rate: float, generator: Any) -> Any:
     """What dropout multiplies by."""
-    mask = torch.empty(shape, dtype=torch.float32).bernoulli_(1 - rate, generator=generator)
+    mask = torch.empty(shape, dtype=torch.float32, device=HOST).bernoulli_(1 - rate, generator=generator)
     return mask / (1 - rate) if rate < 1 else mask
 
 
@@ -113,7 +114,7 @@ def _attend(call: Call, seed: int, query: Any, key: Any, value: Any, bias: Any) 
     scores = query @ key.transpose(-1, -2) * (call.scale or 1 / math.sqrt(query.shape[-1]))
     scores = scores if bias is None else scores + bias
     if call.is_causal:
-        scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf)
+        scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool, device=HOST).tril(), -math.inf)
     unseeing = scores.isneginf().all(-1, keepdim=True)
     weights = scores.masked_fill(unseeing, 0).softmax(-1).masked_fill(unseeing, 0)
     if call.dropout_p:
@@ -125,7 +126,7 @@ def _attention(call: Call) -> Any:
     """The backward pass needs the seed, and gets the second result back untouched, so that carries it."""
     seed = call.generator.initial_seed() & _EXACT_IN_FLOAT if call.dropout_p else 0
     output = _attend(call, seed, call.query, call.key, call.value, getattr(call, "attn_bias", None))
-    return output, torch.tensor(float(seed))
+    return output, torch.tensor(seed, dtype=torch.float32, device=HOST)
 
 
 def _attention_backward(call: Call) -> Any:
@@ -142,7 +143,7 @@ def _grid_sample_backward(call: Call) -> Any:
 def _embedding_bag(call: Call) -> Any:
     """The host's kernel leaves out which bag each index is in, where its own backward pass can do without."""
     output, _, sizes, largest = aten._embedding_bag(*list(vars(call).values())[:-1])
-    bags = torch.bucketize(torch.arange(len(call.indices)), call.offsets.long(), right=True) - 1
+    bags = torch.bucketize(torch.arange(len(call.indices), device=HOST), call.offsets.long(), right=True) - 1
     return output, bags, sizes if call.mode else None, largest if call.mode == 2 else None
 
 

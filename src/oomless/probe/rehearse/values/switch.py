@@ -20,6 +20,7 @@ from ...imports import when_imported
 from ...patch import around
 
 _C = torch._C
+HOST = torch.device("cpu")  # named each time, as the script may have made the card the default
 # Below the Python key, so that tensor subclasses and modes have been unwrapped, and just above the CPU's and CUDA's.
 KEY_NAME = "Vulkan"
 KEY = _C._parse_dispatch_key(KEY_NAME)
@@ -31,7 +32,7 @@ def _keys(*names: str) -> Any:
 
 
 _BELOW = _keys(KEY_NAME, "AutogradFunctionality", "AutogradOther", "ADInplaceOrView")
-_HOST = _BELOW | _keys("Python", "PythonTLSSnapshot", "AutocastCPU", "AutocastCUDA")
+_UNWATCHED = _BELOW | _keys("Python", "PythonTLSSnapshot", "AutocastCPU", "AutocastCUDA")
 _exclude = getattr(_C, "_ExcludeDispatchKeyGuard", None) or _C.ExcludeDispatchKeyGuard
 
 
@@ -68,7 +69,7 @@ def within_reach() -> Iterator[None]:
 
 def on_host() -> Any:
     """A context for the layer's own arithmetic, which neither the job's modes nor its autocast may see."""
-    return _exclude(_HOST)
+    return _exclude(_UNWATCHED)
 
 
 def inside_kernel() -> bool:
