@@ -17,6 +17,7 @@ from ..crashes import fatal_crashes
 
 _KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
 _WORDINGS = [wording for wording in WORDINGS if wording.kind in _KINDS]
+_LOST_CONTACT = ("ConnectionResetError", "ConnectionRefusedError", "EOFError", "FileNotFoundError")
 
 
 @dataclass
@@ -66,6 +67,9 @@ def lost_batches(record: Record) -> list[HandOverFailed]:
 
 
 def _recognise(text: str, stack: list[Frame]) -> Wording | None:
+    # A batch's tensors are fetched from the worker that made them, which may have died since.
+    if text.startswith(_LOST_CONTACT) and any(frame.function == "rebuild_storage_fd" for frame in stack):
+        return next(wording for wording in _WORDINGS if wording.name == "worker_exit")
     squashed = squash(text)
     context = " ".join([*(f"{frame.file} {frame.function} {frame.source}" for frame in stack[:12]), text]).lower()
     for wording in _WORDINGS:

@@ -216,5 +216,9 @@ def _worker_crashes(record: Record, errors: list[HostError]) -> list[Incident]:
 def _is_workers(record: Record, crash: Crash, errors: list[HostError]) -> bool:
     if _IN_WORKER.search(crash.message) or any(crash.pid in crew.pids for crew in crews(record)):
         return True
-    told = any(error.time == crash.time and error.process == crash.process for error in errors)
-    return told and "DataLoader" in crash.message and "Terminated" not in crash.message
+    told = any(
+        (each.time, each.process) == (crash.time, crash.process)
+        and (each.wording.kind == "worker_crash" or "worker (pid" in each.text)
+        for each in errors
+    )
+    return told and not re.search("Terminated|forked subprocess", crash.message)

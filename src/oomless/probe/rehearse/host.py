@@ -79,18 +79,19 @@ def _read_status(pid: int) -> tuple[int, bool]:
 
 
 def _on_pass(current: loaders.Pass, loader: Any, iterator: Any) -> None:
-    loop = trends.loops.by_loader.get(current.loader.number)
-    if loop and current.number == 1:
-        with contextlib.suppress(Exception):  # a stream has no length
-            loop.length = len(loader)
-        loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else _LIKELY_STEPS
-    if current.number == 1 and current.loader.number <= _MOST_LOADERS and getattr(iterator, "_workers", None):
+    loop = trends.loops.by_loader.get(current.loader)
+    if loop is None or loop.passes > 1:
+        return
+    with contextlib.suppress(Exception):  # a stream has no length
+        loop.length = len(loader)
+    loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else _LIKELY_STEPS
+    if len(trends.loops.all) <= _MOST_LOADERS and getattr(iterator, "_workers", None):
         _state.iterators[current] = weakref.ref(iterator)
 
 
 def _expect_steps() -> None:
-    if 0 in trends.loops.by_loader:
-        trends.loops.by_loader[0].series.expected = _LIKELY_STEPS
+    if trends.loops.without_loader:
+        trends.loops.without_loader.series.expected = _LIKELY_STEPS
 
 
 def _iterator_of(current: loaders.Pass | None) -> Any:
@@ -128,12 +129,12 @@ def _wait_for_workers(iterator: Any) -> int:
 
 
 def _is_undecided(current: loaders.Pass | None) -> bool:
-    loop = trends.loops.by_loader.get(current.loader.number if current else 0)
-    if current and current.number > 1:
+    loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
+    if loop is None or loop.passes > 1:
         return False
     iterator = _iterator_of(current)
     wanted_by_worker = bool(iterator and current and current.batches < _MOST_BATCHES * 2)
-    return bool(loop and loop.series.undecided) or (wanted_by_worker and _read_status(iterator._workers[0].pid)[1])
+    return loop.series.undecided or (wanted_by_worker and _read_status(iterator._workers[0].pid)[1])
 
 
 def _on_cut(cut: LoopCut, left_out: int) -> None:
@@ -154,13 +155,13 @@ def _repeat_passes(cut: LoopCut, left_out: int) -> None:
     ran, earlier = _state.left_out.get(key, (0, 0))
     earlier = earlier if cut.ran > ran else 0  # or it has been started anew
     _state.left_out[key] = (cut.ran, earlier + left_out)
-    for loop in trends.loops.by_loader.values():
-        if loop.trains or (loop.loader and loop.loader.passes > 1):
+    for loop in trends.loops.all:
+        if loop.trains or loop.passes > 1:
             loop.total += loop.total * left_out // max(cut.ran + earlier, 1)
 
 
 def _write_trends() -> None:
-    for loop in trends.loops.by_loader.values():
+    for loop in trends.loops.all:
         loop.write_if_longer()
 
 

@@ -14,13 +14,14 @@ from ...events.host import HandOverFailed, WorkerTrend
 from ...guard import guarded
 from ...patch import around
 from ...settings import Settings
+from ...slopes import steady_rate
 from ..signals import Signal
 from . import rates
 from .keepers import Census
 
 _FIRST_LOOK, _SURE = 3, 9  # batches
 _NOTABLE_BYTES = 32 << 20  # that a worker of a real job has kept
-_NOISE_BYTES = 2048  # per batch
+_NOISE_BYTES, _UNEXPLAINED_BYTES = 1024, 16 << 10  # per batch; less than the second counts only if its keeper is found
 
 batch_done = Signal()  # batches so far, or None if there are no more; whether more would tell more
 
@@ -82,17 +83,18 @@ def _look(number: int, dataset: Any) -> None:
 
 def _judge(worker: _Worker, dataset: Any) -> None:
     batches, heap, shared = zip(*worker.readings)
-    kept = rates.steady_rate(batches, heap)
+    kept = steady_rate(batches, heap)
     kept = kept if kept > _NOISE_BYTES else 0
     notable = kept and (_rehearsing or kept * worker.batches > _NOTABLE_BYTES)
     keeper = worker.census.keeper(worker.batches, dataset) if notable and worker.census else None
     if notable and worker.census is None:
         worker.census = Census(worker.batches, dataset, with_variables=False)
     worker.undecided = bool(kept) and keeper is None and worker.batches < _SURE
+    is_sure = keeper is not None or (not worker.undecided and kept > _UNEXPLAINED_BYTES)
     if _rehearsing or notable:
         # Warming up copies pages too, so the slower of the first steps is the better guide.
         copied = max(min(shared[0] - shared[1], shared[1] - shared[2]), 0)
-        emit(WorkerTrend(worker.batches, copied, 0 if worker.undecided else int(kept), keeper))
+        emit(WorkerTrend(worker.batches, copied, int(kept) if is_sure else 0, keeper))
 
 
 @guarded

@@ -22,6 +22,7 @@ class Census:
 
     def __init__(self, iteration: int, dataset: Any, with_variables: bool) -> None:
         self._iteration, self._with_variables = iteration, with_variables
+        self._kept: tuple[str, int] | None = None  # the keeper's path, and its items when it was found
         self._counts = {node.path: _count(node.value) for node in self._nodes(dataset)[0]}
 
     def keeper(self, iteration: int, dataset: Any) -> Keeper | None:
@@ -37,9 +38,17 @@ class Census:
         if not gains:
             return None
         _, items, node, weight = max(gains, key=lambda gain: gain[0])
+        self._kept = node.path, _count(node.value) or 0
         room = _capacity(node.value)
         most = None if room is None else int(room * (iteration - self._iteration) / items)
         return Keeper(node.name, site_of(node), id(node.value) in in_dataset, bool(weight and weight.has_graph), most)
+
+    def still_keeps(self, dataset: Any) -> bool | None:
+        """Whether the keeper has all that it had. None if none was found."""
+        if self._kept is None:
+            return None
+        path, count = self._kept
+        return any(node.path == path and (_count(node.value) or 0) >= count for node in self._nodes(dataset)[0])
 
     def _nodes(self, dataset: Any) -> tuple[list[Node], set[int]]:
         nodes = walk([(_DATASET, dataset)])

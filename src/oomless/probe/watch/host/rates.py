@@ -1,4 +1,4 @@
-"""Reads what this process holds, and tells a steady rise from noise."""
+"""Reads what this process holds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ctypes
 import os
 import re
 import sys
-from typing import Callable, Sequence
+from typing import Callable
 
 _BLOCK_BYTES = 56  # of an average small object
 _SHM_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*/dev/shm/", re.MULTILINE)
@@ -52,17 +52,3 @@ def _read(file: str) -> bytes:
     with contextlib.suppress(OSError), open(f"/proc/self/{file}", "rb") as opened:
         return opened.read()
     return b""
-
-
-def steady_rate(iterations: Sequence[int], values: Sequence[int]) -> float:
-    """The rise per iteration, or 0 unless the values rise through all three thirds of the time, beyond their noise."""
-    size = len(values) // 3
-    if not size:
-        return 0
-    thirds = [slice(len(values) - size * part, len(values) - size * (part - 1)) for part in (3, 2, 1)]
-    first, middle, last = (sum(values[third]) / size for third in thirds)
-    start, end = (sum(iterations[third]) / size for third in thirds[::2])
-    early, late = middle - first, last - middle
-    if min(early, late) <= 0 or max(early, late) > 3 * min(early, late):
-        return 0
-    return (last - first) / (end - start) if min(values[thirds[2]]) > max(values[thirds[0]]) else 0

@@ -6,13 +6,15 @@ import time
 from typing import NamedTuple
 
 from ...events.host import Rise
+from ...slopes import steady_rate
 from . import rates
 
 _WARM_UP = 2  # iterations
 _HINT, _SURE, _MOST_READINGS = 4, 21, 48
-_REST = 300  # after a reading, the pause in multiples of the time that it took
+_REST = 300  # after a reading, the pause in multiples of the CPU time that it took
+_LONGEST_GAP = 1.25  # as a ratio of iterations, so that a quick leak is seen before it ends the job
 # For heap, shared memory and descriptors: the noise in one iteration, and the least that matters over all of them.
-_FLOORS = ((4096, 32 << 20), (0, 8 << 20), (0.05, 32))
+_FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.05, 32))
 
 
 class Reading(NamedTuple):
@@ -29,7 +31,7 @@ def read(iteration: int) -> Reading:
 class Series:
     def __init__(self) -> None:
         self.readings: list[Reading] = []
-        self.expected = 0  # iterations, as far as a rehearsal must look ahead
+        self.expected = 1000  # iterations, at least
         self.hinted = self.is_rising = False
         self._stride, self._next_look = 1, 0.0
         self._real = 0
@@ -45,10 +47,12 @@ class Series:
     def sample(self, iteration: int, real: bool) -> bool:
         """Takes a reading if one is due."""
         last, start = self.readings[-1].iteration if self.readings else _WARM_UP, time.monotonic()
-        if iteration - last < self._stride or (start < self._next_look and len(self.readings) >= _SURE):
+        resting = start < self._next_look and len(self.readings) >= _SURE and iteration < last * _LONGEST_GAP
+        if resting or iteration - last < self._stride:
             return False
+        cpu_time = time.thread_time()
         self.readings.append(read(iteration))
-        self._next_look = start + (time.monotonic() - start) * _REST
+        self._next_look = start + (time.thread_time() - cpu_time) * _REST
         self._real += real
         if len(self.readings) > _MOST_READINGS:
             self.readings = self.readings[::2]
@@ -73,7 +77,7 @@ class Series:
     def _judge(self, real: bool) -> None:
         iterations, *figures = zip(*self.readings)
         ahead = max(iterations[-1], self.expected)
-        slopes = [rates.steady_rate(iterations, values) for values in figures]
+        slopes = [steady_rate(iterations, values) for values in figures]
         slopes = [rate if rate > noise and rate * ahead > least else 0 for rate, (noise, least) in zip(slopes, _FLOORS)]
         self.hinted = self.hinted or any(slopes)
         self.is_rising = any(slopes) and len(self.readings) >= _SURE

@@ -20,27 +20,26 @@ _MOST_LOOPS = 50
 
 
 class Loop:
-    """The iterations that one loader feeds, over all its passes."""
+    """The iterations that one loader feeds over all its passes, or loaders that are built anew for each."""
 
-    def __init__(self, loader: loaders.Loader | None, dataset: Any = None) -> None:
-        self.loader, self.site = loader, sites.user_site()
+    def __init__(self, number: int) -> None:
+        self.number, self.site = number, sites.user_site()
         self.series = Series()
-        self.ran = self.ran_in_pass = 0
+        self.passes = self.ran = self.ran_in_pass = 0
+        self.trains = not number
+        self.source = self._dataset = _weakly(None)
         self.total = 0  # with those that a rehearsal left out
         self.length: int | None = None  # of a pass, where a rehearsal knows it
-        self._dataset = _weakly(dataset)
-        self._in_pass = self._per_pass = self._written_at = self._written_total = 0
+        self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
         self._census: Census | None = None
         self._keeper: Keeper | None = None
         self._pass_start: Reading | None = None
         self._last_pass: tuple[Reading, Reading] | None = None
         self._outlives_pass: bool | None = None
 
-    @property
-    def trains(self) -> bool:
-        return self.loader is None or self.loader.trains is not False
-
-    def start_pass(self) -> None:
+    def start_pass(self, data_loader: Any) -> None:
+        self.passes += 1
+        self.source, self._dataset = _weakly(data_loader), _weakly(data_loader.dataset)
         if self._pass_start and self.series.readings[-1].iteration > self._pass_start.iteration:
             self._last_pass = self._pass_start, self.series.readings[-1]
         self._in_pass, self.ran_in_pass, self._pass_start = 0, 0, None
@@ -49,9 +48,11 @@ class Loop:
         self.ran += 1
         self.ran_in_pass += 1
         self.add(1)
-        series = self.series
+        self.trains = self.trains or (self.ran_in_pass > 1 and phases.counts.backwards > self._backwards)
+        self._backwards, series = phases.counts.backwards, self.series
         if self.ran_in_pass == 2 and self._last_pass and series.hinted and self._outlives_pass is None:
-            self._outlives_pass = series.is_still_held(*self._last_pass, read(self.ran))
+            kept = self._census.still_keeps(self._dataset()) if self._census else None
+            self._outlives_pass = series.is_still_held(*self._last_pass, read(self.ran)) if kept is None else kept
             self.write()
         if series.sample(self.ran, real):
             self._pass_start = self._pass_start or series.readings[-1]
@@ -73,7 +74,7 @@ class Loop:
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
-                self.loader.number if self.loader else 0, self.site, self.trains, self._per_pass, self.total,
+                self.number, self.site, self.trains, self._per_pass, self.total,
                 heap, shm, descriptors, self._outlives_pass, self._keeper, sure,
             )
         )  # fmt: skip
@@ -94,7 +95,10 @@ def _weakly(value: Any) -> Any:
 
 class _Loops:
     def __init__(self) -> None:
-        self.by_loader: dict[int, Loop] = {}
+        self.all: list[Loop] = []
+        self.by_loader: weakref.WeakKeyDictionary[loaders.Loader, Loop] = weakref.WeakKeyDictionary()
+        self.by_place: dict[tuple[tuple[str, int], ...], Loop] = {}
+        self.without_loader: Loop | None = None
         self.recent: collections.deque[Loop] = collections.deque(maxlen=8)  # that each of the last iterations was of
         self.is_real: Callable[[loaders.Pass], bool] = lambda current: True  # its latest batch
 
@@ -106,26 +110,38 @@ def install(settings: Settings) -> None:
     signals.pass_starting.connect(_on_pass)
     signals.batch_fetched.connect(_on_batch)
     signals.backward_done.connect(_on_backward)
-    os.register_at_fork(after_in_child=loops.by_loader.clear)
+    os.register_at_fork(after_in_child=_forget)
+
+
+def _forget() -> None:
+    vars(loops).update(vars(_Loops()), is_real=loops.is_real)
 
 
 def _on_pass(loader: loaders.Loader, data_loader: Any) -> None:
-    if loader.number <= _MOST_LOOPS:
-        if loader.number not in loops.by_loader:
-            loops.by_loader[loader.number] = Loop(loader, data_loader.dataset)
-        loops.by_loader[loader.number].start_pass()
+    loop = loops.by_loader.get(loader)
+    if loop is None:
+        place = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in sites.frames())
+        loop = loops.by_place.get(place)
+        if loop is None or loop.source() is not None:
+            if len(loops.all) >= _MOST_LOOPS:
+                return
+            loop = loops.by_place[place] = Loop(loader.number)
+            loops.all.append(loop)
+        loops.by_loader[loader] = loop
+    loop.start_pass(data_loader)
 
 
 def _on_backward() -> None:
     if phases.latest_pass() is None:
-        if 0 not in loops.by_loader:
-            loops.by_loader[0] = Loop(None)
-        _tick(loops.by_loader[0], real=True)
+        if loops.without_loader is None:
+            loops.without_loader = Loop(0)
+            loops.all.append(loops.without_loader)
+        _tick(loops.without_loader, real=True)
 
 
 def _on_batch(current: loaders.Pass, batch: Any) -> None:
-    if current.loader.number in loops.by_loader:
-        _tick(loops.by_loader[current.loader.number], loops.is_real(current))
+    if current.loader in loops.by_loader:
+        _tick(loops.by_loader[current.loader], loops.is_real(current))
 
 
 def _tick(loop: Loop, real: bool) -> None:

@@ -1,0 +1,24 @@
+"""Ends in one of several ways that look alike."""
+
+import os
+import signal
+import sys
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+
+class Fatal(Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if index == 5:
+            os.kill(os.getpid(), getattr(signal, sys.argv[1]))
+        return index
+
+
+if sys.argv[1] == "huge":
+    table = torch.empty(1 << 50)
+else:
+    print(sum(DataLoader(Fatal(), num_workers=int(sys.argv[2]))))

@@ -1,0 +1,101 @@
+"""RAM, /dev/shm and descriptors, against real limits."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support import MIB, check, line_of, run
+
+TARGETS = Path(__file__).parent / "targets"
+KEEPING = TARGETS / "keeping.py"
+TRAINING_LOOP = line_of(KEEPING, "the training loop")
+MIB_BATCHES = ("--width", MIB // 16)
+
+
+def outcome(result):
+    failure = result.report["failure"]
+    return result.report["verdict"], failure and failure["kind"], result.causes
+
+
+def test_kept_batches_use_up_the_descriptors(tmp_path):
+    result = run(KEEPING, "--keep", "labels", "--descriptors", 200, cwd=tmp_path)
+    assert outcome(result) == ("fails", "file_descriptors", ["fd_limit"]), result
+    finding = result.report["findings"][0]
+    assert (finding["line"], finding["evidence"]["holder"]) == (TRAINING_LOOP, "history")
+    assert ".clone()" in finding["remedies"][0]["summary"]
+
+
+def test_descriptors_are_projected_over_all_epochs(tmp_path):
+    result = check(KEEPING, "--keep", "labels", "--descriptors", 4000, "--steps", 2500, "--epochs", 4, cwd=tmp_path)
+    assert outcome(result) == ("fails", "file_descriptors", ["fd_limit"]), result
+    assert result.report["failure"]["step"] == pytest.approx(4000, rel=0.15)
+    assert result.report["host"]["projected_descriptors"] == pytest.approx(10_000, rel=0.15)
+
+
+def test_clones_hold_no_descriptors(tmp_path):
+    result = check(KEEPING, "--keep", "cloned-labels", "--descriptors", 200, cwd=tmp_path)
+    assert outcome(result) == ("ok", None, []), result
+
+
+def test_growth_is_projected_and_its_holder_named(tmp_path):
+    result = check(
+        KEEPING, "--keep", "rows", *MIB_BATCHES, "--steps", 5000, "--epochs", 4, cwd=tmp_path, options=("--ram", "8GiB")
+    )
+    assert outcome(result) == ("fails", "host_oom", ["host_growth"]), result
+    finding = result.report["findings"][0]
+    assert (finding["line"], finding["evidence"]["holder"]) == (TRAINING_LOOP, "history")
+    assert finding["evidence"]["grown_bytes"] == pytest.approx(20_000 * MIB, rel=0.1)
+    assert result.report["failure"]["step"] == pytest.approx(7700, rel=0.15)
+
+
+def test_a_bounded_history_and_predictions_that_are_let_go_do_not_pile_up(tmp_path):
+    arguments = ("--keep", "last-rows", *MIB_BATCHES, "--epochs", 4, "--validation", 600)
+    result = check(KEEPING, *arguments, cwd=tmp_path, options=("--ram", "2GiB"))
+    assert outcome(result) == ("ok", None, []), result
+    host = result.report["host"]
+    assert host["peak_pss_bytes"] > 800 * MIB > host["measured_pss_bytes"] - 300 * MIB
+
+
+def test_a_small_shm_is_named(with_small_shm):
+    result = with_small_shm("run", "--", sys.executable, KEEPING, "--width", 2 * MIB, "--steps", 20)
+    assert outcome(result) == ("fails", "shared_memory", ["shm_too_small"]), result
+    finding = result.report["findings"][0]
+    assert finding["line"] == line_of(KEEPING, "    loader = DataLoader")
+    assert finding["evidence"]["shm_limit_bytes"] == 16 * MIB
+
+
+def test_batches_that_fit_a_small_shm_are_counted(with_small_shm):
+    result = with_small_shm("check", "--gpu", "t4", "--", sys.executable, KEEPING, *MIB_BATCHES)
+    assert outcome(result) == ("ok", None, []), result
+    assert 5 * MIB <= result.report["host"]["projected_shm_bytes"] <= 8 * MIB  # two for each worker, and those in hand
+
+
+def test_the_oom_killer_is_foreseen_and_explained(with_small_cgroup):
+    arguments = ("--keep", "rows", *MIB_BATCHES, "--workers", 0, "--steps", 5000, "--milliseconds", 4)
+    result = with_small_cgroup("run", "--", sys.executable, KEEPING, *arguments)
+    assert outcome(result) == ("fails", "host_oom", ["host_growth"]), result
+    assert result.report["failure"]["capacity_bytes"] == 1024 * MIB
+    assert result.report["findings"][0]["evidence"]["holder"] == "history"
+    assert "RAM is running out" in result.stderr
+
+
+@pytest.mark.parametrize(("options", "verdict"), [((), "fails"), (("--ram", "64GiB"), "unsure")])
+def test_a_rehearsal_stops_before_this_machine_is_full(with_small_cgroup, options, verdict):
+    filling = "import time\nkept = []\nwhile True: kept.append(b'x' * (4 << 20)); time.sleep(0.02)"
+    result = with_small_cgroup("check", "--gpu", "t4", *options, "--", sys.executable, "-c", filling)
+    assert result.report["verdict"] == verdict, result
+    events = next(result.folder.glob("nodes/*/events.jsonl")).read_text()
+    assert "JobStopped" in events and "OomKill" not in events
+    assert verdict == "fails" or "ran short of RAM" in result.report["unsure_because"][0]
+
+
+def test_a_bare_sigkill_is_not_blamed_on_memory(tmp_path):
+    result = run(TARGETS / "dying.py", "SIGKILL", 0, cwd=tmp_path)
+    assert outcome(result) == ("fails", "not_memory", []), result
+
+
+def test_one_huge_request(tmp_path):
+    result = run(TARGETS / "dying.py", "huge", cwd=tmp_path)
+    assert outcome(result) == ("fails", "host_oom", ["single_huge_request"]), result
+    assert result.report["failure"]["requested_bytes"] == 4 << 50
+    assert result.report["findings"][0]["line"] == line_of(TARGETS / "dying.py", "torch.empty")
