@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support import OOMLESS, line_of, run
 
 RANKS = Path(__file__).parent / "targets" / "ranks.py"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from support import OOMLESS, check, line_of, oomless, run
 
 TARGETS = Path(__file__).parent / "targets"

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support import check, oomless
 
 SHARDED = Path(__file__).parent / "targets" / "sharded.py"

@@ -16,7 +16,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from support import OOMLESS, on_virtual_cards, oomless
 
 TARGETS = Path(__file__).parent / "targets"
