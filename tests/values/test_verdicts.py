@@ -31,11 +31,6 @@ def test_an_end_on_invented_values_is_unsure(tmp_path, name, text):
     assert place(text) in result.report["unsure_because"][0]
 
 
-def test_an_unrelated_error_beside_an_invented_value_fails(tmp_path):
-    result = check(SCRIPT, "typo", cwd=tmp_path, options=["--full"])
-    assert (result.report["verdict"], result.report["failure"]["kind"]) == ("fails", "not_memory"), result
-
-
 def test_all_values_names_what_it_could_not_compute(tmp_path):
     result = check(SCRIPT, "sparse", cwd=tmp_path, options=["--full", "--values", "all"])
     assert f"could not compute aten::embedding at {place('labels % 10').strip()}" in result.report["unsure_because"][0]

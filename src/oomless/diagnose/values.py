@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from ..probe.events.base import Frame
+from ..probe.events.base import Frame, user_frame
 from ..probe.events.process import Crash
 from ..probe.events.values import InventedExit, InventedLines, InventedRead, NotComputed, ShapeInvented
 from ..record.model import Record
@@ -15,7 +15,7 @@ from .model import InventedShape
 
 _ADVICE = "Switch that check off for the rehearsal, or use --values all on a small model."
 _CHECK_LINES = 12  # how far below a library's read its `raise` may stand
-_ARITHMETIC = ("ZeroDivisionError", "OverflowError", "FloatingPointError", "ValueError", "IndexError", "KeyError")
+_ARITHMETIC = ("ZeroDivisionError", "OverflowError", "FloatingPointError", "ValueError", "IndexError")
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|empty|numel|out of (range|bounds)|elements", re.IGNORECASE)
 _ONE_LINE = re.compile(r"\s+")
 
@@ -33,7 +33,8 @@ def invented_shapes(record: Record) -> list[InventedShape]:
 
 def crash_hangs_on_invented(record: Record, crash: Crash) -> str | None:
     """A sentence, if the exception may say nothing about the job, because invented values led to it."""
-    frame = _failed_check(record, crash) or _failed_use(record, crash) or _failed_shape(record, crash)
+    ways = _failed_check, _failed_use, _failed_shape, _missed_branch
+    frame = next(filter(None, (way(record, crash) for way in ways)), None)
     if frame is None:
         return None
     return f"The {crash.type} at {where(frame)} hangs on values that the rehearsal invented. {_ADVICE}"
@@ -90,11 +91,25 @@ def _failed_check(record: Record, crash: Crash) -> Frame | None:
 
 
 def _failed_use(record: Record, crash: Crash) -> Frame | None:
-    frame = next((frame for frame in crash.stack if frame.user), None)
+    frame = user_frame(crash.stack)
     if frame is None or crash.type not in _ARITHMETIC:
+        return None
+    # A call such as `trainer.train()` reads invented values, and does much else.
+    if any(_same_line(frame, read.site) and not read.inner.user for read in record.of(InventedRead)):
         return None
     used = any(lines.file == frame.file and frame.line in lines.uses for lines in record.of(InventedLines))
     return frame if used else None
+
+
+def _missed_branch(record: Record, crash: Crash) -> Frame | None:
+    """The script looks for the best model, which `if accuracy > best` never set or saved."""
+    frame = user_frame(crash.stack)
+    for lines in record.of(InventedLines) if frame else ():
+        unset = crash.type in ("NameError", "UnboundLocalError") and any(f"'{n}'" in crash.message for n in lines.names)
+        unsaved = crash.type == "FileNotFoundError" and lines.saves and frame and "load" in frame.source
+        if unset or unsaved:
+            return frame
+    return None
 
 
 def _failed_shape(record: Record, crash: Crash) -> Frame | None:

@@ -50,4 +50,4 @@ def main(rank, store):
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(main, (os.path.abspath("store"),), 2)
+    torch.multiprocessing.start_processes(main, (os.path.abspath("store"),), 2, start_method="fork")

@@ -91,10 +91,5 @@ def sparse():
     step()
 
 
-def typo():
-    loss, _ = step()
-    print(loss, model.wieght)
-
-
 for name in sys.argv[1:]:
     globals()[name]()

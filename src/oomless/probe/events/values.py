@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .base import Event, Frame
 
@@ -32,6 +32,8 @@ class InventedLines(Event):
     file: str
     asserts: list[int]
     uses: list[int]
+    names: list[str] = field(default_factory=list)  # variables set in branches that they decide
+    saves: bool = False  # such a branch saves a file
 
 
 @dataclass

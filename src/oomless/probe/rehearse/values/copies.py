@@ -51,7 +51,7 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
                 target.copy_(reader.read(source))
             reader.hand_to_program()
         else:
-            _copy_to_card(target, source, seen)
+            _copy_to_card(target, source, seen or not (outermost or source.is_cuda))  # Gloo uploads inside its kernel
             if outermost and not (source.is_cuda or state.exact):
                 _release_pages(target)
     return target

@@ -64,9 +64,14 @@ def _survey(file: str, flow: Flow) -> None:
     invented = [each for each in flow.statements if each.invented]
     asserts = [line for each in invented if isinstance(each.node, ast.Assert) for line in _lines(each)]
     uses = [line for each in invented for line in _lines(each)]
+    decided = [each for each in flow.statements if any(guard.invented for guard in each.guards)]
+    targets = [node for each in decided for target in getattr(each.node, "targets", ()) for node in ast.walk(target)]
+    names = sorted({node.id for node in targets if isinstance(node, ast.Name)})
+    calls = [node for each in decided for own in each.expressions for node in ast.walk(own)]
+    saves = any(isinstance(node, ast.Call) and "save" in called_name(node) for node in calls)
     if uses and _told.get(file) != uses:
         _told[file] = uses
-        emit(InventedLines(sites.locate(file, 1).file, asserts, uses))
+        emit(InventedLines(sites.locate(file, 1).file, asserts, uses, names, saves))
 
 
 def _lines(statement: Statement) -> range:
@@ -191,8 +196,11 @@ def _judge_lightning(judge: Callable[..., Any], callback: Any, *args: Any, **kwa
 
 def _judge_trainer(judge: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any) -> Any:
     verdict = judge(callback, *args, **kwargs)
-    if getattr(callback, "early_stopping_patience_counter", 0) >= callback.early_stopping_patience:
-        _report_callback(callback)
+    if len(args) > 2:
+        progress, control = args[1:3]
+        out_of_patience = callback.early_stopping_patience_counter >= callback.early_stopping_patience
+        if out_of_patience and control.should_training_stop and progress.global_step < progress.max_steps:
+            _report_callback(callback)
     return verdict
 
 

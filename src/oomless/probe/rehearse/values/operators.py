@@ -12,8 +12,8 @@ import torch
 _PASSED = re.compile(
     r"aten::(.*empty.*|set_|set|resize_(as_)?|_resize_output_|record_stream|_?pin_memory|_to_copy|copy_|_copy_from.*"
     r"|_unsafe_view|unsafe_split.*|lift|lift_fresh|alias|detach_|(un)?squeeze_|t_|transpose_|as_strided_"
-    r"|_cudnn_rnn_flatten_weight|_cudnn_init_dropout_state|_foreach_copy_|_efficientzerotensor|_reshape_copy"
-    r"|_?(to_)?sparse.*|.*_sparse_.*|.*nested.*|.*quantize.*|_coalesce.*|_make_dual.*|_assert.*|_functional_.*)"
+    r"|_cudnn_rnn_flatten_weight|_cudnn_init_dropout_state|_efficientzerotensor|_reshape_copy"
+    r"|_?(to_)?sparse.*|.*_sparse_.*|.*nested.*|quantize_per.*|_coalesce.*|_make_dual.*|_assert.*|_functional_.*)"
 )
 _HEAVY = re.compile(
     r".*(conv(olution|\d|_)|attention|rnn|lstm|gru|batch_norm|_scaled_mm|grouped_mm|ctc_loss|grid_sampler|_cdist).*"
