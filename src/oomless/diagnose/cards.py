@@ -119,10 +119,14 @@ def _workspace_margin(record: Record) -> float:
 
 
 def _margin(record: Record, gpu: Gpu, peak: int) -> int:
-    capacity, cards = gpu.capacity_bytes or 0, record.job.cards
+    cards = record.job.cards
+    estimated = 0 <= gpu.index < len(cards) and cards[gpu.index].estimated
+    return margin_for(record, gpu.capacity_bytes or 0, estimated, peak)
+
+
+def margin_for(record: Record, capacity: int, estimated: bool, peak: int) -> int:
+    """The headroom that "ok" asks of this job on such a card."""
     margin = _MARGIN * capacity
     if record.job.rehearsal:
-        margin += _workspace_margin(record) * peak
-        if 0 <= gpu.index < len(cards) and cards[gpu.index].estimated:
-            margin += _ESTIMATED_CARD_MARGIN * capacity
+        margin += _workspace_margin(record) * peak + _ESTIMATED_CARD_MARGIN * capacity * estimated
     return int(margin)

@@ -159,6 +159,21 @@ class InventedShape:
 
 
 @dataclass
+class Search:
+    """What `oomless fit` found."""
+
+    rehearsals: int
+    plan_file: str | None = None
+    rehearsed: bool = False  # that very plan, and it came out ok
+    batch: int | None = None
+    accumulate: int | None = None
+    ignored_argument: str | None = None  # "batch" or "accumulate"
+    gpu_short_bytes: int | None = None  # when nothing fits, how far off it is, margin included
+    ram_short_bytes: int | None = None
+    smallest_card: str | None = None
+
+
+@dataclass
 class Report:
     verdict: Verdict
     headline: str  # one sentence that answers the question
@@ -177,4 +192,5 @@ class Report:
     threads: list[WaitingThread] = field(default_factory=list)
     invented_shapes: list[InventedShape] = field(default_factory=list)
     plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
+    search: Search | None = None
     schema: int = 1

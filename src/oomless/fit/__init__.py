@@ -1,1 +1,1 @@
-"""Searches for a plan under which a job fits."""
+"""Searches for a plan by rehearsing. Only `stage` launches anything: the rest decides from records."""

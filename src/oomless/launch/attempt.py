@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import signal
@@ -52,11 +53,13 @@ class Rehearsal:
     all_ranks: bool = False
     stall_after: float | None = None
     export_snapshot: bool = False
+    card_bytes: int | None = None  # in place of each card's own capacity, to measure what does not fit
     observers: Sequence[Monitor] = field(default=(), compare=False)
 
     @property
     def cards(self) -> list[Card]:
-        return parse_spec(self.spec) if self.spec is not None else []
+        cards = parse_spec(self.spec) if self.spec is not None else []
+        return [dataclasses.replace(card, capacity_bytes=self.card_bytes or card.capacity_bytes) for card in cards]
 
 
 class Attempt:

@@ -32,7 +32,7 @@ def rehearse(rehearsal: Rehearsal, folder: Path) -> Record:
     """Replaces any record in `folder`. Ctrl-C ends the job, and is recorded."""
     check_rehearsal(rehearsal)
     mark_as_record(folder)
-    with _interruptible(), _scratch_folder() as scratch:
+    with interruptible(), _scratch_folder() as scratch:
         kept = scratch / "checkpoint" if rehearsal.then else None
         record = _rehearse_command(rehearsal, folder, scratch, keep_in=kept)
         stop = record.first(JobStopped)
@@ -103,7 +103,7 @@ def _scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """Treat being terminated or hung up on as Ctrl-C, and let no second signal break off the clean-up."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -14,6 +14,10 @@ from .channel import Channel
 _RUN_INSTEAD = "`oomless run` can still watch it on real hardware."
 
 
+class NoCudaBuild(UserError):
+    """The job's torch can use no card, virtual or real."""
+
+
 class CardMonitor:
     def __init__(self, machine: VirtualMachine, channel: Channel) -> None:
         self._machine, self._channel = machine, channel
@@ -45,7 +49,7 @@ class CardMonitor:
 def _check_torch(torch: TorchImported) -> None:
     install = "Install a CUDA 12 or 13 build of torch 2.x in the job's environment; it needs no GPU."
     if torch.cuda is None:
-        raise UserError(f"The job's torch {torch.torch} is a CPU-only build, or not one for CUDA.", install)
+        raise NoCudaBuild(f"The job's torch {torch.torch} is a CPU-only build, or not one for CUDA.", install)
     if not torch.torch.startswith("2.") or torch.cuda.partition(".")[0] not in ("12", "13"):
         raise UserError(
             f"The job's torch {torch.torch}, built for CUDA {torch.cuda}, is too old or too new for the virtual card.",

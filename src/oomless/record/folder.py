@@ -29,7 +29,7 @@ def new_record_folder(out: Path | None) -> Path:
     return folder.absolute()
 
 
-def mark_as_record(folder: Path) -> None:
+def check_is_free(folder: Path) -> None:
     """Refuses a folder in which a file of the user's has a name that a record needs."""
     marker = folder / layout.MARKER
     taken = [name for name in (layout.MARKER, layout.NODES, layout.THEN, layout.OUTPUT) if (folder / name).exists()]
@@ -37,9 +37,13 @@ def mark_as_record(folder: Path) -> None:
         raise UserError(
             f"{folder / taken[0]} exists, and oomless did not write it.", "Choose another folder with --out."
         )
+
+
+def mark_as_record(folder: Path) -> None:
+    check_is_free(folder)
     draft = folder / f".{layout.MARKER}.{os.uname().nodename}.{os.getpid()}"
     draft.write_text(json.dumps({"written_by": "oomless", "format": FORMAT}) + "\n")
-    draft.replace(marker)
+    draft.replace(folder / layout.MARKER)
 
 
 def clear_record(folder: Path) -> None:

@@ -24,6 +24,7 @@ else:
     import tomli as tomllib
 
 _LARGEST_FILE = MIB
+_HEADING = "# Use with: oomless run --plan THIS_FILE -- COMMAND\n"
 _AGAIN = "Correct the plan, or make a new one with `oomless fit`."
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -188,8 +189,17 @@ def _same_line(line: str, source: str) -> bool:
     return line == source or line[:200].strip() == source
 
 
+def is_written_plan(path: Path) -> bool:
+    """Whether `write_plan` made the file."""
+    try:
+        with path.open("rb") as file:
+            return file.readline(len(_HEADING)) == _HEADING.encode()
+    except OSError:
+        return False
+
+
 def write_plan(plan: Plan, path: Path) -> None:
-    parts = ["# Use with: oomless run --plan THIS_FILE -- COMMAND\n"]
+    parts = [_HEADING]
     for key, (_, comment) in _KEYS.items():
         value = getattr(plan, key)
         if comment and value == getattr(Plan(), key):

@@ -34,6 +34,10 @@ class LiveProgress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
+    def begin(self, title: str) -> None:
+        """The next of several rehearsals."""
+        self.title = title
+
     def poll(self, processes: object, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, JobStarted):

@@ -13,7 +13,7 @@ from ..settings import Settings
 def install(settings: Settings) -> None:
     parts = ["values", "ranks"] if torch.version.cuda else []
     parts += ["saves"] if settings.full else ["saves", "batches", "loops"]
-    parts += ["host"]
+    parts += ["host", "updates"]
     for part in parts:
         try:
             importlib.import_module(f".{part}", __name__).install(settings)

@@ -10,7 +10,7 @@ from ... import sites
 from ...channel import emit
 from ...events.loops import CounterAdvanced, LoopCut, NothingLeft
 from ...watch import phases, signals
-from .. import budget, holds
+from .. import budget, holds, updates
 from . import branches, growth
 from .agreement import Decision, agree
 from .counters import Due, Watch
@@ -48,6 +48,8 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     decision = agree(key, run.ran, remaining, lambda least: _propose(run, outer, course, least))
     if decision is None:
         return
+    if loop.trains:
+        updates.stop_counting()
     if decision[0] == "advance":
         _advance(run, *decision[1:])
     else:
@@ -76,6 +78,8 @@ def _measure_length(run: Run, remaining: float) -> None:
 
 def _propose(run: Run, outer: list[Run], course: Course, remaining: float) -> Decision:
     if (run.ended_at and not run.loop.endless) or run.ran < 2 or _is_advancing(run):
+        return None
+    if run.loop.trains and updates.are_awaited():
         return None
     if run.loop.outer:
         count = _epochs_to_skip(run, remaining)

@@ -1,0 +1,129 @@
+"""Finds the cheapest plan that keeps the same results: free cures first, then recomputing and offloading."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ..diagnose.blocks import unsafe_reasons
+from ..record.plan import Plan
+from . import cures
+from .saving import Savings, fails_rarely, offloads_mostly
+from .trial import Rehearser, Trial, spare_bytes
+
+_MOST_ROUNDS = 6  # of cures, each of which may uncover the next failure
+_MOST_TRIES = 5  # at saving enough
+_FIRST_STEP = 0.05  # of the card: what is saved in addition after a miss. It doubles with each.
+_WASTED = 0.1  # of the card: with this much to spare, a cheaper plan is tried
+_KEPT_SPARE = 0.02
+# Saving activations does nothing for these.
+_BEYOND_SAVING = {"growing_memory", "single_huge_request"}
+
+
+class Search:
+    def __init__(self, stage: Rehearser) -> None:
+        self._stage = stage
+        self.banned: set[cures.Fix] = set()  # they raised, or were declined
+        self.notes: list[str] = []  # why a way was closed
+
+    def find(self, plan: Plan) -> Trial:
+        """The trial that had room, or else the one that came nearest."""
+        trial = self.cured(plan)
+        if trial.lacks_room and trial.lacks_gpu and trial.report.failure is None:
+            trial = self._cured_by_an_error(trial)
+        if trial.lacks_room and trial.lacks_gpu and trial.tight_phase == "train" and not trial.causes & _BEYOND_SAVING:
+            trial = self._with_savings(trial)
+        return self.pruned(trial)
+
+    def cured(self, plan: Plan) -> Trial:
+        """Rehearse, and again for as long as the evidence points at another cure or against one."""
+        for _ in range(_MOST_ROUNDS):
+            trial = self._stage.rehearse(plan)
+            broken = cures.broken_fixes(trial)
+            self.banned |= broken | cures.declined_fixes(trial)
+            kept = cures.without(plan, self.banned)
+            plan = self.allowed(cures.with_cures(kept, trial)) if trial.lacks_room and not broken else kept
+            if plan == kept and not broken:
+                break
+        return trial
+
+    def allowed(self, plan: Plan) -> Plan:
+        return cures.without(plan, self.banned)
+
+    def pruned(self, trial: Trial) -> Trial:
+        """A plan that has lost its idle fixes is another plan, so it is rehearsed too."""
+        idle = cures.idle_fixes(trial) if trial.has_room else set()
+        if not idle:
+            return trial
+        self.banned |= idle
+        return self.cured(cures.without(trial.plan, idle))
+
+    def _cured_by_an_error(self, trial: Trial) -> Trial:
+        """An error shows more than a close call does, so the cards are shrunk by their margin to provoke one."""
+        if trial.tight_phase not in ("validation", "resume"):
+            return trial
+        gpu = trial.gpus[0]
+        provoked = self._stage.rehearse(trial.plan, (gpu.capacity_bytes or 0) - (gpu.margin_bytes or 0))
+        plan = self.allowed(cures.with_gpu_cures(trial.plan, provoked))
+        return trial if plan == self.allowed(trial.plan) else self.cured(plan)
+
+    def _with_savings(self, short: Trial) -> Trial:
+        survey = self.cured(dataclasses.replace(self.allowed(short.plan), survey=True))
+        if survey.report.failure or survey.lacks_gpu or not survey.gpus:
+            if survey.lacks_room:
+                self.notes.append(f"Recomputing and offloading cannot help. With no activation kept: {_said(survey)}")
+            return short
+        savings, base = Savings(survey), dataclasses.replace(self.allowed(survey.plan), survey=False)
+        if not savings.saved_bytes:
+            return short
+        recompute = not fails_rarely(short)
+        trial = self._save_enough(savings, base, savings.first_guess(short), recompute) or short
+        if not recompute and (trial.lacks_room or (offloads_mostly(trial) and self._stage.has_time())):
+            trial = self._or_recomputed(trial, savings, base, savings.first_guess(short))
+        if trial.lacks_room:
+            reasons = unsafe_reasons(survey.record)[:1]
+            self.notes += [f"Some blocks cannot be recomputed with the same results: {each}." for each in reasons]
+        return trial
+
+    def _or_recomputed(self, offloaded: Trial, savings: Savings, base: Plan, wanted: int) -> Trial:
+        if not savings.plan(base, wanted, True, self.banned).recompute:
+            return offloaded
+        trial = self._save_enough(savings, base, wanted, recompute=True)
+        return trial if trial and (trial.has_room or (trial.lacks_room and not offloaded.has_room)) else offloaded
+
+    def _save_enough(self, savings: Savings, base: Plan, wanted: int, recompute: bool) -> Trial | None:
+        trial, step, tries = None, int(savings.capacity * _FIRST_STEP), 0
+        while tries < _MOST_TRIES:
+            plan = savings.plan(base, wanted, recompute, self.banned)
+            if plan != (self.allowed(trial.plan) if trial else base):
+                trial, tries = self.cured(plan), tries + 1
+                if not trial.lacks_gpu:
+                    return self._cheaper(trial, savings, wanted, recompute) if tries == 1 else trial
+                if trial.tight_phase != "train":
+                    break
+                base = _unsaved(self.allowed(trial.plan))
+            elif wanted > savings.saved_bytes + savings.capacity:
+                break
+            wanted, step = wanted + step, step * 2
+        return trial
+
+    def _cheaper(self, trial: Trial, savings: Savings, wanted: int, recompute: bool) -> Trial:
+        """The first guess errs on the safe side, and this trial has shown by how much."""
+        spare = spare_bytes(trial.gpus[0]) if trial.gpus else 0
+        worthwhile = spare > savings.capacity * _WASTED and trial.has_room and self._stage.has_time()
+        may_spare_the_host = trial.lacks_ram and spare > savings.capacity * 2 * _KEPT_SPARE
+        less = max(wanted - spare + int(savings.capacity * _KEPT_SPARE), 1)
+        plan = savings.plan(_unsaved(self.allowed(trial.plan)), less, recompute, self.banned)
+        if not (worthwhile or may_spare_the_host) or plan == self.allowed(trial.plan):
+            return trial
+        cheaper = self._stage.rehearse(plan)
+        is_as_good = cheaper.has_room and cheaper.report.verdict in ("ok", trial.report.verdict)
+        return cheaper if is_as_good or (trial.lacks_ram and cheaper.lacks_ram and not cheaper.lacks_gpu) else trial
+
+
+def _unsaved(plan: Plan) -> Plan:
+    return dataclasses.replace(plan, recompute=[], offload_above=None)
+
+
+def _said(trial: Trial) -> str:
+    headline = trial.report.headline
+    return f"{headline[:1].lower()}{headline[1:]}."

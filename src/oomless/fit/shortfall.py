@@ -1,0 +1,134 @@
+"""When nothing fits: how far off it is, what would help, and the smallest card that would do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from ..diagnose.cards import margin_for
+from ..diagnose.model import Gpu, Remedy
+from ..probe.events.gpu import GpuMemory
+from ..probe.events.job import CardOverhead, JobStopped
+from ..probe.events.process import TorchImported
+from ..sizes import GIB, format_size
+from ..virtual.cards import CATALOGUE, Card
+from .arguments import ranks_of
+from .trial import Trial
+
+_RAM_MARGIN = 1.1
+
+
+@dataclass
+class Shortfall:
+    headline: str
+    notes: list[str] = field(default_factory=list)
+    remedies: list[Remedy] = field(default_factory=list)
+    gpu_bytes: int | None = None
+    ram_bytes: int | None = None
+    card: Card | None = None
+    enough_ram: int | None = None
+
+
+def shortfall(nearest: Trial, measured: Trial | None) -> Shortfall:
+    """`measured` is the job on huge cards, with the cures of `nearest` but nothing recomputed or offloaded."""
+    headline = nearest.report.headline
+    found = Shortfall(f"No plan fits. {headline}")
+    if measured is not None and measured.gpus and (nearest.lacks_gpu or nearest.plan.offload_above is not None):
+        _add_cards(found, nearest, measured)
+    if nearest.lacks_ram and not nearest.lacks_gpu and nearest.hosts:
+        _add_ram(found, nearest, measured)
+    return found
+
+
+def _peak(gpu: Gpu) -> int:
+    return (gpu.capacity_bytes or 0) - (gpu.headroom_bytes or 0) - (gpu.overhead_bytes or 0)
+
+
+def _add_cards(found: Shortfall, nearest: Trial, measured: Trial) -> None:
+    own = nearest.record.job.cards
+    gpu = max(measured.gpus, key=lambda each: _peak(each) - own[each.index].capacity_bytes)
+    card, peak = own[gpu.index], _peak(gpu)
+    needed = peak + (gpu.overhead_bytes or 0)
+    margin = margin_for(measured.record, card.capacity_bytes, card.estimated, peak)
+    if needed + margin <= card.capacity_bytes:  # a cap of its own, say, which no larger card lifts
+        return
+    is_whole = measured.report.failure is None and not any(
+        stop.reason != "answered" for stop in measured.of(JobStopped)
+    )
+    least = "" if is_whole else "at least "
+    found.gpu_bytes = needed + margin - card.capacity_bytes
+    figures = f"{least}{format_size(needed)} on a card of {format_size(card.capacity_bytes)}"
+    if nearest.lacks_gpu:
+        found.headline = f"No plan fits: it needs {figures}"
+        found.notes.append(
+            f"It is {least}{format_size(found.gpu_bytes)} short, with a margin of {format_size(margin)}."
+        )
+    else:
+        found.notes.append(f"With nothing offloaded it needs {figures}.")
+    found.card = _smallest_card(measured) if is_whole else None
+    if found.card:
+        size = format_size(found.card.capacity_bytes)
+        found.remedies.append(
+            Remedy(f"Use a larger card: the smallest that would do is {found.card.name} ({size})", True)
+        )
+    elif is_whole:
+        found.notes.append("No card in the catalogue would do by itself.")
+    found.remedies += _what_would_help(measured, gpu, card.capacity_bytes - margin - (gpu.overhead_bytes or 0))
+
+
+def _smallest_card(measured: Trial) -> Card | None:
+    """Of those that the job's torch has kernels for."""
+    built = [name[3:] for torch in measured.of(TorchImported) for name in torch.architectures]
+    oldest = divmod(min((int(name) for name in built if name.isdecimal()), default=0), 10)
+    contexts = max((each.contexts for each in measured.of(CardOverhead)), default=1)
+    overhead = max(gpu.overhead_bytes or 0 for gpu in measured.gpus)
+    peak = max(map(_peak, measured.gpus))
+
+    def would_do(card: Card) -> bool:
+        # The rehearsed overhead has libraries' buffers in it, and the card's own contexts may be larger.
+        needed = peak + max(overhead, contexts * card.context_bytes)
+        margin = margin_for(measured.record, card.capacity_bytes, card.estimated, peak)
+        return card.compute_capability >= oldest and needed + margin <= card.capacity_bytes
+
+    return min(filter(would_do, CATALOGUE), key=lambda card: card.capacity_bytes, default=None)
+
+
+def _what_would_help(measured: Trial, gpu: Gpu, room: int) -> list[Remedy]:
+    samples = [each for each in measured.of(GpuMemory) if each.card == gpu.index]
+    state = max(
+        (sum(each.categories.values()) for each in samples), default=0
+    )  # weights, gradients and the optimizer's
+    peak = _peak(gpu)
+    if measured.tight_phase == "validation":
+        return [Remedy("Use a smaller batch for validation, which is where it peaks", False)]
+    if measured.tight_phase == "train" and state * 2 < peak and state < room:
+        share = f"{format_size(peak - state)} that is not weights or optimizer state"
+        return [
+            Remedy(
+                "Use a smaller batch: write {batch} for it in the command, and `oomless fit` finds the largest", False
+            ),
+            Remedy(f"Use mixed precision (bf16), if it does not yet: that about halves the {share}", False),
+        ]
+    held = f"the {format_size(state)} of weights, gradients and optimizer state" if state else "the weights"
+    rest = peak - state if measured.tight_phase == "train" else 0
+    cards = math.ceil((peak - rest) / (room - rest)) * ranks_of(measured) if room > rest else None
+    over = f"at least {max(cards, 2)}" if cards else "several"
+    return [
+        Remedy(f"Shard {held} over {over} cards (FSDP or ZeRO)", False),
+        Remedy(f"Lower the precision: bf16 for fp32 halves {held}, and an 8-bit optimizer saves more", False),
+    ]
+
+
+def _add_ram(found: Shortfall, nearest: Trial, measured: Trial | None) -> None:
+    offloads = nearest.plan.offload_above is not None
+    limit = nearest.hosts[0].ram.limit or 0
+    source = measured if measured and measured.hosts and not offloads else nearest
+    needed = max(host.ram.projected for host in source.hosts)
+    if needed <= limit / _RAM_MARGIN:  # one request that was refused, which no sample shows
+        return
+    least = "at least " if any(stop.reason == "host" for stop in source.of(JobStopped)) else ""
+    why = "offloading makes it fit the cards, but then it" if offloads else "it"
+    found.headline = f"No plan fits this host: {why} needs {least}{format_size(needed)} of RAM, of {format_size(limit)}"
+    found.enough_ram = math.ceil(needed * _RAM_MARGIN / GIB) * GIB
+    found.ram_bytes = int(needed * _RAM_MARGIN) - limit
+    found.remedies.insert(0, Remedy(f"Use a host with {least}{format_size(found.enough_ram)} of RAM", True))
