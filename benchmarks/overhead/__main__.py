@@ -21,8 +21,11 @@ from oomless.virtual.cards import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 JOB = Path(__file__).with_name("job.py")
-TURNS = 60
+TURNS = 100
+WARM_UP = 30  # steps, in each of which oomless also measures the heap
 MB = 1e6
+# Whether glibc returns a step's memory to the kernel is luck of the heap's layout, and moves a step by a tenth.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 class Job:
@@ -32,7 +35,7 @@ class Job:
         environment = VirtualMachine(parse_spec(gpu), folder).environment(os.environ) if gpu else os.environ
         prefix = [sys.executable, "-m", "oomless", "run", "--out", self.record, "--"] if watched else []
         self.process = subprocess.Popen(
-            [*prefix, sys.executable, JOB, *arguments], env={**environment, "OMP_NUM_THREADS": "1"},
+            [*prefix, sys.executable, JOB, *arguments], env={**environment, "OMP_NUM_THREADS": "1", **STEADY_HEAP},
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True,
         )  # fmt: skip
 
@@ -52,7 +55,7 @@ def take_turns(jobs, steps):
     """For each job its answers, and the share of a core that the second job's first process took meanwhile."""
     with contextlib.ExitStack() as stack:
         for job in jobs:
-            stack.enter_context(contextlib.closing(job)).train(20)
+            stack.enter_context(contextlib.closing(job)).train(WARM_UP)
         start, used = time.monotonic(), jobs[1].own_seconds()
         turns = [[job.train(steps) for job in jobs] for _ in range(TURNS)]
         return list(zip(*turns, strict=True)), (jobs[1].own_seconds() - used) / (time.monotonic() - start)
@@ -69,7 +72,7 @@ def resnet(folder, _):
         Job(folder, "resnet", gpu="h100", watched=True),
         Job(folder, "resnet", "history", gpu="h100"),
     ]
-    (bare, watched, history), _ = take_turns(jobs, 4)
+    (bare, watched, history), _ = take_turns(jobs, 2)
     ours, theirs = (1000 * paired(float.__sub__, answers, bare) for answers in (watched, history))
     step = 1000 * statistics.median(each["step_seconds"] for each in bare)
     print(f"ResNet-50 step on the virtual card: {step:.1f} ms; oomless {ours:+.2f} ms (at most +2)")
@@ -78,11 +81,13 @@ def resnet(folder, _):
 
 
 def cpu(folder, _):
-    (bare, watched), launcher = take_turns([Job(folder, "cpu"), Job(folder, "cpu", watched=True)], 4)
+    jobs = [Job(folder, "cpu"), Job(folder, "cpu", watched=True), Job(folder, "cpu")]
+    (bare, watched, twin), launcher = take_turns(jobs, 2)
     share = paired(float.__truediv__, watched, bare) - 1
     same = [each["weights"] for each in watched] == [each["weights"] for each in bare]
     step = 1000 * statistics.median(each["step_seconds"] for each in bare)
     print(f"CPU training step: {step:.1f} ms; oomless {share:+.2%} (at most +2%); weights bit-identical: {same}")
+    print(f"  a second bare job, which shows the noise: {paired(float.__truediv__, twin, bare) - 1:+.2%}")
     print(f"  the oomless process, beside the job: {launcher:.2%} of one core")
     return share <= 0.02 and same
 

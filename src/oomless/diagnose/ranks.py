@@ -30,9 +30,9 @@ def rank_incidents(record: Record) -> list[Incident]:
             first = min([time, *(crash.time for crash in losses)]) - _JUST_BEFORE
             headline = f"{verb} because a rank ended with {describe_status(status)}"
             return [Incident(first, Failure("not_memory"), headline, process)]
-    if losses and not own_errors and (process := _on_silent_node(record, crashed)):
+    if losses and not own_errors and (silent := _on_silent_node(record, crashed)):
         headline = f"{verb} because the other ranks lost a machine whose record breaks off"
-        return [Incident(losses[0].time - _JUST_BEFORE, Failure("not_memory"), headline, process)]
+        return [Incident(losses[0].time - _JUST_BEFORE, Failure("not_memory"), headline, silent)]
     return []
 
 

@@ -75,15 +75,15 @@ def _spy(state: ProcessState, pause: bool) -> None:
         return
     folder = working_folder(state.pid)
     for thread in sorted(threads, key=lambda thread: thread.get("thread_name") != "MainThread"):
-        frames = thread["frames"]
+        frames = [{**frame, "name": frame["name"].rpartition(".")[2]} for frame in thread["frames"]]  # less its class
         if stack := locate([(frame["filename"], frame["line"], frame["name"]) for frame in frames], folder):
             state.threads.append(stack)
-        for frame in reversed(frames):
+        for frame in reversed(frames):  # from the outside in, so that the sampler's own index is found first
             numbers = {each["name"]: int(each["repr"]) for each in frame["locals"] or [] if _is_count(each["repr"])}
             if frame["name"] == "_worker_loop":
                 state.worker = numbers.get("worker_id")
-            elif frame["filename"].endswith("/_utils/fetch.py"):
-                state.doing, state.sample = "loading", numbers.get("idx", state.sample)
+            elif frame["filename"].endswith(("/_utils/fetch.py", "/utils/data/dataset.py")) and state.sample is None:
+                state.doing, state.sample = "loading", numbers.get("idx")
 
 
 def _is_count(text: str | None) -> bool:

@@ -17,6 +17,7 @@ import psutil
 from ..errors import UserError
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_TRIES = 3
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -41,6 +42,7 @@ class ProcessTree:
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], **options: Any) -> None:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+        self._known: dict[tuple[int, int], psutil.Process | None] = {}  # by pid and inode; None for a stranger
         self._strangers = set(psutil.Process().children(recursive=True))
         try:
             self.root = subprocess.Popen(command, env=environment, **options)
@@ -50,15 +52,30 @@ class ProcessTree:
     def processes(self) -> list[psutil.Process]:
         """Those that are alive."""
         alive = []
-        for process in psutil.Process().children(recursive=True):
-            if process in self._strangers:
-                continue
+        for process in self._descendants():
             with contextlib.suppress(psutil.Error, ChildProcessError):
                 if process.status() != psutil.STATUS_ZOMBIE:
                     alive.append(process)
                 elif process.pid != self.root.pid and process.ppid() == os.getpid():
                     os.waitpid(process.pid, os.WNOHANG)
         return alive
+
+    def _descendants(self) -> list[psutil.Process]:
+        """A process never enters or leaves the tree, so each of the machine's is looked at only once."""
+        with os.scandir("/proc") as entries:
+            keys = [(int(entry.name), entry.inode()) for entry in entries if entry.name.isdecimal()]
+        self._known = {key: self._known[key] if key in self._known else self._adopt(key[0]) for key in keys}
+        return sorted(filter(None, self._known.values()), key=lambda process: process.pid != self.root.pid)
+
+    def _adopt(self, pid: int) -> psutil.Process | None:
+        for _ in range(_TRIES):  # an ancestor may end meanwhile
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                ancestor = process.ppid()
+                while ancestor not in (0, os.getpid()):
+                    ancestor = psutil.Process(ancestor).ppid()
+                return process if ancestor and process not in self._strangers else None
+        return None
 
     def kill(self) -> None:
         """Stop all before killing any, so that none reports the death of another as its own error."""

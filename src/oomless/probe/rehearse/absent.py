@@ -50,7 +50,13 @@ def _patch() -> None:
     around(c10d, "_store_based_barrier", lambda *_, **__: None)
     around(c10d, "_new_process_group_helper", _build_group)
     around(c10d.ProcessGroupGloo, "__init__", _build_gloo)
-    wrappers = {"size": _size, "split_group": _split, "allgather": _gather, "gather": _gather, "allreduce": _reduce}
+    wrappers: dict[str, _Call] = {
+        "size": _size,
+        "split_group": _split,
+        "allgather": _gather,
+        "gather": _gather,
+        "allreduce": _reduce,
+    }
     for name, wrapper in wrappers.items():
         if hasattr(distributed.ProcessGroup, name):
             around(distributed.ProcessGroup, name, wrapper)
