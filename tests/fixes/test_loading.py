@@ -89,11 +89,12 @@ def test_workers_open_no_context_and_fail_loudly_if_they_need_one(tmp_path):
     def outcome(*arguments, plan=()):
         result = check(script, *arguments, cwd=tmp_path, options=[*options, *plan])
         contexts = max(event.contexts for event in read_record(result.folder).of(CardOverhead))
-        return digests(result.output)["weights"], contexts, result.output
+        return digests(result.output)["weights"], contexts, result.output, result.causes
 
     before, after = outcome(), outcome("use", plan=["--plan", "plan.toml"])
     assert (before[1], after[1]) == (2, 1)
     assert after[0] == before[0]
+    assert "worker_cuda_context" in before[3] and "worker_cuda_context" not in after[3]
     assert "keep_cuda_out_of_workers cannot be applied to the dataset" in after[2]
 
 

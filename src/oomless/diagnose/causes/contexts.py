@@ -9,6 +9,7 @@ from ...probe.events.host import ContextOpened, WorkerUsedCuda
 from ...probe.events.job import CardOverhead
 from ...record.model import Record
 from ...sizes import format_size
+from ..fixes import applied_fixes
 from ..host.crews import Crew, crews
 from ..incident import rank_of, where
 from ..model import Finding, Remedy, Report
@@ -33,7 +34,9 @@ def _cost(count: int, size: int | None) -> str:
 
 
 def _in_workers(record: Record) -> list[Finding]:
-    guilty = [crew for crew in crews(record) if not crew.forks and (_sends_cuda(crew) or _uses(record, crew))]
+    sent = "keep_cuda_out_of_workers" not in applied_fixes(record)
+    spawned = [crew for crew in crews(record) if not crew.forks]
+    guilty = [crew for crew in spawned if (sent and _sends_cuda(crew)) or _uses(record, crew)]
     if not guilty:
         return []
     crew = guilty[0]
@@ -46,7 +49,7 @@ def _in_workers(record: Record) -> list[Finding]:
         summary = f"Each DataLoader worker opens a CUDA context, because `{part.path}` holds CUDA tensors."
         site, details = (
             part.site or crew.site,
-            [f"{part.cuda_tensors:,} of them are sent to each worker ({crew.plan.method})"],
+            [f"{part.cuda_tensors:,} CUDA tensors are sent to each worker ({crew.plan.method})"],
         )
         remedies = [
             Remedy(f"Keep `{part.path}` out of the dataset, or give it copies on the CPU", True),

@@ -46,7 +46,12 @@ class Parked(torch.Tensor):
     @staticmethod
     def of(stored: _Bytes, like: Any) -> Parked:
         parked = torch.Tensor._make_wrapper_subclass(
-            Parked, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=stored.device
+            Parked,
+            like.shape,
+            strides=like.stride(),
+            storage_offset=like.storage_offset(),
+            dtype=like.dtype,
+            device=stored.device,
         )
         parked._bytes, parked._layout, parked._moved = stored, Layout(like), None
         return parked
@@ -120,15 +125,18 @@ def install(plan: dict[str, Any], settings: Settings) -> None:
 
     def load(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         site = sites.current()[0]
-        if site is not None and torch.cuda.is_available():
-            start = f.tell() if hasattr(f, "tell") else None
-            try:
-                return _Loading(map_location).load(lambda where: original(f, where, *args, **kwargs), site)
-            except _Unsuitable as reason:
-                declined(FIX, site, str(reason))
-            if start is not None:
-                f.seek(start)
-        return original(f, map_location, *args, **kwargs)
+        if site is None or not torch.cuda.is_available():
+            return original(f, map_location, *args, **kwargs)
+        start = f.tell() if hasattr(f, "tell") else None
+        try:
+            return _Loading(map_location).load(lambda where: original(f, where, *args, **kwargs), site)
+        except Exception as error:  # if the file is at fault, the script gets torch's own error below
+            reason = str(error) if isinstance(error, _Unsuitable) else f"loading it that way raised {error!r:.200}"
+        if start is not None:
+            f.seek(start)
+        loaded = original(f, map_location, *args, **kwargs)
+        declined(FIX, site, reason)
+        return loaded
 
     around(torch, "load", load)
     around(torch.autograd, "backward", _backward)

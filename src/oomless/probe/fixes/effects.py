@@ -137,7 +137,7 @@ class Trial:
         self._outer = sys.getprofile()
 
     def __enter__(self) -> Trial:
-        if self._outer is None or isinstance(self._outer, Trial):
+        if self._outer is None or callable(self._outer):  # one written in C could not be put back
             sys.setprofile(self)
         else:
             self.effect = "a profiler is running, so its calls cannot be followed"

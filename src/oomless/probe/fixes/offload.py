@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .costs import Costs
 from .outcomes import applied, declined
-from .saving import Kept, Layout, Saved, bytes_of, is_ordinary, storage_of, version
+from .saving import Kept, Layout, Saved, bytes_of, is_ordinary, saving, storage_of, version
 
 FIX = "offload_above"
 _SMALLEST = 64 << 10
@@ -48,7 +48,12 @@ class Offloader:
         self._budget, self._costs = budget, costs
         self._places: weakref.WeakValueDictionary[tuple[int, int], _Place] = weakref.WeakValueDictionary()
         self._latest: weakref.WeakValueDictionary[Any, _Place] = weakref.WeakValueDictionary()  # by device
+        self._unasked: dict[Any, int] = {}  # by device
         self._lock = threading.Lock()
+
+    def begin_pass(self) -> saving:
+        self._unasked.clear()
+        return saving(self.save)
 
     def save(self, tensor: Any) -> Saved:
         if not tensor.is_cuda or _is_weight(tensor):
@@ -70,8 +75,7 @@ class Offloader:
 
     def _place(self, storage: Any) -> _Place:
         place = _Place(storage)
-        allocated = torch.cuda.memory_stats_as_nested_dict(place.device)["allocated_bytes"]["all"]["current"]
-        if allocated <= self._budget or torch.cuda.is_current_stream_capturing():
+        if self._has_room(place) or torch.cuda.is_current_stream_capturing():
             return place
         if self._costs.totals.host_is_real:
             # Pageable: the allocator of pinned memory rounds sizes up to powers of two, and never gives them back.
@@ -81,6 +85,15 @@ class Offloader:
         weakref.finalize(place, self._costs.freed, place.size).atexit = False
         applied(FIX)
         return place
+
+    def _has_room(self, place: _Place) -> bool:
+        """Asking the allocator is slow, so it is asked again only once a good part of the room has been saved into."""
+        unasked = self._unasked.get(place.device, 0) - place.size
+        if unasked < 0:
+            allocated = torch.cuda.memory_stats_as_nested_dict(place.device)["allocated_bytes"]["all"]["current"]
+            unasked = (self._budget - allocated) // 8
+        self._unasked[place.device] = unasked
+        return unasked >= 0
 
     def fetch(self, place: _Place) -> Any:
         """The latest fetched storage stays on its card, because the next operator often needs it too."""

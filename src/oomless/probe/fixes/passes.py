@@ -106,7 +106,7 @@ class _Passes:
         if self._surveys:
             new.surveyor = Surveyor(model)
             return saving(new.surveyor.save)
-        return None if self._offloader is None else saving(self._offloader.save)
+        return None if self._offloader is None else self._offloader.begin_pass()
 
     def _inside(self, current: _Pass, original: _Call, module: Any, args: Any, kwargs: Any) -> Any:
         current.calls += not module._modules  # layers, not the containers around them
