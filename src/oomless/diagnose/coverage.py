@@ -99,13 +99,20 @@ def in_epoch(search: DataSearched) -> str:
     return f", in epoch {search.epoch}" if search.epoch > 1 else ""
 
 
+def _shows_a_cap(search: DataSearched) -> bool:
+    return search.at_largest >= max(3, _CAPPED_SHARE * search.searched)
+
+
 def _data_gaps(record: Record) -> list[Gap]:
     found = []
     for search, site in searches(record):
         if search.samples is not None and search.searched >= search.samples:
             continue
         varies = search.largest_bytes > search.smallest_bytes * VARIES
-        capped = search.at_largest >= max(3, _CAPPED_SHARE * search.searched)
+        capped = any(
+            other.loader == search.loader and other.largest_bytes >= search.largest_bytes and _shows_a_cap(other)
+            for other in record.of(DataSearched)
+        )
         total = f"{search.samples:,}" if search.samples is not None else "its"
         sizes = f"up to {format_size(search.largest_bytes)}" if varies else "all of about one size"
         text = f"The loader built at {site}{in_epoch(search)}: {search.searched:,} of {total} samples were searched, {sizes}."

@@ -10,7 +10,7 @@ from .causes.moment import census_of
 from .model import Gpu, Holder, Report
 from .ooms import unrecovered
 
-_LISTED = 16
+_LISTED = 6  # of each kind: a block may be listed by variable, by line and by module
 
 
 def add_holders(record: Record, report: Report) -> None:
@@ -26,14 +26,14 @@ def add_holders(record: Record, report: Report) -> None:
     holders = [
         *(
             _holder(each.bytes, "activations" if each.graph_bytes else "other_tensors", each.made_at, name=each.name)
-            for each in census.kept
+            for each in census.kept[:_LISTED]
         ),
-        *(_holder(each.bytes, each.category, each.site) for each in census.lines),
-        *(_holder(each.bytes, each.category, None, module=each.module) for each in census.modules),
+        *(_holder(each.bytes, each.category, each.site) for each in census.lines[:_LISTED]),
+        *(_holder(each.bytes, each.category, None, module=each.module) for each in census.modules[:_LISTED]),
     ]
     for holder in holders:
         holder.gpu = census.card
-    report.holders = sorted(holders, key=lambda holder: -holder.bytes)[:_LISTED]
+    report.holders = sorted(holders, key=lambda holder: -holder.bytes)
 
 
 def _holder(size: int, category: str, at: Frame | None, name: str | None = None, module: str | None = None) -> Holder:

@@ -1,6 +1,7 @@
 """Training with DataLoaders, in the ways that scripts drive them."""
 
 import argparse
+import os
 
 import torch
 from torch import nn
@@ -29,6 +30,7 @@ def loader(dataset, **options):
     return DataLoader(dataset, 8, collate_fn=lambda samples: pad_sequence(samples, batch_first=True), **options)
 
 
+torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
 model = nn.Sequential(nn.Linear(4, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 1)).cuda()
 optimizer = torch.optim.Adam(model.parameters())
 
@@ -42,7 +44,7 @@ def step(batch):
 @torch.no_grad()
 def validate(batches):
     model.eval()
-    outputs = [model(batch.cuda()).cpu() for batch in batches]
+    outputs = [model(batch.cuda())[:, 0].cpu() for batch in batches]
     model.train()
     return torch.cat(outputs)
 
@@ -83,7 +85,7 @@ def counts_predictions():
 
 
 def unused_loader():
-    validation = loader(Sequences(100))  # never reached
+    validation = loader(Sequences(100))
     countdown = iter(range(40_000, -1, -1))
     for batch in loader(Sequences(args.samples)):
         step(batch)
@@ -112,8 +114,7 @@ def resumable():
 
 def ranks():
     torch.distributed.init_process_group("nccl")
-    torch.cuda.set_device(torch.distributed.get_rank())
-    parallel = nn.parallel.DistributedDataParallel(model.cuda())
+    parallel = nn.parallel.DistributedDataParallel(model)
     steps = 0
     for _ in range(3):
         for batch in loader(Sequences(args.samples, long_one=torch.distributed.get_rank() or None)):

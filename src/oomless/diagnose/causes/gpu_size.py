@@ -66,7 +66,7 @@ def _sample_details(moment: Moment) -> list[str]:
     sample, batch = moment.sample, moment.oom.batch
     if sample is None or batch is None:
         return []
-    which = "The batch" if sample.index is None else f"Sample {sample.index}"
+    which = "One sample" if sample.index is None else f"Sample {sample.index}"
     ratio = batch.bytes / max(sample.typical_batch_bytes, 1)
     return [f"{which} has shape {sample.shape}; its batch is {ratio:.1f} times the usual size"]
 

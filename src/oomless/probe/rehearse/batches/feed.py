@@ -90,7 +90,9 @@ class Feed:
         if self._worst and (supply.known.trains or budget.settings.cuts == "all"):
             return self._worst.pop(0)
         self._worst = []
-        if self._may_fetch and (math.isinf(self._total) and supply.is_stream or supply.varies_unexplained() or self.is_held()):
+        if self._may_fetch and (
+            math.isinf(self._total) and supply.is_stream or supply.varies_unexplained() or self.is_held()
+        ):
             return None
         kept = supply.kept[self._served % len(supply.kept)]
         return None if kept.spoilt else kept

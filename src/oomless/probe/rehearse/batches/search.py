@@ -25,6 +25,7 @@ _MOST_EPOCHS = 20
 _DRAW_SECONDS = 0.5
 _MOST_CHILDREN = 8
 _GRACE_SECONDS = 20.0  # for one slow sample
+_END = 64  # samples
 _NEARLY = 0.98
 # Shares of the planned time.
 _IF_ALIKE = 0.025  # for a dataset whose samples have all had one size
@@ -60,6 +61,8 @@ def search(loader: Any) -> Result | None:
         return None
     amounts = sorted(size.bytes for size in sizes.values())
     largest = max(sizes, key=lambda key: sizes[key])
+    if loader.batch_size:  # a sampler of the user's own may fill each batch to a budget
+        batches = _with_stand_ins(batches, sizes)
     chosen, one_in = _worst(batches, sizes) if amounts[0] < amounts[-1] else ([], 1.0)
     loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
     if any(batch is None for batch in loaded):
@@ -106,7 +109,7 @@ def _search_order(batches: list[list[Any]]) -> list[Any]:
     """Both ends first, since datasets are often sorted by size, and then at random."""
     keys = list(dict.fromkeys(itertools.chain.from_iterable(batches)))
     ends = [min(keys), max(keys)] if all(type(key) is int for key in keys) else []
-    ends += [keys[0], keys[-1]]
+    ends += [*batches[0][:_END], *batches[-1][-_END:]]
     random.Random(0).shuffle(keys)
     return list(dict.fromkeys([*ends, *keys]))
 
@@ -153,6 +156,12 @@ def _is_enough(sizes: dict[Any, Size], total: int, seconds: float) -> bool:
 
 def _near_largest(amounts: list[int]) -> int:
     return sum(amount >= amounts[-1] * _NEARLY for amount in amounts)
+
+
+def _with_stand_ins(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[list[Any]]:
+    """Put a searched sample, drawn at random, in the place of each other one. Large ones then meet as often as they will."""
+    searched, chance = list(sizes), random.Random(0)
+    return [[key if key in sizes else chance.choice(searched) for key in batch] for batch in batches]
 
 
 def _worst(batches: list[list[Any]], sizes: dict[Any, Size]) -> tuple[list[list[Any]], float]:

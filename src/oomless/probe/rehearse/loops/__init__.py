@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ...settings import Settings
 from .. import budget
-from . import tracer
 
 
 def install(settings: Settings) -> None:
+    from . import tracer  # it needs torch, which the arithmetic beside it does not
+
     budget.configure(settings)
     tracer.install()

@@ -94,8 +94,9 @@ class _Count:
 
     def result(self) -> Census:
         in_flight = [(name, value) for name, value in variables(self._working) if name != "self"]
-        main = sys._current_frames().get(threading.main_thread().ident or 0)
-        callers = [*self._callers, *(frame for frame in sites.frames(main) if frame not in self._working)]
+        # This very frame may be the main thread's, and in a variable it would keep all its callers alive.
+        main = list(sites.frames(sys._current_frames().get(threading.main_thread().ident or 0)))
+        callers = [*self._callers, *(frame for frame in main if frame not in self._working)]
         callers = sorted(dict.fromkeys(callers), key=lambda frame: not sites.is_user(frame.f_code.co_filename))
         named = list(self._reach.tensors([*variables(callers, with_globals=True), *variables(self._working)]))
         walk = graphs.Walk(self._claim_model())

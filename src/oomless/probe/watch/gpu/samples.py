@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import statistics
 import weakref
@@ -26,9 +27,14 @@ _reports = 0
 
 
 def install() -> None:
-    signals.pass_starting.connect(lambda known, loader: _datasets.__setitem__(known, weakref.ref(loader)))
+    signals.pass_starting.connect(_note_dataset)
     signals.batch_fetched.connect(_remember)
     signals.out_of_memory.connect(_report)
+
+
+def _note_dataset(known: loaders.Loader, loader: Any) -> None:
+    with contextlib.suppress(TypeError):  # a plain list
+        _datasets[known] = weakref.ref(loader.dataset)
 
 
 def _remember(current: loaders.Pass, _batch: Any) -> None:
@@ -48,12 +54,14 @@ def _report(oom: OutOfMemory) -> None:
     if batch.bytes < typical * _UNUSUAL:
         return
     _reports += 1
-    loader = _datasets[known]()
+    dataset = _datasets[known]() if known in _datasets else None
     # Padding hides which sample is the long one, so they are loaded again, in a child that cannot disturb the job.
-    (found,) = in_children([functools.partial(_largest, loader, batch.indices)], _SECONDS) if loader else [None]
+    (found,) = (
+        in_children([functools.partial(_largest, dataset, batch.indices)], _SECONDS) if dataset is not None else [None]
+    )
     size, index = found or (Size(0, tuple(batch.shapes[0]) if batch.shapes else ()), None)
     emit(LargeSample(oom.number, typical, index, list(size.shape)))
 
 
-def _largest(loader: Any, indices: list[int]) -> tuple[Size, int]:
-    return max((size_of(loader.dataset[index]), index) for index in indices)
+def _largest(dataset: Any, indices: list[int]) -> tuple[Size, int]:
+    return max((size_of(dataset[index]), index) for index in indices)
