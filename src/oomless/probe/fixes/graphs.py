@@ -17,6 +17,7 @@ from torch import nn
 
 from ..guard import guarded
 from ..patch import around
+from ..variables import local_variables
 from .call_sites import CallSites
 from .outcomes import applied, declined, failure
 from .saving import is_taken, saving
@@ -75,7 +76,7 @@ class GraphDropper:
         for frame in reversed(frames):
             name = frame.f_code.co_name
             if name in self._methods and frame.f_code.co_varnames[:1] == ("self",):
-                owner = frame.f_locals.get("self")
+                owner = local_variables(frame).get("self")
                 if isinstance(owner, nn.Module) and not is_wrapper(owner):
                     self._follow(owner)
                     return owner

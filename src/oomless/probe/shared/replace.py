@@ -143,7 +143,8 @@ def parts_of(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | Non
         return
     if issubclass(kind, dict):
         for key, part in dict.items(owner):
-            yield f"[{key!r:.40}]", part, functools.partial(dict.__setitem__, owner, key)
+            name = f"{key!r:.40}" if type(key) in (str, int, bytes, float) else "..."  # a tensor's repr computes
+            yield f"[{name}]", part, functools.partial(dict.__setitem__, owner, key)
     elif issubclass(kind, list):
         for index, part in enumerate(list.__iter__(owner)):
             yield f"[{index}]", part, functools.partial(list.__setitem__, owner, index)
