@@ -12,6 +12,7 @@ import click
 
 from ..errors import UserError
 from ..record import layout
+from ..sizes import GIB
 from . import shared
 
 if TYPE_CHECKING:
@@ -133,25 +134,32 @@ def _search(rehearsal: Rehearsal, request: Request | None, out: Path | None, not
         folder = shared.new_record_folder(out)
         stage.keep(outcome.trial, folder)
     outcome.report.notes += filter(None, [note])
-    outcome.report.next_commands += _other_searches(outcome, rehearsal, request)
+    outcome.report.next_commands += _other_searches(outcome, rehearsal, request.total if request else None)
     _finish(outcome, rehearsal.command, rehearsal.then, folder)
 
 
-def _other_searches(outcome: Outcome, rehearsal: Rehearsal, request: Request | None) -> list[str]:
-    """On the machines that may do, where this one does not."""
-    from ..sizes import GIB
+def _other_searches(outcome: Outcome, rehearsal: Rehearsal, total: int | None) -> list[str]:
+    """Those that may succeed where this one did not."""
+    replace, then, count = dataclasses.replace, rehearsal.then, len(rehearsal.cards)
+    if outcome.found.ignored_argument and outcome.trial.lacks_room:
+        fill = outcome.trial.plan.command
+        return [_fit_command(replace(rehearsal, command=fill(rehearsal.command), then=then and fill(then)), None)]
+    others = [replace(rehearsal, ram_bytes=outcome.enough_ram)] if outcome.enough_ram else []
+    if card := outcome.found.smallest_card:
+        others.append(replace(rehearsal, spec=card if count == 1 else f"{card}:{count}"))
+    return [_fit_command(other, total) for other in others]
 
-    def on(spec: str | None, ram: int | None) -> str:
-        options = {
-            "--gpu": spec, "--ram": ram and f"{ram / GIB:g}GiB", "--total-batch": request and request.total,
-            "--then": rehearsal.then and shlex.join(rehearsal.then),
-        }  # fmt: skip
-        words = [str(word) for option in options.items() if option[1] for word in option]
-        return shlex.join(["oomless", "fit", *words, "--", *rehearsal.command])
 
-    card, count = outcome.found.smallest_card, len(rehearsal.cards)
-    found = [on(rehearsal.spec, outcome.enough_ram)] if outcome.enough_ram else []
-    return found + ([on(card if count == 1 else f"{card}:{count}", rehearsal.ram_bytes)] if card else [])
+def _fit_command(rehearsal: Rehearsal, total: int | None) -> str:
+    ram, then = rehearsal.ram_bytes, rehearsal.then
+    options = {
+        "--gpu": rehearsal.spec,
+        "--ram": ram and f"{ram / GIB:g}GiB",
+        "--then": then and shlex.join(then),
+        "--total-batch": total,
+    }
+    words = [str(word) for option in options.items() if option[1] for word in option]
+    return shlex.join(["oomless", "fit", *words, "--", *rehearsal.command])
 
 
 def _from_record(source: Path, out: Path | None) -> NoReturn:

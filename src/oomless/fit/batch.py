@@ -1,4 +1,4 @@
-"""Finds the largest batch that fits, by drawing lines through the peaks of a few rehearsals."""
+"""Finds the largest batch that fits, in few rehearsals."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 from ..errors import UserError
 from ..probe.events.batches import BatchTrained
-from ..probe.events.gpu import OutOfMemory
 from ..probe.events.loops import DataSearched
 from ..record.plan import Plan
-from . import arguments, cures
+from . import arguments, cures, peaks
 from .search import Search
-from .trial import Rehearser, Trial, spare_bytes
+from .trial import Rehearser, Trial
 
 LARGEST = 1 << 16
 _FIRST = 8  # small enough to fit most jobs, and divisible among replicas
@@ -23,9 +22,7 @@ _PROBED_ACCUMULATION = 3  # short enough to be counted, and unlikely to be the s
 _MOST_GROWTH = 16  # from one rehearsal to the next, since the batches are really loaded
 _NEAR_ENOUGH = 1.02
 _MOST_REHEARSALS = 12
-_HOST_MARGIN = 0.07  # a little more than "ok" asks for, because the host's figures are noisy
-
-Loads = dict[str, tuple[float, float]]  # for each resource and phase, what is used and what may be
+_SAME_FOR_ANY_BATCH = ("setup", "resume", "optimizer", "save")
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,10 @@ class BatchSearch:
         first = max(size for size in range(1, _FIRST + 1) if (total or _FIRST) % size == 0)
         probe = _PROBED_ACCUMULATION if total else 1
         trial = self._try(Plan(batch=max(first, 2), accumulate=probe if self._request.accumulates else None))
-        if _is_blocked(trial):
+        if trial.is_blocked:
             return Result(trial)
         self._learn_sizes(trial)
-        while not (ignored := self._ignored()) and not _is_blocked(trial) and (size := self._next_size()):
+        while not (ignored := self._ignored()) and self._can_follow(trial) and (size := self._next_size()):
             trial = self._try(self._sized(size))
         if ignored:
             return Result(self._trials[-1], ignored)
@@ -100,8 +97,19 @@ class BatchSearch:
         evidence = arguments.accumulate_is_ignored(self._trials)
         return ("accumulate", evidence) if evidence else None
 
+    def _can_follow(self, trial: Trial) -> bool:
+        """A script may insist that its batch divides among replicas or heads, as the first one did."""
+        first = self._trials[0].batch
+        if trial.is_blocked and trial.batch % first and (multiples := [n for n in self._sizes if n % first == 0]):
+            self._search.notes.append(
+                f"The job stopped at a batch of {trial.batch}, so only multiples of {first} count."
+            )
+            self._sizes = multiples
+            return True
+        return not trial.is_blocked
+
     def _is_candidate(self, trial: Trial) -> bool:
-        batch = trial.plan.batch or 0
+        batch = trial.batch
         is_offered = batch in self._sizes and trial.plan.accumulate == self._sized(batch).accumulate
         return is_offered and trial.card_bytes is None
 
@@ -114,27 +122,30 @@ class BatchSearch:
 
     def _next_size(self) -> int | None:
         if len(self._trials) >= _MOST_REHEARSALS:
+            self._search.notes.append("The peaks follow no line, so the search ended early. A larger batch may fit.")
             return None
         size, best = self._between_bounds(), self._best()
-        if size is None and best and _batch(best) < self._sizes[-1] and best.gpus:
+        if size is None and best and best.batch < self._sizes[-1] and best.gpus:
             # The limit may be waste that never came to an error.
             fixes = self._search.allowed(cures.with_gpu_cures(self._fixes, best))
             if fixes != self._fixes:
                 self._fixes = fixes
-                return self._sizes[bisect.bisect_right(self._sizes, _batch(best) * 2) - 1]
-        if size is None and len({_batch(trial) for trial in self._trials}) == 1:
-            return _batch(self._trials[0]) * 2  # only to check the argument
+                return self._sizes[bisect.bisect_right(self._sizes, best.batch * 2) - 1]
+        if size is None and len({trial.batch for trial in self._trials}) == 1:
+            return self._trials[0].batch * 2  # only to check the argument
         return size
 
     def _between_bounds(self) -> int | None:
         """The next size to try, above the largest that fitted and below the smallest that did not."""
         best, current = self._best(), self._current()
         too_large = min((trial for trial in current if trial.lacks_room), key=_batch, default=None)
-        low, high = _batch(best) if best else 0, _batch(too_large) if too_large else math.inf
+        low, high = best.batch if best else 0, too_large.batch if too_large else math.inf
         open_sizes = [size for size in self._sizes if low * _NEAR_ENOUGH < size < high]
         if not open_sizes:
             return None
-        guess = estimate(current)
+        guess = peaks.largest_batch(current)
+        if too_large and too_large.lacks_gpu and too_large.tight_phase in _SAME_FOR_ANY_BATCH and not best:
+            return open_sizes[0]
         if guess is None:
             guess = high / 4 if too_large else max(low, _FIRST) * 4
         elif too_large and guess >= high:
@@ -143,79 +154,31 @@ class BatchSearch:
         below = [size for size in open_sizes if size <= guess]
         if below:
             return below[-1]
-        return (
-            None
-            if best and len(_measured(current)) > 1 and guess < open_sizes[0] <= low * _MOST_GROWTH
-            else open_sizes[0]
-        )
+        is_foreseen = best and len(peaks.measured(current)) > 1 and open_sizes[0] <= low * _MOST_GROWTH
+        return None if is_foreseen else open_sizes[0]
 
     def _corrected(self, too_large: Trial, guess: float, low: int) -> float:
         """The line ran too flat, as it does where small batches peak elsewhere. An error hides the true peak."""
-        is_measured = any(_batch(trial) == _batch(too_large) for trial in _measured(self._current()))
+        is_measured = any(trial.batch == too_large.batch for trial in peaks.measured(self._current()))
         if not is_measured and too_large.lacks_gpu:
             measured = self._stage.measure(too_large.plan)
             self._trials.append(measured)
-            guess = estimate(self._current()) or guess
-        return guess if guess < _batch(too_large) else (low + _batch(too_large)) / 2
+            guess = peaks.largest_batch(self._current()) or guess
+        return guess if guess < too_large.batch else (low + too_large.batch) / 2
 
     def _conclude(self, last: Trial) -> Result:
         best = self._best()
-        if best is None and _is_blocked(last):
+        # Where even the smallest batch that runs is too large, recomputing or offloading may still do.
+        smallest = min((each.batch for each in self._trials if each.lacks_room and self._is_candidate(each)), default=0)
+        if best is None and not smallest and last.is_blocked:
             return Result(last)
-        trial = self._search.pruned(best) if best else self._search.find(self._sized(self._sizes[0]))
+        trial = self._search.pruned(best) if best else self._search.find(self._sized(smallest or self._sizes[0]))
         doubts = arguments.doubts([*self._trials, trial], trial, self._request.total)
         if not self._obeys:
             doubts.append("Nothing showed whether {batch} changes the batch: neither a loader nor memory on a card.")
-        if best and _is_blocked(last):
-            self._search.notes.append(
-                f"A batch of {_batch(last)} was not rehearsed to its end: {last.report.headline}."
-            )
-        return Result(trial, None, self._ranks, _batch(trial) == self._sizes[-1], doubts)
-
-
-def estimate(trials: list[Trial]) -> float | None:
-    """The batch at which the first resource runs out. None without two trials to draw a line through."""
-    measured = _measured(trials)
-    limits = next((_loads(trial) for trial in reversed(measured) if trial.card_bytes is None), None)
-    if len(measured) < 2 or limits is None:
-        return None
-    over = [place for place, trial in enumerate(measured) if _exceeds(_loads(trial), limits)]
-    upper = max(over[0], 1) if over else len(measured) - 1
-    small, large = measured[upper - 1], measured[upper]
-    before, crossings = _loads(small), [math.inf]
-    for key, (used, _) in _loads(large).items():
-        if key in before and key in limits and used > before[key][0]:
-            slope = (used - before[key][0]) / (_batch(large) - _batch(small))
-            crossing = _batch(large) + (limits[key][1] - used) / slope
-            # Noise must not make the host seem to be the limit, so it is believed only once it is half full.
-            crossings.append(
-                crossing if key.startswith("gpu") or used * 2 > limits[key][1] else max(crossing, 2 * _batch(large))
-            )
-    return min(crossings)
-
-
-def _exceeds(loads: Loads, limits: Loads) -> bool:
-    return any(used > limits[key][1] for key, (used, _) in loads.items() if key in limits)
-
-
-def _measured(trials: list[Trial]) -> list[Trial]:
-    """Those whose peaks no error cut off, one for each batch, from the smallest."""
-    whole = [
-        trial for trial in trials if not trial.of(OutOfMemory) and not _is_blocked(trial) and trial.of(BatchTrained)
-    ]
-    return sorted({_batch(trial): trial for trial in whole}.values(), key=_batch)
-
-
-def _loads(trial: Trial) -> Loads:
-    loads: Loads = {}
-    for gpu in trial.gpus:
-        peak = (gpu.capacity_bytes or 0) - (gpu.overhead_bytes or 0) - (gpu.headroom_bytes or 0)
-        peaks = {"peak": peak, **{phase: min(size, peak) for phase, size in gpu.phases.items()}}
-        loads.update({f"gpu {gpu.index} {name}": (size, peak + spare_bytes(gpu)) for name, size in peaks.items()})
-    for host in trial.hosts[:1]:
-        for name, demand in (("ram", host.ram), ("shm", host.shm)):
-            loads[name] = (demand.projected, (demand.limit or math.inf) * (1 - _HOST_MARGIN))
-    return loads
+        if best and last.is_blocked:
+            self._search.notes.append(f"A batch of {last.batch} was not rehearsed to its end: {last.report.headline}.")
+        return Result(trial, None, self._ranks, trial.batch == self._sizes[-1], doubts)
 
 
 def _most_samples(trial: Trial, ranks: int) -> int:
@@ -227,13 +190,8 @@ def _most_samples(trial: Trial, ranks: int) -> int:
     return max(min([LARGEST * ranks, *counts]) // ranks, 1)
 
 
-def _is_blocked(trial: Trial) -> bool:
-    """It failed for a reason that is not room."""
-    return trial.report.failure is not None and not trial.lacks_room
-
-
 def _batch(trial: Trial) -> int:
-    return trial.plan.batch or 0
+    return trial.batch
 
 
 def _unsized(plan: Plan) -> Plan:

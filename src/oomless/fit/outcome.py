@@ -41,12 +41,12 @@ def find_plan(stage: Stage, request: Request | None) -> Outcome:
     if result.ignored:
         _say_ignored(outcome, *result.ignored)
     elif trial.lacks_room:
-        _say_nothing_fits(outcome, shortfall(trial, _measure(stage, search, trial)))
+        _say_nothing_fits(outcome, _shortfall(stage, search, trial))
         report.notes += _refusals(stage.trials)
     elif trial.has_room and not cures.broken_fixes(trial):
         _say_plan(outcome, result, request)
-    elif report.verdict == "fails":
-        report.notes.insert(0, "That is no lack of memory, so no plan would cure it.")
+    else:
+        _say_blocked(outcome)
     report.notes += search.notes
     report.origin, report.search = "fit", outcome.found
     report.method[:0] = stage.summaries
@@ -54,10 +54,15 @@ def find_plan(stage: Stage, request: Request | None) -> Outcome:
     return outcome
 
 
-def _measure(stage: Stage, search: Search, nearest: Trial) -> Trial | None:
-    if not (nearest.lacks_gpu or nearest.lacks_ram):
-        return None
-    return stage.measure(dataclasses.replace(search.allowed(nearest.plan), recompute=[], offload_above=None))
+def _shortfall(stage: Stage, search: Search, nearest: Trial) -> Shortfall:
+    cured = dataclasses.replace(search.failed_survey or nearest.plan, survey=False, recompute=[], offload_above=None)
+    measured = stage.measure(search.allowed(cured)) if nearest.lacks_gpu or nearest.lacks_ram else None
+    has_floor = search.failed_survey and measured and measured.tight_phase == "train" and stage.has_time()
+    lack = shortfall(nearest, measured, stage.measure(dataclasses.replace(cured, survey=True)) if has_floor else None)
+    if not search.is_exhaustive or nearest.report.verdict == "unsure":
+        claim = "No plan leaves a safe margin" if search.is_exhaustive else "No plan was found that fits"
+        lack.headline = lack.headline.replace("No plan fits", claim, 1)
+    return lack
 
 
 def _say_ignored(outcome: Outcome, argument: str, evidence: str) -> None:
@@ -73,6 +78,15 @@ def _say_ignored(outcome: Outcome, argument: str, evidence: str) -> None:
         report.unsure_because.insert(0, evidence)
 
 
+def _say_blocked(outcome: Outcome) -> None:
+    report, plan = outcome.report, outcome.trial.plan
+    if cures.fixes_in(plan) and not cures.broken_fixes(outcome.trial):
+        outcome.plan = plan
+        report.notes.insert(0, "The plan got the job this far. It is kept, and marked as unrehearsed.")
+    if report.verdict == "fails":
+        report.notes.insert(0, "That is no lack of memory, so no plan would cure it.")
+
+
 def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
     report, found = outcome.report, outcome.found
     found.gpu_short_bytes, found.ram_short_bytes = lack.gpu_bytes, lack.ram_bytes
@@ -80,8 +94,6 @@ def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
     tried = "; ".join(_uncapitalised(remedy.summary) for remedy in report.plan)
     report.notes = [*lack.notes, *([f"The nearest plan, shown above: {tried}."] if tried else [])]
     report.headline, report.plan = lack.headline, []
-    if report.verdict == "unsure":
-        report.headline = lack.headline.replace("No plan fits", "No plan leaves a safe margin", 1)
     for finding in report.findings:
         finding.remedies = [remedy for remedy in finding.remedies if "`oomless fit`" not in remedy.summary]
     if lack.remedies:

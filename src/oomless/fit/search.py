@@ -24,12 +24,12 @@ class Search:
         self._stage = stage
         self.banned: set[cures.Fix] = set()  # they raised, or were declined
         self.notes: list[str] = []  # why a way was closed
+        self.failed_survey: Plan | None = None  # it lacked room on a card even with no activation kept
+        self.is_exhaustive = True  # so that finding no plan means that there is none
 
     def find(self, plan: Plan) -> Trial:
         """The trial that had room, or else the one that came nearest."""
         trial = self.cured(plan)
-        if trial.lacks_room and trial.lacks_gpu and trial.report.failure is None:
-            trial = self._cured_by_an_error(trial)
         if trial.lacks_room and trial.lacks_gpu and trial.tight_phase == "train" and not trial.causes & _BEYOND_SAVING:
             trial = self._with_savings(trial)
         return self.pruned(trial)
@@ -44,7 +44,7 @@ class Search:
             plan = self.allowed(cures.with_cures(kept, trial)) if trial.lacks_room and not broken else kept
             if plan == kept and not broken:
                 break
-        return trial
+        return self._cured_by_an_error(trial) if trial.lacks_gpu and trial.report.failure is None else trial
 
     def allowed(self, plan: Plan) -> Plan:
         return cures.without(plan, self.banned)
@@ -69,8 +69,12 @@ class Search:
     def _with_savings(self, short: Trial) -> Trial:
         survey = self.cured(dataclasses.replace(self.allowed(short.plan), survey=True))
         if survey.report.failure or survey.lacks_gpu or not survey.gpus:
-            if survey.lacks_room:
-                self.notes.append(f"Recomputing and offloading cannot help. With no activation kept: {_said(survey)}")
+            self.is_exhaustive = survey.lacks_room
+            self.failed_survey = survey.plan if survey.lacks_gpu else None
+            if not survey.lacks_gpu:
+                self.notes.append(
+                    f"Recomputing and offloading were not tried. With no activation kept: {_said(survey)}"
+                )
             return short
         savings, base = Savings(survey), dataclasses.replace(self.allowed(survey.plan), survey=False)
         if not savings.saved_bytes:
@@ -80,6 +84,7 @@ class Search:
         if not recompute and (trial.lacks_room or (offloads_mostly(trial) and self._stage.has_time())):
             trial = self._or_recomputed(trial, savings, base, savings.first_guess(short))
         if trial.lacks_room:
+            self.is_exhaustive = not (trial.lacks_gpu and trial.tight_phase == "train" and trial.plan.offload_above)
             reasons = unsafe_reasons(survey.record)[:1]
             self.notes += [f"Some blocks cannot be recomputed with the same results: {each}." for each in reasons]
         return trial

@@ -9,11 +9,11 @@ from ..diagnose.cards import margin_for
 from ..diagnose.model import Gpu, Remedy
 from ..probe.events.gpu import GpuMemory
 from ..probe.events.job import CardOverhead, JobStopped
-from ..probe.events.process import TorchImported
+from ..probe.events.process import KernelsBuilt
 from ..sizes import GIB, format_size
-from ..virtual.cards import CATALOGUE, Card
+from ..virtual.cards import CATALOGUE, Card, parse_spec
 from .arguments import ranks_of
-from .trial import Trial
+from .trial import Trial, peak_bytes
 
 _RAM_MARGIN = 1.1
 
@@ -29,25 +29,25 @@ class Shortfall:
     enough_ram: int | None = None
 
 
-def shortfall(nearest: Trial, measured: Trial | None) -> Shortfall:
-    """`measured` is the job on huge cards, with the cures of `nearest` but nothing recomputed or offloaded."""
-    headline = nearest.report.headline
-    found = Shortfall(f"No plan fits. {headline}")
+def shortfall(nearest: Trial, measured: Trial | None, floor: Trial | None) -> Shortfall:
+    """`measured` is the job on huge cards, with the cures of `nearest` but nothing recomputed or offloaded.
+
+    `floor` is the same with no activation kept, where that too is more than the cards hold.
+    """
+    found = Shortfall(f"No plan fits. {nearest.report.headline}")
     if measured is not None and measured.gpus and (nearest.lacks_gpu or nearest.plan.offload_above is not None):
         _add_cards(found, nearest, measured)
+    if floor is not None and floor.gpus and floor.report.failure is None and found.gpu_bytes:
+        _add_floor(found, floor)
     if nearest.lacks_ram and not nearest.lacks_gpu and nearest.hosts:
         _add_ram(found, nearest, measured)
     return found
 
 
-def _peak(gpu: Gpu) -> int:
-    return (gpu.capacity_bytes or 0) - (gpu.headroom_bytes or 0) - (gpu.overhead_bytes or 0)
-
-
 def _add_cards(found: Shortfall, nearest: Trial, measured: Trial) -> None:
     own = nearest.record.job.cards
-    gpu = max(measured.gpus, key=lambda each: _peak(each) - own[each.index].capacity_bytes)
-    card, peak = own[gpu.index], _peak(gpu)
+    gpu = max(measured.gpus, key=lambda each: peak_bytes(each) - own[each.index].capacity_bytes)
+    card, peak = own[gpu.index], peak_bytes(gpu)
     needed = peak + (gpu.overhead_bytes or 0)
     margin = margin_for(measured.record, card.capacity_bytes, card.estimated, peak)
     if needed + margin <= card.capacity_bytes:  # a cap of its own, say, which no larger card lifts
@@ -69,24 +69,30 @@ def _add_cards(found: Shortfall, nearest: Trial, measured: Trial) -> None:
     if found.card:
         size = format_size(found.card.capacity_bytes)
         found.remedies.append(
-            Remedy(f"Use a larger card: the smallest that would do is {found.card.name} ({size})", True)
+            Remedy(f"Use a larger card: {found.card.name} ({size}) is the smallest that would do", True)
         )
     elif is_whole:
         found.notes.append("No card in the catalogue would do by itself.")
     found.remedies += _what_would_help(measured, gpu, card.capacity_bytes - margin - (gpu.overhead_bytes or 0))
 
 
+def _add_floor(found: Shortfall, floor: Trial) -> None:
+    needed, card = max(peak_bytes(gpu) + (gpu.overhead_bytes or 0) for gpu in floor.gpus), _smallest_card(floor)
+    smaller = f" With them, and RAM to offload to, {card.name} may do." if card and card != found.card else ""
+    found.notes.append(f"Recomputing and offloading could bring it down to {format_size(needed)} at best.{smaller}")
+
+
 def _smallest_card(measured: Trial) -> Card | None:
     """Of those that the job's torch has kernels for."""
-    built = [name[3:] for torch in measured.of(TorchImported) for name in torch.architectures]
+    built = [name[3:] for each in measured.of(KernelsBuilt) for name in each.architectures]
     oldest = divmod(min((int(name) for name in built if name.isdecimal()), default=0), 10)
     contexts = max((each.contexts for each in measured.of(CardOverhead)), default=1)
-    overhead = max(gpu.overhead_bytes or 0 for gpu in measured.gpus)
-    peak = max(map(_peak, measured.gpus))
+    own_context = min(card.context_bytes for card in parse_spec(measured.record.job.spec or ""))
+    libraries = max(max(gpu.overhead_bytes or 0 for gpu in measured.gpus) - contexts * own_context, 0)
+    peak = max(map(peak_bytes, measured.gpus))
 
     def would_do(card: Card) -> bool:
-        # The rehearsed overhead has libraries' buffers in it, and the card's own contexts may be larger.
-        needed = peak + max(overhead, contexts * card.context_bytes)
+        needed = peak + libraries + contexts * card.context_bytes
         margin = margin_for(measured.record, card.capacity_bytes, card.estimated, peak)
         return card.compute_capability >= oldest and needed + margin <= card.capacity_bytes
 
@@ -98,7 +104,7 @@ def _what_would_help(measured: Trial, gpu: Gpu, room: int) -> list[Remedy]:
     state = max(
         (sum(each.categories.values()) for each in samples), default=0
     )  # weights, gradients and the optimizer's
-    peak = _peak(gpu)
+    peak = peak_bytes(gpu)
     if measured.tight_phase == "validation":
         return [Remedy("Use a smaller batch for validation, which is where it peaks", False)]
     if measured.tight_phase == "train" and state * 2 < peak and state < room:

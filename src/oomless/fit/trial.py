@@ -23,6 +23,10 @@ class Trial:
     def records(self) -> list[Record]:
         return [self.record, *filter(None, [self.record.then])]
 
+    @property
+    def batch(self) -> int:
+        return self.plan.batch or 0
+
     def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
         return [event for record in self.records for event in record.of(kind)]
 
@@ -69,6 +73,11 @@ class Trial:
         return self.lacks_gpu or self.lacks_ram or self.lacks_shm or self.lacks_descriptors
 
     @property
+    def is_blocked(self) -> bool:
+        """It stopped for a reason that is not room."""
+        return self.report.failure is not None and not self.lacks_room
+
+    @property
     def has_room(self) -> bool:
         """It ran with room to spare, though other doubts may remain."""
         return self.report.failure is None and not self.lacks_room
@@ -85,6 +94,11 @@ class Trial:
 def spare_bytes(gpu: Gpu) -> int:
     """Beyond the margin that "ok" asks for. After an error it is an upper bound."""
     return (gpu.headroom_bytes or 0) - (gpu.margin_bytes or 0)
+
+
+def peak_bytes(gpu: Gpu) -> int:
+    """Allocated, as the verdict counts it: with projected growth, and without cuDNN's trials."""
+    return (gpu.capacity_bytes or 0) - (gpu.headroom_bytes or 0) - (gpu.overhead_bytes or 0)
 
 
 class Rehearser(Protocol):
