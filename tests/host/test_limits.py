@@ -56,6 +56,12 @@ def test_a_bounded_history_and_predictions_that_are_let_go_do_not_pile_up(tmp_pa
     assert host["peak_pss_bytes"] > 800 * MIB > host["measured_pss_bytes"] - 300 * MIB
 
 
+def test_a_buffer_that_is_trimmed_by_hand_is_no_leak(tmp_path):
+    arguments = ("--keep", "trimmed-rows", "--width", MIB // 64, "--workers", 0, "--steps", 100_000)
+    result = check(KEEPING, *arguments, cwd=tmp_path, options=("--ram", "2GiB"))
+    assert outcome(result) == ("ok", None, []), result
+
+
 def test_a_small_shm_is_named(with_small_shm):
     result = with_small_shm("run", "--", sys.executable, KEEPING, "--width", 2 * MIB, "--steps", 20)
     assert outcome(result) == ("fails", "shared_memory", ["shm_too_small"]), result

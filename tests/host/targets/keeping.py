@@ -29,8 +29,10 @@ def train(args, weight, history):
             history.append(labels)
         elif args.keep == "cloned-labels":
             history.append(labels.clone())
-        elif args.keep in ("rows", "last-rows"):
+        elif args.keep in ("rows", "last-rows", "trimmed-rows"):
             history.append(rows + 1)
+        if args.keep == "trimmed-rows":
+            del history[:-60]
 
 
 @torch.no_grad()

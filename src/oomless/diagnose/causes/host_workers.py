@@ -19,6 +19,7 @@ _WORKERS_SHARE = 0.5  # likewise, for workers that hold nothing in particular
 _TIGHT = 0.85  # of the limit
 _WASTE = GIB  # that is worth naming however much RAM there is
 _SLOW_SECONDS = 3.0
+_SLOW_PICKLING = 2.0  # seconds for one worker
 _LARGE_PICKLE = 8 * MIB
 
 FEWER_WORKERS = Remedy("Use fewer workers, which changes the random numbers of augmentations", False)
@@ -165,7 +166,7 @@ def _is_slow(crew: Crew) -> bool:
     """A pickle that outgrows the pipe makes the parent wait for each worker in turn. Importing alone does not."""
     return not crew.forks and any(
         start.seconds >= _SLOW_SECONDS
-        and (start.pickled_bytes >= _LARGE_PICKLE or start.pickling_seconds >= _SLOW_SECONDS)
+        and (start.pickled_bytes >= _LARGE_PICKLE or start.pickling_seconds >= _SLOW_PICKLING * len(start.pids))
         for start in crew.starts
     )
 

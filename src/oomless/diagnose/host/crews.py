@@ -17,6 +17,7 @@ from ...probe.events.host import (
 )  # fmt: skip
 from ...probe.events.training import LoaderBuilt
 from ...record.model import Record
+from ...sizes import MIB
 
 
 @dataclass
@@ -53,7 +54,8 @@ class Crew:
 
     @property
     def largest_part(self) -> DatasetPart | None:
-        return max(filter(self.copy_bytes, self.plan.parts), key=self.copy_bytes, default=None)
+        large = (part for part in self.plan.parts if self.copy_bytes(part) >= MIB)
+        return max(large, key=self.copy_bytes, default=None)
 
     def _batches_per_worker(self) -> float:
         if self.loop is None:

@@ -119,9 +119,7 @@ class HostMonitor:
         last, waited = self._state.sample, time.monotonic() - self._sampled_at
         if last is None or waited >= self._pause:
             return True
-        fallen = last.available_bytes - self._state.available_bytes
-        notable = max(min(last.pss_bytes / 20, last.available_bytes / 4), 16 * MIB)
-        return fallen > notable and waited * _HURRY >= self._pause
+        return waited * _HURRY >= self._pause and _has_risen(last, self._state.available_bytes)
 
     def _take_sample(self, processes: list[psutil.Process], wanted: bool) -> None:
         start = time.thread_time()
@@ -134,6 +132,19 @@ class HostMonitor:
         if sample:
             self._state.sample = sample
             self._recorder.add(sample, wanted)
+
+
+def _has_risen(last: HostSample, available_bytes: int) -> bool:
+    """Whether the job may hold much more than at the last sample, going by what is cheap to read."""
+    if last.available_bytes - available_bytes > max(min(last.pss_bytes / 20, last.available_bytes / 4), 16 * MIB):
+        return True
+    if last.shm_free_bytes and (shm_free_bytes() or 0) < last.shm_free_bytes * 0.8:
+        return True
+    try:
+        opened = len(os.listdir(f"/proc/{last.descriptors_pid}/fd")) - last.descriptors
+    except OSError:
+        return False
+    return last.descriptor_limit is not None and opened * 5 > last.descriptor_limit - last.descriptors
 
 
 def _is_running(pid: int) -> bool:

@@ -166,7 +166,7 @@ class LoopTrend(Event):
     descriptors: Rise
     outlives_pass: bool | None  # None if no second pass has shown it
     keeper: Keeper | None = None
-    sure: bool = True  # False if time ran out before the rise was confirmed
+    sure: bool = True  # False if the rise may yet level off
 
 
 @dataclass

@@ -13,7 +13,7 @@ from .reach import Node, is_entered, length, site_of, walk
 from .weigh import Weight
 
 _ITEMS, _HURRIED_ITEMS = 48, 2
-_SECONDS = 0.2  # after which the rest is sampled in a hurry
+_SECONDS = 0.3  # for walking, and again for weighing, after which the rest is sampled in a hurry
 _NOTABLE_BYTES = 1 << 20
 _MOST_PARTS = 4
 _INDEX = re.compile(r"\[\d+\]")
@@ -22,7 +22,7 @@ _TABLES = ("numpy", "pandas", "scipy")
 
 def inspect_loader(loader: Any) -> tuple[list[DatasetPart], int]:
     """The notable parts, largest first, and the bytes of all Python objects."""
-    nodes = walk((name, getattr(loader, name)) for name in ("dataset", "collate_fn", "worker_init_fn"))
+    nodes = walk(((name, getattr(loader, name)) for name in ("dataset", "collate_fn", "worker_init_fn")), _SECONDS)
     named, deadline = {id(node.value) for node in nodes}, time.monotonic() + _SECONDS
     alike: dict[str, list[tuple[Node, Weight]]] = {}  # the same attribute of each dataset in a list, for one
     for node in nodes:

@@ -89,7 +89,8 @@ def _judge(worker: _Worker, dataset: Any) -> None:
     keeper = worker.census.keeper(worker.batches, dataset) if notable and worker.census else None
     if notable and worker.census is None:
         worker.census = Census(worker.batches, dataset, with_variables=False)
-    worker.undecided = bool(kept) and keeper is None and worker.batches < _SURE
+    needed = _SURE if kept > _UNEXPLAINED_BYTES else _FIRST_LOOK + 1  # the second look finds the keeper
+    worker.undecided = bool(kept) and keeper is None and worker.batches < needed
     is_sure = keeper is not None or (not worker.undecided and kept > _UNEXPLAINED_BYTES)
     if _rehearsing or notable:
         # Warming up copies pages too, so the slower of the first steps is the better guide.

@@ -11,6 +11,7 @@ from ...variables import local_variables
 from .reach import Node, length, site_of, walk
 from .weigh import Weight
 
+_SECONDS = 0.05
 _ITEMS = 8
 _PROBES = 32
 _LONGEST_TABLE = 5_000_000
@@ -51,10 +52,10 @@ class Census:
         return any(node.path == path and (_count(node.value) or 0) >= count for node in self._nodes(dataset)[0])
 
     def _nodes(self, dataset: Any) -> tuple[list[Node], set[int]]:
-        nodes = walk([(_DATASET, dataset)])
+        nodes = walk([(_DATASET, dataset)], _SECONDS)
         in_dataset = {id(node.value) for node in nodes}
         if self._with_variables:
-            nodes += [node for node in walk(_variables()) if id(node.value) not in in_dataset]
+            nodes += [node for node in walk(_variables(), _SECONDS) if id(node.value) not in in_dataset]
         return nodes, in_dataset
 
 

@@ -29,8 +29,12 @@ def heap_bytes() -> int:
     info = _malloc_info() if _malloc_info and "jemalloc" not in os.environ.get("LD_PRELOAD", "") else None
     ours = sum(held() for held in not_the_jobs)
     if info is None:
-        return kernel_figure("status", b"RssAnon") - ours
+        return resident_bytes() - ours
     return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours
+
+
+def resident_bytes() -> int:
+    return kernel_figure("status", b"RssAnon")
 
 
 def shm_bytes() -> int:

@@ -7,6 +7,7 @@ import contextlib
 import dis
 import itertools
 import re
+import time
 import types
 from typing import Any, Iterable, Iterator, NamedTuple
 
@@ -46,8 +47,9 @@ def is_entered(value: Any) -> bool:
     return is_open(kind) or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer))
 
 
-def walk(roots: Iterable[tuple[str, Any]]) -> list[Node]:
-    """Each object once, by its shortest path."""
+def walk(roots: Iterable[tuple[str, Any]], seconds: float) -> list[Node]:
+    """Each object once, by its shortest path. The nearest come first, until that much CPU time is spent."""
+    deadline = time.thread_time() + seconds
     found: dict[int, Node] = {}
     queue = collections.deque(Node(path, value, None) for path, value in roots)
     while queue and len(found) < _MOST_VISITS:
@@ -55,7 +57,7 @@ def walk(roots: Iterable[tuple[str, Any]]) -> list[Node]:
         if type(node.value) in _SCALARS or id(node.value) in found:
             continue
         found[id(node.value)] = node
-        if is_entered(node.value):
+        if time.thread_time() < deadline and is_entered(node.value):
             with contextlib.suppress(RuntimeError):  # another thread changed it
                 queue.extend(_children(node))
     return list(found.values())

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import mmap
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
 
 from ...events.host import Rise
 from ...slopes import steady_rate
+from .. import loaders
 from . import rates
 
 _WARM_UP = 2  # iterations
+_LEVEL = 25  # iterations without a rise, which show that it has ended
 _HINT, _SURE, _MOST_READINGS = 4, 21, 48
 _REST = 300  # after a reading, the pause in multiples of the CPU time that it took
 _LONGEST_GAP = 1.25  # as a ratio of iterations, so that a quick leak is seen before it ends the job
+_TRIAL_SECONDS, _TRIAL_BYTES, _TRIAL_ITERATIONS = 3.0, 256 << 20, 2000
+_MOST_WASTE = 2.5  # resident bytes for each byte of heap
 # For heap, shared memory and descriptors: the noise in one iteration, and the least that matters over all of them.
-_FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.05, 32))
+_FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.2, 32))
 
 
 class Reading(NamedTuple):
@@ -22,10 +29,21 @@ class Reading(NamedTuple):
     heap: int
     shm: int
     descriptors: int
+    resident: int
 
 
-def read(iteration: int) -> Reading:
-    return Reading(iteration, rates.heap_bytes(), rates.shm_bytes(), rates.open_descriptors())
+def read(iteration: int, iterator: Any) -> Reading:
+    """Without the batches that came out of turn and wait in the iterator, whose number drifts up and down."""
+    early = [task[1] for task in list(getattr(iterator, "_task_info", {}).values()) if len(task) == 2]
+    shared = [tensor for tensor in loaders.tensors_in(early) if not tensor.is_cuda and tensor.is_shared()]
+    waiting_bytes = sum(
+        -(-tensor.numel() * tensor.element_size() // mmap.PAGESIZE) * mmap.PAGESIZE for tensor in shared
+    )
+    descriptors = rates.open_descriptors()
+    if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
+        descriptors -= len(shared)
+    shm = rates.shm_bytes() - waiting_bytes
+    return Reading(iteration, rates.heap_bytes(), shm, descriptors, rates.resident_bytes())
 
 
 class Series:
@@ -34,7 +52,9 @@ class Series:
         self.expected = 1000  # iterations, at least
         self.hinted = self.is_rising = False
         self._stride, self._next_look = 1, 0.0
-        self._real = 0
+        self.in_first_pass = True
+        self._real = self._real_in_a_row = 0
+        self._confirmed_at = 0.0
         self._confirmed = [0.0, 0.0, 0.0]
         # A batch that a rehearsal serves again costs nothing to keep, so a rise may end with the real ones.
         self._suspected = [0.0, 0.0, 0.0]
@@ -42,18 +62,28 @@ class Series:
     @property
     def undecided(self) -> bool:
         """Whether more real batches are needed to tell what the loop keeps."""
-        return self._real < (_SURE if self.hinted else _HINT) and not any(self._confirmed)
+        if not any(self._confirmed):
+            return self._real < (_SURE if self.hinted else _HINT)
+        # A buffer that the script trims by hand looks like a leak until it is full.
+        first, last = self.readings[0], self.readings[-1]
+        affordable = time.monotonic() - self._confirmed_at < _TRIAL_SECONDS and last.heap - first.heap < _TRIAL_BYTES
+        return affordable and last.iteration < _TRIAL_ITERATIONS and not any(self._confirmed[1:])
 
-    def sample(self, iteration: int, real: bool) -> bool:
+    @property
+    def has_risen(self) -> bool:
+        return any(self._confirmed) or any(self._suspected)
+
+    def sample(self, iteration: int, real: bool, iterator: Any) -> bool:
         """Takes a reading if one is due."""
         last, start = self.readings[-1].iteration if self.readings else _WARM_UP, time.monotonic()
         resting = start < self._next_look and len(self.readings) >= _SURE and iteration < last * _LONGEST_GAP
         if resting or iteration - last < self._stride:
             return False
         cpu_time = time.thread_time()
-        self.readings.append(read(iteration))
+        self.readings.append(read(iteration, iterator))
         self._next_look = start + (time.thread_time() - cpu_time) * _REST
         self._real += real
+        self._real_in_a_row = self._real_in_a_row + 1 if real else 0
         if len(self.readings) > _MOST_READINGS:
             self.readings = self.readings[::2]
             self._stride = (iteration - self.readings[0].iteration) // len(self.readings)
@@ -65,8 +95,9 @@ class Series:
         """Of heap, shared memory and descriptors, and whether they are confirmed."""
         sure = any(self._confirmed) or not any(self._suspected)
         slopes = [max(both) if both[0] or not sure else 0 for both in zip(self._confirmed, self._suspected)]
-        figures = list(zip(*self.readings))[1:] or [(0,)] * 3
-        return [Rise(round(slope, 2), max(values) - values[0]) for slope, values in zip(slopes, figures)], sure
+        heap, shm, descriptors, resident = [max(each) - each[0] for each in zip(*self.readings)][1:] or [0] * 4
+        risen = (int(min(max(heap, resident), heap * _MOST_WASTE)), shm, descriptors)
+        return [Rise(round(slope, 2), so_far) for slope, so_far in zip(slopes, risen)], sure
 
     def is_still_held(self, start: Reading, end: Reading, now: Reading) -> bool | None:
         """Whether what was gained from `start` to `end` is there `now`."""
@@ -74,15 +105,29 @@ class Series:
         figure = 1 + slopes.index(max(slopes))
         return now[figure] > (start[figure] + end[figure]) / 2 if end[figure] > start[figure] else None
 
+    def _heap_is_level(self) -> bool:
+        end = self.readings[-1]
+        earlier = (each for each in reversed(self.readings) if end.iteration - each.iteration >= _LEVEL)
+        start = next(earlier, self.readings[0])
+        return abs(end.heap - start.heap) < self._confirmed[0] * (end.iteration - start.iteration) / 10
+
     def _judge(self, real: bool) -> None:
         iterations, *figures = zip(*self.readings)
         ahead = max(iterations[-1], self.expected)
         slopes = [steady_rate(iterations, values) for values in figures]
         slopes = [rate if rate > noise and rate * ahead > least else 0 for rate, (noise, least) in zip(slopes, _FLOORS)]
-        self.hinted = self.hinted or any(slopes)
+        self.hinted = any(slopes)
         self.is_rising = any(slopes) and len(self.readings) >= _SURE
         if self.is_rising:
-            self._confirmed = list(map(max, slopes, self._confirmed))
+            # The allocator may leave a gap beside each block that is kept.
+            slopes[0] = min(max(slopes[0], steady_rate(iterations, figures[3])), slopes[0] * _MOST_WASTE)
+            pairs = zip(slopes, self._confirmed)
+            self._confirmed = [(new or old) if real else max(new, old) for new, old in pairs]
+            self._confirmed_at = self._confirmed_at or time.monotonic()
+        if self.in_first_pass and self._real_in_a_row >= _SURE and self._heap_is_level():
+            # Start afresh, or the rise in the earlier readings would be confirmed again.
+            self._confirmed[0], self.readings = 0, self.readings[-1:]
+            self.hinted = self.is_rising = False
         if self._real >= _SURE:
             self._suspected = [0.0, 0.0, 0.0]
         elif real and self._real == len(self.readings):

@@ -16,6 +16,7 @@ from .keepers import Census
 from .series import Reading, Series, read
 
 _REWRITTEN = 1.25  # a trend is recorded again when the loop has run this many times as long
+_UNEXPLAINED_BYTES = 256 << 10  # per iteration; a slower rise is sure only if its keeper is found
 _MOST_LOOPS = 50
 
 
@@ -27,7 +28,7 @@ class Loop:
         self.series = Series()
         self.passes = self.ran = self.ran_in_pass = 0
         self.trains = not number
-        self.source = self._dataset = _weakly(None)
+        self.source = self.iterator = self._dataset = _weakly(None)
         self.total = 0  # with those that a rehearsal left out
         self.length: int | None = None  # of a pass, where a rehearsal knows it
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
@@ -39,6 +40,7 @@ class Loop:
 
     def start_pass(self, data_loader: Any) -> None:
         self.passes += 1
+        self.series.in_first_pass = self.passes == 1
         self.source, self._dataset = _weakly(data_loader), _weakly(data_loader.dataset)
         if self._pass_start and self.series.readings[-1].iteration > self._pass_start.iteration:
             self._last_pass = self._pass_start, self.series.readings[-1]
@@ -50,11 +52,18 @@ class Loop:
         self.add(1)
         self.trains = self.trains or (self.ran_in_pass > 1 and phases.counts.backwards > self._backwards)
         self._backwards, series = phases.counts.backwards, self.series
-        if self.ran_in_pass == 2 and self._last_pass and series.hinted and self._outlives_pass is None:
-            kept = self._census.still_keeps(self._dataset()) if self._census else None
-            self._outlives_pass = series.is_still_held(*self._last_pass, read(self.ran)) if kept is None else kept
+        if (
+            self.ran_in_pass == 2
+            and self._last_pass
+            and self._census
+            and self._outlives_pass is None
+            and series.has_risen
+        ):
+            kept = self._census.still_keeps(self._dataset())
+            now = read(self.ran, self.iterator())
+            self._outlives_pass = series.is_still_held(*self._last_pass, now) if kept is None else kept
             self.write()
-        if series.sample(self.ran, real):
+        if series.sample(self.ran, real, self.iterator()):
             self._pass_start = self._pass_start or series.readings[-1]
             self._find_keeper()
 
@@ -71,6 +80,8 @@ class Loop:
         (heap, shm, descriptors), sure = self.series.rises()
         if self._keeper is None and self._census and any(rise.per_iteration for rise in (heap, shm, descriptors)):
             self._keeper = self._census.keeper(self.ran, self._dataset())
+        # Libraries fill caches of their own, for each new shape for instance, and those have bounds.
+        sure = sure and (self._keeper is not None or not 0 < heap.per_iteration < _UNEXPLAINED_BYTES)
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
@@ -108,6 +119,7 @@ loops = _Loops()
 
 def install(settings: Settings) -> None:
     signals.pass_starting.connect(_on_pass)
+    signals.pass_started.connect(_on_iterator)
     signals.batch_fetched.connect(_on_batch)
     signals.backward_done.connect(_on_backward)
     os.register_at_fork(after_in_child=_forget)
@@ -129,6 +141,11 @@ def _on_pass(loader: loaders.Loader, data_loader: Any) -> None:
             loops.all.append(loop)
         loops.by_loader[loader] = loop
     loop.start_pass(data_loader)
+
+
+def _on_iterator(current: loaders.Pass, data_loader: Any, iterator: Any) -> None:
+    if current.loader in loops.by_loader:
+        loops.by_loader[current.loader].iterator = _weakly(iterator)
 
 
 def _on_backward() -> None:
