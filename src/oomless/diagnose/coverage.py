@@ -115,6 +115,6 @@ def _data_gaps(record: Record) -> list[Gap]:
         )
         total = f"{search.samples:,}" if search.samples is not None else "its"
         sizes = f"up to {format_size(search.largest_bytes)}" if varies else "all of about one size"
-        text = f"The loader built at {site}{in_epoch(search)}: {search.searched:,} of {total} samples were searched, {sizes}."
-        found.append(Gap(text, varies and not capped))
+        searched = f"{search.searched:,} of {total} samples were searched, {sizes}"
+        found.append(Gap(f"The loader built at {site}{in_epoch(search)}: {searched}.", varies and not capped))
     return found

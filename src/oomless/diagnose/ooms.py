@@ -85,10 +85,10 @@ def _from_denials(record: Record) -> list[Incident]:
     if denial is None:
         return []
     cards = record.job.cards
+    capacity = cards[denial.card].capacity_bytes if denial.card < len(cards) else None
     failure = Failure(
-        "gpu_oom", "setup", denial.requested_bytes, cards[denial.card].capacity_bytes if denial.card < len(cards) else None,
-        free_bytes=denial.free_bytes, gpu=denial.card,
-    )  # fmt: skip
+        "gpu_oom", "setup", denial.requested_bytes, capacity, free_bytes=denial.free_bytes, gpu=denial.card
+    )
     crashes = [crash for crash in record.of(Crash) if crash.time >= denial.at]
     for crash in sorted(crashes, key=lambda crash: not any(frame.user for frame in crash.stack))[:1]:
         failure.message, failure.phase = f"{crash.type}: {crash.message}", crash.phase or failure.phase

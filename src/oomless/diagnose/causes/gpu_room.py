@@ -75,7 +75,8 @@ def fragmentation(moment: Moment) -> Finding | None:
         moment.site,
         moment.figures(idle_bytes=moment.idle, largest_idle_bytes=largest),
         [
-            f"{format_size(moment.idle)} was reserved and unused{pieces}; the request was {format_size(moment.requested)}"
+            f"{format_size(moment.idle)} was reserved and unused{pieces}; "
+            f"the request was {format_size(moment.requested)}"
         ],
         [
             Remedy("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", True),

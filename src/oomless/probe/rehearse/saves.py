@@ -14,7 +14,6 @@ from ..patch import around
 from ..settings import Settings
 from ..watch import phases, signals
 
-
 _SLOW_SECONDS = 0.03
 _LONGEST_PAUSE = 600.0
 

@@ -101,7 +101,7 @@ def at(frame: FrameType | None) -> str:
     callers = list(sites.frames(frame))
     if any(each.f_code is BACKWARD for each in callers):
         return "validation" if _validating_with_gradients() else "train"
-    modules = [local_variables(each).get("self") for each in callers if each.f_code.co_name == "forward"]
+    modules: list[Any] = [local_variables(each).get("self") for each in callers if each.f_code.co_name == "forward"]
     modules = [module for module in modules if isinstance(module, torch.nn.Module)]
     guess = current()
     if not modules or guess in ("save", "validation"):
@@ -115,7 +115,7 @@ BACKWARD = getattr(torch.autograd.backward, "__wrapped__", torch.autograd.backwa
 
 
 def _evaluating() -> bool:
-    model = _state.evaluated and _state.evaluated()
+    model = _state.evaluated() if _state.evaluated else None
     return model is not None and not model.training
 
 

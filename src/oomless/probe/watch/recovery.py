@@ -26,7 +26,7 @@ class Catch:
         self._position: dict[tuple[str, int], Any] = {}
         for each in sites.frames(frame) if frame else ():
             source = source_of(each.f_code.co_filename) if sites.is_user(each.f_code.co_filename) else None
-            self.handler = source and source.handlers.get(each.f_lineno)
+            self.handler = source.handlers.get(each.f_lineno) if source else None
             if source and self.handler:
                 self.site = sites.locate(source.file, self.handler.line, each.f_code.co_name)
                 self._position = dict(list(_loops_around(each).items())[:1])

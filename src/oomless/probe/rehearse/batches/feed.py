@@ -10,10 +10,10 @@ from typing import Any, Callable
 
 from ... import sites
 from ...guard import guarded
+from ...source import source_of
 from ...watch import loaders
 from .. import budget, holds, values
 from ..iterators import next_operation
-from ...source import source_of
 from .kept import Kept
 from .supply import supply_of
 
@@ -91,7 +91,7 @@ class Feed:
             return self._worst.pop(0)
         self._worst = []
         if self._may_fetch and (
-            math.isinf(self._total) and supply.is_stream or supply.varies_unexplained() or self.is_held()
+            (math.isinf(self._total) and supply.is_stream) or supply.varies_unexplained() or self.is_held()
         ):
             return None
         kept = supply.kept[self._served % len(supply.kept)]
@@ -155,4 +155,4 @@ def is_replaying(current: loaders.Pass) -> bool:
 
 def feed_of(iterator: Any) -> Feed | None:
     current = loaders.pass_of(iterator) if hasattr(iterator, "__dict__") else None
-    return current and feed_of_pass(current)
+    return feed_of_pass(current) if current else None

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data._utils import worker
 
-from .. import budget
 from ...events.loops import VARIES
 from ...forked import in_children
 from ...watch.sizes import Size, size_of
+from .. import budget
 
 _MOST_DRAWN = 400_000  # indices
 _MOST_EPOCHS = 20
@@ -159,7 +159,7 @@ def _near_largest(amounts: list[int]) -> int:
 
 
 def _with_stand_ins(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[list[Any]]:
-    """Put a searched sample, drawn at random, in the place of each other one. Large ones then meet as often as they will."""
+    """Put a random searched sample in the place of each other one. Large ones then meet as often as they will."""
     searched, chance = list(sizes), random.Random(0)
     return [[key if key in sizes else chance.choice(searched) for key in batch] for batch in batches]
 

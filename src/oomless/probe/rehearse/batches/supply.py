@@ -11,10 +11,10 @@ from torch.utils.data import IterableDataset
 from ...channel import emit
 from ...events.loops import VARIES, DataSearched
 from ...watch import loaders
+from ...watch.sizes import parts
 from .. import budget, values
 from .kept import Kept
 from .search import search
-from ...watch.sizes import parts
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
 _FIRST_REAL = 4  # batches of a first pass; later passes need fewer

@@ -7,7 +7,7 @@ from .. import budget
 
 
 def install(settings: Settings) -> None:
-    from . import tracer  # it needs torch, which the arithmetic beside it does not
+    from . import tracer  # it hooks into torch, which importing the arithmetic beside it must not
 
     budget.configure(settings)
     tracer.install()

@@ -12,9 +12,9 @@ import contextlib
 from types import FrameType
 from typing import Any, NamedTuple
 
+from ...source import Condition
 from ...variables import local_variables, set_variable
 from . import formulas
-from ...source import Condition
 
 _HELD = 3  # iterations for which an advanced counter is kept there, should the loop set it back
 _FIRINGS = 2  # the second validation shows what the first one left behind

@@ -11,21 +11,21 @@ import weakref
 from types import GeneratorType
 from typing import Any
 
-from ..batches.feed import Feed, feed_of
 from ...watch.sizes import size_of
 from .. import iterators
+from ..batches.feed import Feed, feed_of
 
-_SEQUENCES = (type(iter(range(0))), type(iter([])), type(iter(())))
+_SEQUENCES: tuple[type, ...] = (type(iter(range(0))), type(iter([])), type(iter(())))
 _MOST_ITEMS = 20_000
 
 
 class Course:
-    """It holds the loop's iterator only while a decision is made, since dropping that is what ends a loader's workers."""
+    """It holds the loop's iterator only while a decision is made, since dropping that ends a loader's workers."""
 
     def __init__(self, iterator: Any, fed_by: list[Feed], batches_each: float) -> None:
         found = list(iterators.sources(iterator))
         own_feeds = [feed for feed in map(feed_of, found) if feed]
-        sequences = [each for each in found if isinstance(each, _SEQUENCES)]
+        sequences: list[Any] = [each for each in found if isinstance(each, _SEQUENCES)]
         # A generator that wraps a loader may hold other iterators; one zipped with it sets the length.
         self._sequences = sequences if not own_feeds or isinstance(iterator, zip) else []
         self._feeds = [] if self._sequences else own_feeds or fed_by

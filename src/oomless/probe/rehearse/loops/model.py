@@ -7,11 +7,11 @@ import time
 
 from ... import sites
 from ...events.base import Frame
+from ...source import Condition
 from ...watch import allocator, phases
 from ..batches.feed import Feed
 from .counters import Clock, Watch
 from .history import History, Turn
-from ...source import Condition
 
 
 class Loop:

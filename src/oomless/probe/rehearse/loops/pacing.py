@@ -9,6 +9,7 @@ from typing import Any
 from ... import sites
 from ...channel import emit
 from ...events.loops import CounterAdvanced, LoopCut, NothingLeft
+from ...source import source_of
 from ...watch import phases, signals
 from .. import budget, holds, updates
 from . import branches, growth
@@ -16,7 +17,6 @@ from .agreement import Decision, agree
 from .counters import Due, Watch
 from .course import Course
 from .model import Loop, Run
-from ...source import source_of
 
 _MINOR_LENGTH = 64  # a loop this short that holds no longer one, such as over micro-batches, always runs in full
 _FIRST_STEPS = 3  # of an optimizer: the second meets the state that the first made, and the third confirms it

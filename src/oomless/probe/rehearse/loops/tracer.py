@@ -16,6 +16,7 @@ import torch
 
 from ... import sites
 from ...guard import guarded
+from ...source import Condition, LoopSite, Source, source_of
 from ...watch import allocator, loaders, signals
 from .. import budget, iterators, values
 from ..batches.feed import feed_of_pass
@@ -23,7 +24,6 @@ from . import branches
 from .counters import Watch
 from .model import Loop, Run
 from .pacing import pace
-from ...source import Condition, LoopSite, Source, source_of
 
 _UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fire", "jsonargparse", "IPython")
@@ -49,7 +49,7 @@ _state = _State()
 def install() -> None:
     signals.optimizer_built.connect(lambda _: _attach(at_work=False))
     signals.pass_starting.connect(lambda *_: _attach(at_work=False))
-    signals.mode_set.connect(lambda _: allocator.devices() and _attach(at_work=False))
+    signals.mode_set.connect(lambda _: _attach(at_work=False) if allocator.devices() else None)
     signals.backward_starting.connect(lambda: _attach(at_work=True))
     signals.batch_wanted.connect(_on_batch_wanted)
     signals.pass_ended.connect(lambda _: _end_hidden_run())

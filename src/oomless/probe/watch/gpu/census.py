@@ -45,7 +45,7 @@ _state = _State()
 def install() -> None:
     signals.checkpoint_loaded.connect(_note_checkpoint)
     signals.backward_starting.connect(lambda: _at_high_point("train"))
-    signals.batch_wanted.connect(lambda wanted: wanted.loader.trains is False and _at_high_point("validation"))
+    signals.batch_wanted.connect(lambda wanted: _at_high_point("validation") if wanted.loader.trains is False else None)
 
 
 def _note_checkpoint(loaded: Any) -> None:

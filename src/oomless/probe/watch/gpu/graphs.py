@@ -83,7 +83,8 @@ def _slots(kind: type) -> list[str]:
 
 
 def _saved(node: Any) -> Iterator[Any]:
-    for slot in _slots(type(node)):
+    kind: type = type(node)
+    for slot in _slots(kind):
         with contextlib.suppress(RuntimeError):  # backward has freed it
             raw = getattr(node, slot)
             several = list(raw) if isinstance(raw, (tuple, list)) else [raw]

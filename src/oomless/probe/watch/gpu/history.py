@@ -43,7 +43,7 @@ def install(settings: Settings) -> None:
     signals.cuda_started.connect(_start)
     signals.backward_done.connect(_count)
     signals.batch_fetched.connect(_on_batch)
-    signals.checkpoint_loading.connect(lambda: loaders.fetching.active or want())
+    signals.checkpoint_loading.connect(lambda: None if loaders.fetching.active else want())
     signals.out_of_memory.connect(lambda _: want())
     if settings.export_snapshot:
         signals.out_of_memory.connect(lambda _: _export())
