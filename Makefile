@@ -19,7 +19,9 @@ setup: .venv/.native
 demo: setup
 	$(BIN)/oomless check --gpu t4 -- $(BIN)/python examples/segmentation.py; test $$? -eq 1
 
+# Each of the tests' many processes would otherwise compile the source anew where Python may not cache it.
 test: setup
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist worksteal -q
 
 lint: setup

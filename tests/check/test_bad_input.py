@@ -80,10 +80,10 @@ def test_an_optimizer_that_never_steps_is_unsure(tmp_path):
 
 
 def test_a_swallowed_unsupported_call_is_named_and_never_ok(tmp_path):
-    program = "import ctypes, torch; torch.ones(1).cuda(); ctypes.CDLL('libcuda.so.1').cuFileDriverOpen()"
+    program = "import ctypes, torch; torch.ones(1).cuda(); ctypes.CDLL(None).cuFileBufRegister()"
     result = check("-c", program, cwd=tmp_path)
     assert result.status == 3, result
-    assert "cuFileDriverOpen" in result.stdout
+    assert "cuFileBufRegister" in result.stdout
 
 
 def test_a_close_fit_is_unsure(tmp_path):

@@ -41,7 +41,7 @@ def planned(folder, method, scenarios, limit, python=sys.executable):
 @pytest.fixture(scope="module")
 def unfixed():
     command = [sys.executable, TARGETS / "loading.py", "fork", *SAME, "aliased_item_changed"]
-    return digests(subprocess.check_output(command, text=True))
+    return digests(subprocess.check_output(command, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}))
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Representative ranks."""
 
+import re
 import socket
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ def spawn(folder, gpu, *arguments, options=()):
 
 
 def ranks_that_ran(result):
-    return sorted(line for line in result.output.splitlines() if " saw " in line)
+    return sorted(re.findall(r"rank \d+ of \d+ saw \d+ cards", result.output))
 
 
 def test_fsdp_on_eight_machines_runs_two_ranks(tmp_path):

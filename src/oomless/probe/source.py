@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import linecache
 import re
@@ -54,6 +55,14 @@ class Condition:
         # The lines of each arm that may allocate.
         self.arms = [range(arm[0].lineno, _end(arm[-1]) + 1) for arm in arms if may_allocate(arm)]
         self.may_allocate = bool(self.arms) or not isinstance(node, (ast.If, ast.While))
+        self.place = (file, self.line, 0)  # the last is the caller's line, where that matters
+        self._by_caller: dict[int, Condition] = {}
+
+    def called_from(self, line: int) -> Condition:
+        if line not in self._by_caller:
+            self._by_caller[line] = copy.copy(self)
+            self._by_caller[line].place = (self.file, self.line, line)
+        return self._by_caller[line]
 
 
 class Source:

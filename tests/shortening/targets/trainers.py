@@ -51,7 +51,7 @@ def lightning():
 
     training = torch.utils.data.DataLoader(Samples(SAMPLES), batch_size=8, shuffle=True)
     validation = torch.utils.data.DataLoader(Samples(SAMPLES // 4), batch_size=512)
-    lightning.Trainer(max_epochs=3).fit(Task(), training, validation)
+    lightning.Trainer(max_epochs=300).fit(Task(), training, validation)
     print("finished")
 
 

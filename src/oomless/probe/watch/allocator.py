@@ -18,8 +18,6 @@ from ..patch import around
 from ..settings import Settings
 from . import signals
 
-MODEL_ALLOCATIONS = 8  # fewer than this move a batch to the card, and run no model
-
 
 class Usage(NamedTuple):
     allocated: int

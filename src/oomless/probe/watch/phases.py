@@ -22,6 +22,7 @@ from ..variables import local_variables
 from . import allocator, loaders, signals
 
 _RECORDED = 20  # of each kind of event
+_MODEL_ALLOCATIONS, _SMALL_MODEL_ALLOCATIONS = 8, 3
 
 
 class Counts:
@@ -96,6 +97,11 @@ def current() -> str:
     return _state.settled
 
 
+def ran_model(allocations: int) -> bool:
+    """Whether so many allocations are more than moving a batch to the card. Without gradients, a model makes few."""
+    return allocations >= (_SMALL_MODEL_ALLOCATIONS if _evaluating() else _MODEL_ALLOCATIONS)
+
+
 def at(frame: FrameType | None) -> str:
     """The phase of a thread that is stopped at `frame`, for which the modules that it is inside are evidence too."""
     callers = list(sites.frames(frame))
@@ -126,7 +132,7 @@ def _validating_with_gradients() -> bool:
 def _close(phase: str | None = None) -> None:
     usages = allocator.close_stretch()
     allocations = sum(usage.allocations for usage in usages.values())
-    worked = allocations - _state.allocations >= allocator.MODEL_ALLOCATIONS
+    worked = ran_model(allocations - _state.allocations)
     _state.allocations = allocations
     if phase is None and not _state.forced:
         latest = _state.latest
@@ -221,7 +227,7 @@ def _on_mode(module: Any) -> None:
 
 
 def _worked() -> bool:
-    return allocator.allocations() - _state.allocations >= allocator.MODEL_ALLOCATIONS
+    return allocator.allocations() - _state.allocations >= _SMALL_MODEL_ALLOCATIONS
 
 
 def _on_loading() -> None:

@@ -61,7 +61,7 @@ class _Open:
         self.allocations = allocator.allocations()
 
     def ran_a_model_since(self) -> bool:
-        return allocator.allocations() - self.allocations >= allocator.MODEL_ALLOCATIONS
+        return phases.ran_model(allocator.allocations() - self.allocations)
 
 
 _open: _Open | None = None

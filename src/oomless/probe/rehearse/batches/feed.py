@@ -126,15 +126,18 @@ class Feed:
 
 def _expects_an_end() -> bool:
     """Whether the code that asks for a batch copes with there being none. A bare `next()` does not."""
+    from_iterator = True  # and not from a function that let the exception through
     for frame in sites.frames():
         code = frame.f_code
         source = source_of(code.co_filename) if "/torch/utils/data/" not in code.co_filename else None
         catches = source is not None and frame.f_lineno in source.catches_stop
-        passes_it_on = code.co_name == "__next__" or bool(code.co_flags & inspect.CO_GENERATOR)
-        if not catches and code.co_name != "__next__" and next_operation(frame) not in _ITERATING:
-            return False
-        if not passes_it_on or code.co_name == "<genexpr>":
+        copes = catches or (from_iterator and next_operation(frame) in _ITERATING)
+        is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        from_iterator = is_generator or code.co_name == "__next__"
+        if copes and (not from_iterator or code.co_name == "<genexpr>"):
             return True
+        if is_generator and not copes:
+            return False
     return False
 
 

@@ -12,6 +12,7 @@ import contextlib
 from types import FrameType
 from typing import Any, NamedTuple
 
+from ... import sites
 from ...source import Condition
 from ...variables import local_variables, set_variable
 from . import formulas
@@ -130,7 +131,9 @@ class Watch:
         for start in sorted(points)[:24]:  # as in `step > 1000 and step % 300 == 0`
             points |= formulas.turning_points(tests, self._after, start) if len(tests) > 1 else set()
         usual = self._outcomes.most_common(1)[0][0]
-        firings = max(self.firings, self._clock.passes * self.costly)  # validation meets each epoch's changes
+        # Validation meets each epoch's changes.
+        in_each_pass = self.costly or bool(self.condition.arms and sites.is_user(self.condition.file))
+        firings = max(self.firings, self._clock.passes * in_each_pass)
         for strides in sorted(points):
             outcome = self._outcome(self._after(strides))
             if outcome != usual and self._outcomes[outcome] < firings:
@@ -149,6 +152,10 @@ class Watch:
         self._targets = {name: self._after(strides)[name] for name in self.counters}
         self._held, self._advanced_in = _HELD, self._clock.passes
         return dict(self._targets)
+
+    def release(self) -> None:
+        """The pass has ended, and the next must count from its own start."""
+        self._held = 0
 
     def give_up(self) -> None:
         self._held, self._abandoned = 0, self._held == _HELD

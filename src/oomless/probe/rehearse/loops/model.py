@@ -28,7 +28,7 @@ class Loop:
         self.endless = False  # its iterator says nothing about its end
         self.waited = 0.0  # seconds for which it went on only in the hope of something new
         self.cuts = self.advances = self.advanced_at = 0
-        self.advancing: Watch | None = None  # the condition that was last brought forward
+        self.advancing: list[Watch] = []  # the conditions that were last brought forward
         self.growth: tuple[int, int] | None = None
         self.level_after_pass: tuple[int, int] | None = None  # the last pass's first and last level
 
@@ -54,6 +54,8 @@ class Run:
         self.outlives_pass = False  # the memory that the pass before this one gained is still there
         self.ended_at: tuple[int, int] | None = None  # the iteration at which it was told to end, and what that skipped
         self.stops = 0
+        self.calm_when_advanced: bool | None = None  # its memory, when a counter was last brought forward
+        self.interrupted = False  # the last step also held a major loop, so its batches and time are not a step's
         self.fed_by: list[Feed] = []
         self.inner: dict[Loop, int] = {}  # the major loops that ran inside it, and their lengths
         self.deadline = 0.0  # for running its epochs one by one
@@ -72,7 +74,7 @@ class Run:
         start, steps, backwards, batches, skipped = self._start
         usages = allocator.read()
         allocations = sum(usage.allocations for usage in usages.values())
-        ran_model = self._allocations is not None and allocations - self._allocations >= allocator.MODEL_ALLOCATIONS
+        ran_model = self._allocations is not None and phases.ran_model(allocations - self._allocations)
         trained, fetched = counts.backwards > backwards, counts.batches - batches
         worked = trained or ran_model or fetched > 0 or self.held_major
         self.ran += 1
@@ -80,8 +82,9 @@ class Run:
         if worked:
             loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
             loop.outer = self.held_major and (loop.outer or not loop.history.count)
-            if self.held_major and loop.advancing:
-                loop.advancing.costly = True
+            self.interrupted = self.held_major and not loop.outer and loop.major
+            for watch in loop.advancing if self.held_major else ():
+                watch.costly = True
             self.seconds, self.batches_each = time.monotonic() - start, fetched
             self.steps_each = (counts.steps - steps or counts.backwards - backwards) + counts.skipped_steps - skipped
             self._remember(usages, (counts.steps > steps, counts.backwards - backwards))

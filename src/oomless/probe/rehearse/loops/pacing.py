@@ -35,7 +35,9 @@ _NOTHING_DUE = object()
 def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     """`outer` are the passes around this one, and `iterator` is the loop's own, if known."""
     loop = run.loop
-    course = Course(iterator, run.fed_by, run.batches_each)
+    if run.interrupted:
+        return
+    course = Course(iterator, [] if loop.outer else run.fed_by, run.batches_each)
     _check_that_it_ended(run)
     if loop.advancing and loop.history.varied and loop.clock.ran - loop.advanced_at <= 1:
         _wait(run)
@@ -44,6 +46,8 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     loop.major = loop.major or course.is_loader or (loop.works and (loop.outer or run.length > _MINOR_LENGTH))
     if not loop.major or not _may_cut(loop) or remaining < 1:
         return
+    if __import__("os").environ.get("DBG"):
+        print("DBG", loop.file[-30:], loop.line, "pass", loop.clock.passes, "ran", run.ran, "rem", remaining, "outer", loop.outer, "quiet", loop.history.quiet, "var", loop.history.varied, "adv", [(w.condition.line, w._held) for w in loop.advancing], "t %.1f" % (budget.spent()*budget.settings.seconds), [(w.condition.file[-14:], w.condition.line, tuple(d), list(w.counters)) for d, w in _dues(run, remaining)][:7], flush=True)
     key = f"{loop.file}:{loop.line}:{loop.clock.passes}"
     decision = agree(key, run.ran, remaining, lambda least: _propose(run, outer, course, least))
     if decision is None:
@@ -54,6 +58,16 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
         _advance(run, *decision[1:])
     else:
         _leave_out(run, outer, course, decision[1], remaining)
+
+
+def conclude(run: Run, outer: list[Run]) -> None:
+    """The pass has ended. If a counter that was brought forward ended it, the rest of it was left out."""
+    left = run.length - run.ran - run.skipped
+    recently = run.loop.clock.ran - run.loop.advanced_at <= _HELD_AT_MOST
+    if run.calm_when_advanced is not None and recently and left > _HELD_AT_MOST:
+        _count_skipped(run, _report_cut(run, outer, left, left, run.calm_when_advanced))
+    for watch in run.loop.watches.values():
+        watch.release()
 
 
 def _may_cut(loop: Loop) -> bool:
@@ -116,13 +130,11 @@ def _has_more_to_show(run: Run) -> bool:
 
 
 def _is_advancing(run: Run) -> bool:
-    loop, watch = run.loop, run.loop.advancing
-    if watch is None or not watch.in_use:
-        return False
-    if loop.clock.ran - loop.advanced_at <= _HELD_AT_MOST * watch.period:
-        return True
-    watch.give_up()  # it lies in a branch that does not come up again
-    return False
+    loop = run.loop
+    for watch in loop.advancing:
+        if watch.in_use and loop.clock.ran - loop.advanced_at > _HELD_AT_MOST * watch.period:
+            watch.give_up()  # it lies in a branch that does not come up again
+    return any(watch.in_use for watch in loop.advancing)
 
 
 def _wait(run: Run) -> bool:
@@ -175,12 +187,16 @@ def _dues(run: Run, within: float) -> list[tuple[Due, Watch]]:
 
 def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
     """Fire the next condition that would have a new outcome within so many iterations, or run on until it does."""
-    for due, watch in _dues(run, within):
+    dues = _dues(run, within)
+    for due, watch in dues:
         condition, in_time = watch.condition, budget.spent() < _LAST_CALL
         if in_time and due.strides <= 1:
             return None
         if in_time and watch.settable:
-            return ["advance", condition.file, condition.line, due.strides, due.iterations - due.overdue]
+            # Those of one iteration go together, or the end of an epoch could come without its validation.
+            moment = due.iterations - due.overdue
+            alike = [(at, each) for at, each in dues if each.settable and 0 <= at.iterations - at.overdue - moment <= 1]
+            return ["advance", [[*each.condition.place, at.strides] for at, each in alike], moment]
         if condition.may_allocate and sites.is_user(condition.file):
             if due.iterations * run.seconds < budget.share(_LAST_CALL - budget.spent()):
                 return None
@@ -188,31 +204,40 @@ def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
     return otherwise
 
 
-def _advance(run: Run, file: str, line: int, strides: int, ahead: float) -> None:
+def _advance(run: Run, conditions: list[tuple[str, int, int, int]], ahead: float) -> None:
     loop = run.loop
     if loop.trains:
         phases.counts.ahead = int((ahead - 1) * max(run.steps_each, 1))
-    for condition, watch in loop.watches.items():
-        if (condition.file, condition.line) == (file, line):
-            loop.advanced_at, loop.advancing = loop.clock.ran, watch
+    watches = {condition.place: watch for condition, watch in loop.watches.items()}
+    run.calm_when_advanced, loop.advanced_at, loop.advancing = loop.history.calm(), loop.clock.ran, []
+    for file, line, caller, strides in conditions:
+        watch = watches.get((file, line, caller))
+        if watch:
+            loop.advancing.append(watch)
             for name, value in watch.advance(strides).items():
                 if loop.advances < 4 * _RECORDED_CUTS:
                     emit(CounterAdvanced(sites.locate(file, line), name, value))
             loop.advances += 1
 
 
-def _leave_out(run: Run, outer: list[Run], course: Course, count: float, remaining: float) -> None:
+def _report_cut(run: Run, outer: list[Run], count: float, remaining: float, calm: bool) -> int:
+    """Returns the iterations left out, as far as they can be counted."""
     loop = run.loop
     for watch in _open_watches(loop):
         branches.leave_open(watch.condition.file, watch.condition.line, watch.condition)
     growth.report(run, outer)
     length = int(run.length) if run.length < math.inf else None
-    event = LoopCut(loop.site, loop.trains, run.ran, length, loop.history.calm() or loop.outer, loop.outer)
+    event = LoopCut(loop.site, loop.trains, run.ran, length, calm or loop.outer, loop.outer)
     loop.cuts += 1
     if loop.cuts <= _RECORDED_CUTS or not event.settled or (loop.outer and count >= remaining - 2):
         emit(event)
     skipped = int(count) if count < math.inf else 0
     holds.loop_cut.send(event, skipped)
+    return skipped
+
+
+def _leave_out(run: Run, outer: list[Run], course: Course, count: float, remaining: float) -> None:
+    loop, skipped = run.loop, _report_cut(run, outer, count, remaining, run.loop.history.calm())
     if course.can_skip() and not loop.endless:
         course.skip(count)
         run.stops += 1

@@ -23,11 +23,13 @@ from ..batches.feed import feed_of_pass
 from . import branches
 from .counters import Watch
 from .model import Loop, Run
-from .pacing import pace
+from .pacing import conclude, pace
 
 _UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fire", "jsonargparse", "IPython")
-_DECIDING = {dis.opmap[name] for name in ("COMPARE_OP", "FOR_ITER", "JUMP_BACKWARD") if name in dis.opmap}
+# Comparisons and the jumps that close a loop, which are absolute before Python 3.11.
+_DECIDING = {code for name, code in dis.opmap.items() if name in ("COMPARE_OP", "FOR_ITER") or "BACKWARD" in name}
+_DECIDING.update(dis.hasjabs)
 _IDLE_ITERATIONS = 16  # after these, a loop that runs no model is looked at only now and then
 _UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a generator drives them
 
@@ -180,6 +182,7 @@ def _finish(run: Run) -> None:
     if run in _state.runs:
         _state.runs.remove(run)
     if run.loop.major and run.ran:
+        conclude(run, _state.runs)
         values.resume()
         for each in _state.runs:
             each.held_major = True
@@ -214,11 +217,15 @@ def _set_pace_of_values(run: Run) -> None:
 
 
 def _meet(condition: Condition, frame: FrameType) -> None:
+    if frame.f_back and not sites.is_user(condition.file):  # a library's helper may test steps here and epochs there
+        condition = condition.called_from(frame.f_back.f_lineno)
     counted: set[str] = set()
     for run in reversed(_state.runs):
         loop = run.loop
         if run.in_module or run.idle > 1 or (loop.clock.ran > 2 and not loop.major):
             continue
+        if counted and loop.major and not loop.outer:
+            return  # a library's code that serves both this loop and the validation inside it
         watch = loop.watches.get(condition) or loop.watches.setdefault(condition, Watch(condition, loop.clock))
         watch.ignored |= counted
         watch.meet(frame)
@@ -248,6 +255,7 @@ def _on_batch_wanted(wanted: loaders.Pass) -> None:
     elif _state.unseen_batches > _UNSEEN_BATCHES and (site := sites.user_site()):
         _end_hidden_run()
         _state.hidden = (wanted, _start(site.file, site.line, None))
+        _state.hidden[1].loop.major = True
     for run in _state.runs:
         if feed not in run.fed_by:
             run.fed_by = [*run.fed_by[-8:], feed]

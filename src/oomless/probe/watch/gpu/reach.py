@@ -51,7 +51,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _is_worth_entering(value: Any) -> bool:
-    kind: type = type(value)
+    kind: Any = type(value)
     if issubclass(kind, (list, tuple, dict, set, collections.deque)):
         return len(value) <= 20 * _GLANCE or _shows_a_tensor(value, 3)
     return issubclass(kind, (torch.nn.Module, torch.optim.Optimizer)) or is_open(kind)
@@ -60,7 +60,7 @@ def _is_worth_entering(value: Any) -> bool:
 def _shows_a_tensor(value: Any, depth: int) -> bool:
     if isinstance(value, torch.Tensor):
         return bool(value.is_cuda or value.grad_fn)
-    kind: type = type(value)
+    kind: Any = type(value)
     if not depth or not (issubclass(kind, (collections.deque, set)) or is_open(kind)):
         return False
     return any(_shows_a_tensor(part, depth - 1) for _, part in itertools.islice(_parts(value), _GLANCE))
