@@ -62,10 +62,8 @@ def test_a_rehearsal_splits_the_card_by_category_line_module_and_variable(tmp_pa
     assert any(holder["line"] == line_of(SCRIPT, "# the unused graph") for holder in holders)
     assert any(holder["module"] == "model.1" for holder in holders)
     (snapshot,) = result.folder.glob("nodes/*/snapshot-*.pickle")
-    assert (
-        oomless("explain", snapshot, cwd=snapshot.parent).report["failure"]["requested_bytes"]
-        == failure["requested_bytes"]
-    )
+    requested = oomless("explain", snapshot, cwd=snapshot.parent).report["failure"]["requested_bytes"]
+    assert requested == pytest.approx(failure["requested_bytes"], abs=2 * MIB)  # one is rounded up to a segment
 
 
 def test_a_dropped_batch_is_seen_where_torch_has_no_observer(tmp_path):

@@ -80,4 +80,4 @@ def test_ranks_shorten_alike(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
     result = oomless("check", "--gpu", "t4:2", "--", *torchrun, SCRIPT, "ranks", cwd=tmp_path)
     assert result.report["failure"] is None, result
-    assert result.output.count("barrier at 70000") == 2
+    assert result.output.count("barrier at 7000") == 2

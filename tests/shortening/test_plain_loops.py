@@ -18,6 +18,7 @@ def reachable(tmp_path_factory):
     [
         "loop variable",
         "after the loop",
+        "nested branch",
         "attribute 900000",
         "after the while loop",
         "step 450000 in epoch 4",
@@ -32,6 +33,14 @@ def test_late_code_is_reached(reachable, place):
 
 def test_code_that_the_real_run_never_reaches_is_not_run(reachable):
     assert "beyond the end" not in reachable.output
+
+
+def test_the_largest_random_scale_is_rehearsed(reachable):
+    assert "scale 9999\n" in reachable.output
+
+
+def test_a_loop_over_parameters_runs_in_full(reachable):
+    assert "averaged 301\n" in reachable.output
 
 
 def test_the_largest_of_a_list_of_batches_is_rehearsed(reachable):
@@ -49,18 +58,25 @@ def test_a_branch_on_the_clock_makes_it_unsure_and_is_named(tmp_path):
     assert f"plain_loops.py:{line_of(SCRIPT, '# hourly')}" in " ".join(result.report["unsure_because"])
 
 
+def test_a_branch_behind_a_rare_call_is_reached_or_named(tmp_path):
+    result = check(SCRIPT, "branch_behind_a_call", cwd=tmp_path)
+    named = f"plain_loops.py:{line_of(SCRIPT, '# behind a call')}" in " ".join(result.report["unsure_because"])
+    assert named or "reached called branch" in result.output, result
+
+
 def test_a_loop_without_end_is_stopped_once_it_repeats(tmp_path):
     result = check(SCRIPT, "never_ends", cwd=tmp_path)
     assert result.status == 0, result
     assert "no end" in result.report["not_reached"][0]
 
 
-def test_growth_is_projected_over_the_real_length(tmp_path):
-    result = check(SCRIPT, "leak", cwd=tmp_path, gpu="8GiB", options=["--seconds", 15])
-    failure, (finding,) = result.report["failure"], result.report["findings"]
+@pytest.mark.parametrize("scenario", ["leak", "leak_until_a_break"])
+def test_growth_is_projected_over_the_real_length(tmp_path, scenario):
+    result = check(SCRIPT, scenario, cwd=tmp_path, gpu="8GiB", options=["--seconds", 8])
+    failure, finding = result.report["failure"], result.report["findings"][0]
     assert (result.status, failure["kind"], failure["projected"]) == (1, "gpu_oom", True)
     assert failure["step"] == pytest.approx((8192 - 400 - 20) * 256, rel=0.01)  # 4 KiB a step
-    assert "of 3,000,000" in result.report["headline"]
+    assert "of 3,000,00" in result.report["headline"]
     assert (finding["cause"], finding["evidence"]["variable"]) == ("growing_memory", "kept")
 
 

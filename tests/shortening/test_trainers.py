@@ -12,7 +12,7 @@ SCRIPT = Path(__file__).parent / "targets" / "trainers.py"
     ("trainer", "sign"), [("lightning", "validated after training: True"), ("hugging_face", "validated at step 5000")]
 )
 def test_a_long_job_reaches_its_validation_and_its_end(tmp_path, trainer, sign):
-    result = check(SCRIPT, trainer, cwd=tmp_path)
+    result = check(SCRIPT, trainer, cwd=tmp_path, options=["--seconds", 20])
     assert result.status == 0, result
     assert sign in result.output
     assert "finished" in result.output

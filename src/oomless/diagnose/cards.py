@@ -103,8 +103,11 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
 def _lasting_peak(record: Record, gpu: Gpu) -> int:
     """cudnn.benchmark tries workspaces as large as the room that it finds, so its trials are no threat."""
     samples = [each for each in record.of(GpuMemory) if each.card == gpu.index and gpu.node in (None, each.node)]
-    repeated = {each.phase for each in samples if not each.tuning}
-    lasting = [each for each in samples if not each.tuning or each.phase not in repeated]
+    repeated: dict[str, int] = defaultdict(lambda: -1)  # by phase: the largest batch that was also seen untuned
+    for each in samples:
+        if not each.tuning and each.batch_bytes is not None:
+            repeated[each.phase] = max(repeated[each.phase], each.batch_bytes)
+    lasting = [each for each in samples if not each.tuning or (each.batch_bytes or 0) > repeated[each.phase]]
     return _joint_peak(lasting, lambda sample: sample.peak_allocated_bytes) if lasting else 0
 
 

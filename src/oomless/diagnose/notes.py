@@ -7,7 +7,7 @@ import shlex
 from ..probe.events.census import SnapshotWritten
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
-from ..probe.events.loops import VARIES, CounterAdvanced, LoopCut
+from ..probe.events.loops import VARIES, CounterAdvanced, DrawSteered, LoopCut
 from ..probe.events.process import KernelsBuilt, TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
@@ -78,6 +78,7 @@ def method(record: Record) -> list[str]:
             f"`{name}` was advanced to {value:,} to take the branch at {site}."
             for (site, name), value in advanced.items()
         ),
+        *dict.fromkeys(f"The draw at {where(each.site)} got its extreme outcomes." for each in record.of(DrawSteered)),
     ]
 
 

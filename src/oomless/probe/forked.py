@@ -16,6 +16,8 @@ from typing import Any, Callable, Sequence
 
 import torch
 
+_MOST_BYTES = 4 << 30  # of one result
+_SENDING = 10.0  # seconds beyond the deadline, for a result that is on its way
 _SET_NAME = 15
 _NAME = b"oomless-search"  # the launcher leaves these out of the job's host memory
 
@@ -47,13 +49,14 @@ def _start(task: Callable[[], Any]) -> tuple[int, int]:
 
 
 def _collect(pid: int, pipe: int, deadline: float) -> Any:
-    chunks = []
+    chunks, received = [], 0
     waiting = select.poll()
     waiting.register(pipe)
     try:
-        while waiting.poll(max(deadline - time.monotonic(), 0.05) * 1000):
+        while waiting.poll(max(deadline - time.monotonic(), 0.05) * 1000) and time.monotonic() < deadline + _SENDING:
             chunks.append(os.read(pipe, 1 << 20))
-            if not chunks[-1]:
+            received += len(chunks[-1])
+            if not chunks[-1] or received > _MOST_BYTES:
                 break
     finally:
         os.close(pipe)

@@ -123,7 +123,7 @@ class Source:
         if tests or isinstance(node, ast.If):
             # A test that is spread over lines starts running at its own first line.
             line = expression.lineno if branches else min(test.lineno for test in tests)
-            self.conditions[line] = Condition(self.file, node, tests)
+            self.conditions[line] = Condition(self.file, node, tests + list(_tests_within(node) if tests else ()))
 
 
 @functools.lru_cache(maxsize=None)
@@ -159,6 +159,14 @@ def _tests(node: ast.AST, is_truth: bool) -> Iterator[ast.expr]:
     elif isinstance(node, (ast.BoolOp, ast.UnaryOp, ast.Call, ast.keyword)):
         for child in ast.iter_child_nodes(node):
             yield from _tests(child, isinstance(node, (ast.BoolOp, ast.UnaryOp)))
+
+
+def _tests_within(node: ast.stmt) -> Iterator[ast.expr]:
+    """Those of the branches inside a branch, which can be reached only through it."""
+    for inner in [*node.body, *node.orelse] if isinstance(node, ast.If) else ():
+        if isinstance(inner, ast.If) and may_allocate([*inner.body, *inner.orelse]):
+            yield from _tests(inner.test, is_truth=True)
+            yield from _tests_within(inner)
 
 
 def _scales(statements: list[ast.stmt], operators: tuple[type, ...]) -> bool:

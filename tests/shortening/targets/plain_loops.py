@@ -1,6 +1,7 @@
 """Loops without a DataLoader. Each scenario hides a larger allocation somewhere late, and prints when it gets there."""
 
 import itertools
+import random
 import sys
 import time
 
@@ -32,6 +33,47 @@ def loop_variable():
         if number == 6_000_000:
             reached("beyond the end")
     reached("after the loop")
+
+
+def nested_branches():
+    for number in range(1, 5_000_000):
+        step()
+        if number % 1000 == 0:
+            print("logged")
+            if number % 2_000_000 == 0:
+                reached("nested branch")
+
+
+def maybe_validate(number):
+    if number % 2_000_000 == 0:  # behind a call
+        reached("called branch")
+
+
+def branch_behind_a_call():
+    for number in range(1, 5_000_000):
+        step()
+        if number % 1000 == 0:
+            maybe_validate(number)
+
+
+def random_scale():
+    rows = 64
+    for number in range(1, 5_000_000):
+        step(rows)
+        if number % 500 == 0:
+            rows = random.randint(1, 9999)
+            print("scale", rows)
+
+
+def loop_over_parameters():
+    """An update by hand, whose last parameter is the large one."""
+    weights = [torch.ones(8, device="cuda") for _ in range(300)] + [torch.ones(1 << 20, device="cuda")]
+    for _ in range(1000):
+        step()
+        averages = {}
+        for index, weight in enumerate(weights):
+            averages[index] = sum((weight + shift) ** 2 for shift in range(5))
+    print("averaged", len(averages))
 
 
 class Trainer:
@@ -90,6 +132,9 @@ def list_of_batches():
 
 def reachable():
     loop_variable()
+    nested_branches()
+    random_scale()
+    loop_over_parameters()
     Trainer().train()
     across_epochs()
     endless_with_break()
@@ -115,6 +160,15 @@ def leak():
     for _ in range(3_000_000):  # leaks
         step()
         kept.append(torch.empty(1024, device="cuda"))
+
+
+def leak_until_a_break():
+    kept = []
+    for number in itertools.count():
+        step()
+        kept.append(torch.empty(1024, device="cuda"))
+        if number == 3_000_000:
+            break
 
 
 def bounded():

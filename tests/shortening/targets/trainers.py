@@ -5,7 +5,7 @@ import sys
 import torch
 from torch import nn
 
-SAMPLES = 200_000
+SAMPLES = 48_000
 
 
 class Samples(torch.utils.data.Dataset):

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 parser = argparse.ArgumentParser()
 parser.add_argument("scenario")
-parser.add_argument("--samples", type=int, default=400_000)
+parser.add_argument("--samples", type=int, default=40_000)
 parser.add_argument("--resume")
 args = parser.parse_args()
 
@@ -87,7 +87,7 @@ def counts_predictions():
 def unused_loader():
     validation = loader(Sequences(100))
     countdown = iter(range(40_000, -1, -1))
-    for batch in loader(Sequences(args.samples)):
+    for batch in loader(Sequences(args.samples * 10)):
         step(batch)
         if not next(countdown, 1):
             validate(validation)
@@ -122,9 +122,9 @@ def ranks():
             parallel(batch[:, :64].cuda()).mean().backward()
             optimizer.step()
             steps += 1
-            if steps % 70_000 == 0:
+            if steps % 7000 == 0:
                 torch.distributed.barrier()
-                print("barrier at", steps)
+                print(f"barrier at {steps}\n", end="")
     torch.distributed.destroy_process_group()
 
 

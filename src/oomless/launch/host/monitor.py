@@ -23,7 +23,7 @@ from ...probe.events.host import (
     QueuesFilled,
 )
 from ...probe.events.job import JobStopped
-from ...probe.events.process import Crash
+from ...probe.events.process import Crash, RankJoined
 from ...sizes import MIB
 from ..channel import Channel
 from .memory import Memory, read_bytes
@@ -81,8 +81,9 @@ class HostMonitor:
         failing = any(isinstance(event, (Crash, HandOverFailed)) for event in events)
         if failing or not processes:
             self._recorder.flush()
-        if waiting or self._policy.is_short(state) or self._is_due():
-            self._take_sample(processes, wanted=bool(waiting))
+        wanted = bool(waiting) or any(isinstance(event, RankJoined) for event in events)
+        if wanted or self._policy.is_short(state) or self._is_due():
+            self._take_sample(processes, wanted)
         for pid in waiting:
             (self._channel.folder / SAMPLED.format(pid=pid)).touch()
         stop = self._policy.judge(state, processes, events)

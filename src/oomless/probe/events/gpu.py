@@ -26,6 +26,7 @@ class GpuMemory(Event):
     allocated_bytes: int  # at the end of that stretch
     categories: dict[str, int] = field(default_factory=dict)
     tuning: bool = False  # cuDNN tried plans here, with as much workspace as was free
+    batch_bytes: int | None = None  # None unless it holds the model's work on a batch; 0 without a loader
 
 
 @dataclass

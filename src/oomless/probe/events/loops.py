@@ -32,6 +32,13 @@ class CounterAdvanced(Event):
 
 
 @dataclass
+class DrawSteered(Event):
+    """A random draw of the training loop was given its highest and its lowest outcome."""
+
+    site: Frame
+
+
+@dataclass
 class OpenBranches(Event):
     """The branches of running loops that may allocate and were not taken. Each such event replaces the last."""
 

@@ -79,6 +79,7 @@ def _describe(device: int, usage: allocator.Usage, phase: str) -> OutOfMemory:
 @guarded
 def _observe(device: int, requested: int, _capacity: int, free: int) -> None:
     thread, frame = _failing_thread()
+    signals.allocation_failed.send()
     catch = recovery.Catch(frame)
     event = _describe(device, allocator.read()[device], phases.at(frame))
     event.requested_bytes, event.free_bytes = requested, free

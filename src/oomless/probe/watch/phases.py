@@ -122,7 +122,12 @@ BACKWARD = getattr(torch.autograd.backward, "__wrapped__", torch.autograd.backwa
 
 def _evaluating() -> bool:
     model = _state.evaluated() if _state.evaluated else None
-    return model is not None and not model.training
+    # An average of the weights is put in eval() and only then frozen.
+    return model is not None and not model.training and (not optimizers or _is_trainable(model))
+
+
+def _is_trainable(module: Any) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
 
 
 def _validating_with_gradients() -> bool:
@@ -219,7 +224,7 @@ def _on_mode(module: Any) -> None:
         # The stretch that ends here ran before the switch.
         was_evaluating = module.training and _state.evaluated is not None and _state.evaluated() is module
         _close("validation" if was_evaluating and _worked() else None)
-    is_teacher = bool(optimizers) and not any(parameter.requires_grad for parameter in module.parameters())
+    is_teacher = bool(optimizers) and not _is_trainable(module)
     if module.training:
         _state.evaluated = None
     elif not is_teacher:

@@ -39,5 +39,6 @@ checkpoint_saving = Signal()
 checkpoint_saved = Signal()  # path or None
 cuda_started = Signal()
 stretch_closed = Signal()  # phase, {device: Usage}
+allocation_failed = Signal()  # PyTorch may yet handle it
 out_of_memory = Signal()  # the OutOfMemory event
 exiting = Signal()

@@ -25,6 +25,7 @@ class _Timeline:
         self.start = self.window_end = time.monotonic()
         self.pending: dict[tuple[int, str, bool], GpuMemory] = {}
         self.written: dict[tuple[int, str, bool], tuple[int, int]] = {}
+        self.counted = (0, 0)  # backward passes and batches, when the last stretch closed
         self.phases_seen: set[str] = set()
         self.shapes_seen: set[object] = set()
         self.progress: tuple[str, int, int, int] | None = None
@@ -32,7 +33,8 @@ class _Timeline:
     def add(self, phase: str, usages: dict[int, allocator.Usage]) -> None:
         due = phase not in self.phases_seen or time.monotonic() >= self.window_end
         self.phases_seen.add(phase)
-        tuning = bool(usages) and self._is_tuning(phase)
+        batch_bytes = self._batch_bytes(phase)
+        tuning = bool(usages) and batch_bytes is not None and self._is_tuning(phase)
         for device, usage in usages.items():
             key = (device, phase, tuning)
             peaks = (usage.peak_allocated, usage.peak_reserved)
@@ -40,11 +42,24 @@ class _Timeline:
             if best is None or peaks > (best.peak_allocated_bytes, best.peak_reserved_bytes):
                 card = allocator.cards[device].index
                 self.pending[key] = GpuMemory(
-                    card, phase, phases.counts.real_steps, *peaks, usage.allocated, tuning=tuning
+                    card,
+                    phase,
+                    phases.counts.real_steps,
+                    *peaks,
+                    usage.allocated,
+                    tuning=tuning,
+                    batch_bytes=batch_bytes,
                 )
             due = due or any(new > old * _NOTABLE for new, old in zip(peaks, self.written.get(key, (0, 0))))
         if due:
             self.flush(phase)
+
+    def _batch_bytes(self, phase: str) -> int | None:
+        latest, before = phases.latest_pass(), self.counted
+        self.counted = (phases.counts.backwards, phases.counts.batches)
+        if self.counted[0] > before[0] or (phase == "validation" and (self.counted[1] > before[1] or not latest)):
+            return latest.bytes if latest else 0
+        return None
 
     def _is_tuning(self, phase: str) -> bool:
         """With cudnn.benchmark, that happens the first time that a phase meets a shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
@@ -27,10 +28,13 @@ _MOST_CHILDREN = 8
 _GRACE_SECONDS = 20.0  # for one slow sample
 _END = 64  # samples
 _NEARLY = 0.98
+_UNEVEN = 1.25
 # Shares of the planned time.
 _IF_ALIKE = 0.025  # for a dataset whose samples have all had one size
 _IF_IT_FINISHES = 0.1
 _IF_VARIED = 0.25
+
+_searches: collections.Counter[tuple[type, int]] = collections.Counter()
 
 
 class Result(NamedTuple):
@@ -47,13 +51,15 @@ class Result(NamedTuple):
 
 def search(loader: Any) -> Result | None:
     """None if the dataset cannot be read outside its loader."""
+    kind = (type(loader.dataset), _length(loader.dataset))
+    _searches[kind] += 1
     (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
     if not drawn:
         return None
     batches, complete = drawn
     keys = _search_order(batches)
     count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, len(keys))
-    tasks = [functools.partial(_measure, loader, keys[first::count]) for first in range(count)]
+    tasks = [functools.partial(_measure, loader, keys[first::count], _searches[kind]) for first in range(count)]
     sizes: dict[Any, Size] = {}
     for part in in_children(tasks, budget.share(_IF_VARIED) + _GRACE_SECONDS):
         sizes.update(part or {})
@@ -74,8 +80,11 @@ def search(loader: Any) -> Result | None:
     )  # fmt: skip
 
 
-def _length(dataset: Any) -> int:
-    return len(dataset) if hasattr(dataset, "__len__") else 0
+def _length(sized: Any) -> int:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return 0
 
 
 def _draw(loader: Any) -> tuple[list[list[Any]], bool]:
@@ -86,7 +95,7 @@ def _draw(loader: Any) -> tuple[list[list[Any]], bool]:
         if epoch and hasattr(loader.sampler, "set_epoch"):
             loader.sampler.set_epoch(epoch)
         first = len(batches)
-        for indices in loader._index_sampler:
+        for indices in itertools.islice(loader._index_sampler, _length(loader) or None):  # a sampler may never end
             batches.append([_key(index) for index in indices] if loader._auto_collation else [_key(indices)])
             drawn += len(batches[-1])
             if drawn > _MOST_DRAWN or (epoch and time.monotonic() > deadline):
@@ -101,6 +110,9 @@ class _ListKey(tuple):  # type: ignore[type-arg]
 
 
 def _key(index: Any) -> Any:
+    """Without tensors, each of which would be pickled with all the indices that it is a view of."""
+    if type(index) is tuple:
+        return tuple(map(_key, index))
     plain = index.tolist() if hasattr(index, "tolist") else index
     return _ListKey(plain) if isinstance(plain, list) else plain
 
@@ -131,7 +143,8 @@ def _sample(dataset: Any, key: Any) -> Any:
     return dataset[list(key) if isinstance(key, _ListKey) else key]
 
 
-def _measure(loader: Any, keys: list[Any]) -> dict[Any, Size]:
+def _measure(loader: Any, keys: list[Any], repeat: int) -> dict[Any, Size]:
+    """`repeat` counts the searches of such a dataset. A script may build it anew for each epoch, so each gets less."""
     _act_as_worker(loader)
     sizes: dict[Any, Size] = {}
     start = look = time.monotonic()
@@ -140,7 +153,7 @@ def _measure(loader: Any, keys: list[Any]) -> dict[Any, Size]:
         now = time.monotonic()
         if now > look:
             look = now + 0.25
-            if _is_enough(sizes, len(keys), now - start):
+            if _is_enough(sizes, len(keys), (now - start) * max(repeat - 1, 1)):
                 break
     return sizes
 
@@ -165,17 +178,24 @@ def _with_stand_ins(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[li
 
 
 def _worst(batches: list[list[Any]], sizes: dict[Any, Size]) -> tuple[list[list[Any]], float]:
-    """The largest batch if samples are padded and the largest if they are not, and how rare such a batch is."""
+    """The largest batch if samples are padded and the largest if they are not, and how rare such a batch is.
+
+    Before them comes the usual batch with a largest sample, if it differs: replicas that share it are unevenly loaded.
+    """
     typical = sorted(sizes.values())[len(sizes) // 2]
     members = [[sizes.get(key, typical) for key in batch] for batch in batches]
     padded = [_padded_bytes(batch) for batch in members]
     totals = [sum(size.bytes for size in batch) for batch in members]
     positions = range(len(batches))
     chosen = {max(positions, key=lambda at: (padded[at], totals[at])), max(positions, key=totals.__getitem__)}
-    halfway = (statistics.median(padded) + max(padded)) / 2
+    widest = max(padded)
+    holders = sorted((at for at in positions if padded[at] == widest), key=totals.__getitem__)
+    usual = holders[len(holders) // 2]
+    chosen |= {usual} if totals[usual] * _UNEVEN < min(totals[at] for at in chosen) else set()
+    halfway = (statistics.median(padded) + widest) / 2
     searched_share = len(sizes) / len(set(itertools.chain.from_iterable(batches)))
     one_in = len(batches) / sum(cost >= halfway for cost in padded) * searched_share
-    return [batches[at] for at in sorted(chosen, key=padded.__getitem__)], max(one_in, 1.0)
+    return [batches[at] for at in sorted(chosen, key=lambda at: (padded[at], totals[at]))], max(one_in, 1.0)
 
 
 def _padded_bytes(batch: list[Size]) -> float:

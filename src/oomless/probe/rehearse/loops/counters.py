@@ -40,7 +40,7 @@ class _Operand:
         self.node, self.value = node, value
         self.stride = self._last_change = 0
         self.period = 1.0  # iterations from one stride to the next
-        self.varies = False
+        self.varies, self.only_rises = False, type(value) is int
         self.settable = not isinstance(node, ast.Call)
         self._seen = (clock.passes, clock.ran)
         self._changed_at, self._counted = clock.ran, float(clock.skipped)
@@ -49,6 +49,7 @@ class _Operand:
         change = value - self.value if type(value) is type(self.value) is int else 0
         same_pass, seen_at = self._seen[0] == clock.passes, self._seen[1]
         self.varies = self.varies or value != self.value
+        self.only_rises = self.only_rises and change >= 0
         self.value, self._seen = value, (clock.passes, clock.ran)
         if not change:
             return
@@ -92,14 +93,21 @@ class Watch:
 
     @property
     def unforeseeable(self) -> bool:
-        """Whether its outcome hangs on time, chance or a measured figure."""
-        changing = [each for each in self._operands.values() if each.varies and isinstance(each.value, float)]
-        return self.condition.by_chance or bool(changing)
+        """Whether its outcome hangs on time, chance, a measured figure or a count whose pace is unknown."""
+        changing = [each for name, each in self._operands.items() if each.varies and name not in self.ignored]
+        counts_unevenly = any(each.only_rises and not each.stride for each in changing)
+        measured = any(isinstance(each.value, float) for each in changing)
+        return self.condition.by_chance or self._abandoned or counts_unevenly or measured
 
     @property
     def period(self) -> float:
         """Iterations from one stride to the next."""
         return max((counter.period for counter in self.counters.values()), default=1)
+
+    @property
+    def comes_up(self) -> bool:
+        """Whether the loop still meets it as often as it did. One inside a rare branch does not."""
+        return self._clock.ran - self._seen_at <= self.period + 1
 
     @property
     def in_use(self) -> bool:

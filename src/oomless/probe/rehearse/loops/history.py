@@ -57,8 +57,10 @@ class History:
         return self.quiet >= (8 * _QUIET if self.suspect else _QUIET)
 
     def calm(self) -> bool:
-        """Good enough when time is up: no new peak in the later half of the iterations."""
-        return self.quiet >= 1 and (not self.varied or self.last_rise * 2 <= self.count)
+        """Good enough when time is up: where peaks vary, none was new in the later half of the iterations."""
+        if self.varied or self.suspect:
+            return self.quiet >= 4 * _QUIET and self.last_rise * 2 <= self.count
+        return self.quiet >= 1
 
     def may_grow(self) -> bool:
         """The level is rising, and it is too early to tell whether it goes on."""

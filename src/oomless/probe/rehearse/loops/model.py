@@ -14,6 +14,15 @@ from .counters import Clock, Watch
 from .history import History, Turn
 
 
+class _ModuleCalls:
+    """A loop that calls no module may allocate as much, but for other things each time, as an optimizer's does."""
+
+    count = 0
+
+
+module_calls = _ModuleCalls()
+
+
 class Loop:
     """What lasts from one pass to the next."""
 
@@ -63,18 +72,22 @@ class Run:
 
     def _begin(self) -> None:
         counts = phases.counts
-        self._start = (time.monotonic(), counts.steps, counts.backwards, counts.batches, counts.skipped_steps)
-        self._allocations: int | None = None
+        self._start = (
+            time.monotonic(),
+            counts.steps,
+            counts.backwards,
+            counts.batches,
+            counts.skipped_steps,
+            module_calls.count,
+        )
         self.peaks: dict[int, int] = {}
         self.novel = self.held_major = False
 
     def end_iteration(self) -> bool:
         """Tells whether the iteration did the kind of work that counts."""
         counts, loop = phases.counts, self.loop
-        start, steps, backwards, batches, skipped = self._start
-        usages = allocator.read()
-        allocations = sum(usage.allocations for usage in usages.values())
-        ran_model = self._allocations is not None and phases.ran_model(allocations - self._allocations)
+        start, steps, backwards, batches, skipped, calls = self._start
+        ran_model = module_calls.count > calls
         trained, fetched = counts.backwards > backwards, counts.batches - batches
         worked = trained or ran_model or fetched > 0 or self.held_major
         self.ran += 1
@@ -87,10 +100,9 @@ class Run:
                 watch.costly = True
             self.seconds, self.batches_each = time.monotonic() - start, fetched
             self.steps_each = (counts.steps - steps or counts.backwards - backwards) + counts.skipped_steps - skipped
-            self._remember(usages, (counts.steps > steps, counts.backwards - backwards))
+            self._remember(allocator.read(), (counts.steps > steps, counts.backwards - backwards))
         self.idle = 0 if worked else self.idle + 1
         self._begin()
-        self._allocations = allocations
         return worked
 
     def _remember(self, usages: dict[int, allocator.Usage], work: tuple[bool, int]) -> None:

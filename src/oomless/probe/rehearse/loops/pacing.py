@@ -47,7 +47,30 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     if not loop.major or not _may_cut(loop) or remaining < 1:
         return
     if __import__("os").environ.get("DBG"):
-        print("DBG", loop.file[-30:], loop.line, "pass", loop.clock.passes, "ran", run.ran, "rem", remaining, "outer", loop.outer, "quiet", loop.history.quiet, "var", loop.history.varied, "adv", [(w.condition.line, w._held) for w in loop.advancing], "t %.1f" % (budget.spent()*budget.settings.seconds), [(w.condition.file[-14:], w.condition.line, tuple(d), list(w.counters)) for d, w in _dues(run, remaining)][:7], flush=True)
+        print(
+            "DBG",
+            loop.file[-30:],
+            loop.line,
+            "pass",
+            loop.clock.passes,
+            "ran",
+            run.ran,
+            "rem",
+            remaining,
+            "outer",
+            loop.outer,
+            "quiet",
+            loop.history.quiet,
+            "var",
+            loop.history.varied,
+            "adv",
+            [(w.condition.line, w._held) for w in loop.advancing],
+            "t %.1f" % (budget.spent() * budget.settings.seconds),
+            [(w.condition.file[-14:], w.condition.line, tuple(d), list(w.counters)) for d, w in _dues(run, remaining)][
+                :7
+            ],
+            flush=True,
+        )
     key = f"{loop.file}:{loop.line}:{loop.clock.passes}"
     decision = agree(key, run.ran, remaining, lambda least: _propose(run, outer, course, least))
     if decision is None:
@@ -153,10 +176,11 @@ def _open_watches(loop: Loop) -> list[Watch]:
 def _steps_to_skip(run: Run, course: Course, remaining: float) -> float:
     if not course.is_sequence or run.loop.endless:
         return remaining
-    if run.loop.clock.passes > 1 and not run.loop.history.suspect:
+    if run.loop.clock.passes > 1 and (budget.spent() > 1 or not run.loop.history.suspect):
         return remaining - 1
     to_largest = course.distance_to_largest()
-    count = (remaining - 1) // max(_STOPS - run.stops, 1)
+    stops = _STOPS if budget.spent() < 1 else 1
+    count = (remaining - 1) // max(stops - run.stops, 1)
     return count if to_largest is None else min(count, to_largest)
 
 
@@ -166,11 +190,10 @@ def _epochs_to_skip(run: Run, remaining: float) -> float:
     if not late and (run.ran < _FIRST_EPOCHS or loop.history.quiet < 1):
         run.deadline = time.monotonic() + max((time.monotonic() - budget.loaded_at) * 0.5, 2.0)
         return 0
-    affordable = _STOPS - run.stops if late else (run.deadline - time.monotonic()) / max(run.seconds, 1e-3)
+    seconds_left = budget.share(1.5 - budget.spent()) if late else run.deadline - time.monotonic()
+    affordable = min(seconds_left / max(run.seconds, 1e-3), _STOPS - run.stops if late else math.inf)
     if math.isinf(remaining):
         return remaining if affordable < 1 or late else 0
-    if budget.spent() > 1.5:
-        affordable = 0
     return 0 if affordable >= remaining else (remaining - 2) // max(affordable, 1)
 
 
@@ -178,7 +201,7 @@ def _dues(run: Run, within: float) -> list[tuple[Due, Watch]]:
     found = []
     for watch in run.loop.watches.values():
         if run.loop.history.varied and not watch.condition.exits and not watch.costly:
-            watch.firings = _VARIED_FIRINGS if run.loop.waited < budget.share(_PATIENCE) else 0
+            watch.firings = _VARIED_FIRINGS if run.loop.waited < budget.share(_PATIENCE) and budget.spent() < 1 else 0
         due = watch.due()
         if due and due.iterations <= within + due.overdue:
             found.append((due, watch))
@@ -190,7 +213,7 @@ def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
     dues = _dues(run, within)
     for due, watch in dues:
         condition, in_time = watch.condition, budget.spent() < _LAST_CALL
-        if in_time and due.strides <= 1:
+        if in_time and due.strides <= 1 and watch.comes_up:
             return None
         if in_time and watch.settable:
             # Those of one iteration go together, or the end of an epoch could come without its validation.

@@ -17,12 +17,12 @@ import torch
 from ... import sites
 from ...guard import guarded
 from ...source import Condition, LoopSite, Source, source_of
-from ...watch import allocator, loaders, signals
+from ...watch import allocator, loaders, phases, signals
 from .. import budget, iterators, values
 from ..batches.feed import feed_of_pass
-from . import branches
+from . import branches, draws
 from .counters import Watch
-from .model import Loop, Run
+from .model import Loop, Run, module_calls
 from .pacing import conclude, pace
 
 _UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -30,6 +30,7 @@ _NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fi
 # Comparisons and the jumps that close a loop, which are absolute before Python 3.11.
 _DECIDING = {code for name, code in dis.opmap.items() if name in ("COMPARE_OP", "FOR_ITER") or "BACKWARD" in name}
 _DECIDING.update(dis.hasjabs)
+_MODULE_CALL = inspect.unwrap(torch.nn.Module._call_impl).__code__
 _IDLE_ITERATIONS = 16  # after these, a loop that runs no model is looked at only now and then
 _UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a generator drives them
 
@@ -57,6 +58,7 @@ def install() -> None:
     signals.pass_ended.connect(lambda _: _end_hidden_run())
     signals.stretch_closed.connect(_note_peaks)
     signals.exiting.connect(branches.report)
+    draws.install(_is_training)
     atexit.register(sys.settrace, None)
     os.register_at_fork(after_in_child=_forget)
 
@@ -109,6 +111,9 @@ _known_by_id: dict[int, CodeType] = {}  # untraced code; hashing a code object i
 def _on_call(frame: FrameType, _event: str, _argument: Any) -> Any:
     code = frame.f_code
     if id(code) in _known_by_id or loaders.fetching.active:
+        return None
+    if code is _MODULE_CALL:
+        module_calls.count += 1
         return None
     return _start_frame(frame)
 
@@ -169,13 +174,23 @@ class _FrameTracer:
 
 def _start(file: str, line: int, frame: FrameType | None) -> Run:
     loop = _state.loops.get((file, line)) or _state.loops.setdefault((file, line), Loop(file, line))
-    # A loop over layers or time steps is the model itself.
-    in_module = any(each.f_code.co_name in ("forward", "backward", "generate") for each in sites.frames(frame))
-    run = Run(loop, in_module)
+    # A loop over layers or time steps is the model itself, and one over parameters is the optimizer.
+    run = Run(loop, _is_in_module(frame) or phases.current() == "optimizer")
     _state.runs.append(run)
     if loop.works and not loop.outer and loop.clock.passes > 2 and loop.major:
         _set_pace_of_values(run)
     return run
+
+
+def _is_in_module(frame: FrameType | None) -> bool:
+    return any(each.f_code.co_name in ("forward", "backward", "generate") for each in sites.frames(frame))
+
+
+def _is_training(frame: FrameType) -> bool:
+    """Between a training loop's steps. Inside a model, a recomputed block must draw what it drew before."""
+    if _state.thread != threading.get_ident() or loaders.fetching.active:
+        return False
+    return any(run.loop.trains for run in _state.runs) and not _is_in_module(frame)
 
 
 def _finish(run: Run) -> None:

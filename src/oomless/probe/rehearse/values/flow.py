@@ -6,6 +6,7 @@ Python's numbers cannot carry a mark without changing how they are pickled and d
 from __future__ import annotations
 
 import ast
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, Iterator
@@ -65,16 +66,18 @@ class Flow:
         self.read_lines: set[int] = set()
         self._returned = returned
         self._definitions = {node.name: node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS)}
-        self._marked: set[tuple[Any, tuple[str, ...]]] = set()
+        # By function and variable: the first line of that function at which it can hold an invented value.
+        self._marked: dict[tuple[Any, tuple[str, ...]], int] = {}
+        self._loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
 
     def spread(self) -> bool:
         """One pass. Tells whether it found anything new."""
-        before = len(self._marked), sum(map(len, self._returned.values()))
+        before = dict(self._marked), sum(map(len, self._returned.values()))
         for statement in self.statements:
             statement.invented = any(self._is_invented(each, statement) for each in statement.expressions)
             if statement.invented or any(guard.invented for guard in statement.guards):
                 self._spread_from(statement)
-        return before != (len(self._marked), sum(map(len, self._returned.values())))
+        return before != (self._marked, sum(map(len, self._returned.values())))
 
     def _is_invented(self, expression: Any, statement: Statement) -> bool:
         if not self.read_lines.isdisjoint(range(expression.lineno, expression.end_lineno + 1)):
@@ -86,7 +89,9 @@ class Flow:
             if isinstance(node, ast.Call) and called_name(node) in self._returned:
                 return True
             path = path_of(node) if isinstance(getattr(node, "ctx", None), ast.Load) else ()
-            if path and ((statement.function, path) in self._marked or (None, path) in self._marked):
+            if path and statement.node.lineno >= self._marked.get((statement.function, path), math.inf):
+                return True
+            if path and statement.function and (None, path) in self._marked:
                 return True
         return False
 
@@ -99,7 +104,7 @@ class Flow:
             for target in getattr(node, "targets", None) or [node.target]:  # type: ignore[union-attr]
                 for place, element in enumerate(getattr(target, "elts", [target])):
                     if element is target or None in places or place in places:
-                        self._mark(statement.function, path_of(element))
+                        self._mark(statement.function, path_of(element), node.lineno)
         for expression in statement.expressions if statement.invented else ():
             for call in ast.walk(expression):
                 if isinstance(call, ast.Call):
@@ -134,7 +139,9 @@ class Flow:
         calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
         return self._uses_invented(value, statement) or (calls and self._is_invented(value, statement))
 
-    def _mark(self, function: Any, path: tuple[str, ...]) -> None:
+    def _mark(self, function: Any, path: tuple[str, ...], line: int = 0) -> None:
         if path and path != ("self",):
             declared = any(path[0] in getattr(node, "names", ()) for node in getattr(function, "body", ()))
-            self._marked.add((None if path[0] == "self" or declared else function, path))
+            key = (None if path[0] == "self" or declared else function, path)
+            around = [loop.lineno for loop in self._loops if loop.lineno <= line <= (loop.end_lineno or 0)]
+            self._marked[key] = min([self._marked.get(key, line), *around, line if key[0] is function else 0])

@@ -23,12 +23,15 @@ _SECONDS = 10.0
 
 _recent: weakref.WeakKeyDictionary[loaders.Loader, collections.deque[int]] = weakref.WeakKeyDictionary()
 _datasets: weakref.WeakKeyDictionary[loaders.Loader, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_held: list[Any] = []  # datasets, from a failed allocation to the next batch: an error may unwind their last owner
 _reports = 0
 
 
 def install() -> None:
     signals.pass_starting.connect(_note_dataset)
     signals.batch_fetched.connect(_remember)
+    signals.allocation_failed.connect(lambda: _held.extend(each() for each in list(_datasets.values())))
+    signals.batch_wanted.connect(lambda _: _held.clear())
     signals.out_of_memory.connect(_report)
 
 
