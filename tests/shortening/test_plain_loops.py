@@ -23,6 +23,7 @@ def reachable(tmp_path_factory):
         "after the while loop",
         "step 450000 in epoch 4",
         "after the break",
+        "late step of a while loop",
         "milestone",
         "last epoch",
     ],

@@ -105,6 +105,19 @@ def across_epochs():
                 reached("beyond the end")
 
 
+def epochs_until_a_break():
+    epoch = steps = 0
+    while True:
+        for _ in range(100):
+            step()
+            steps += 1
+            if steps % 4_000_000 == 0:
+                reached("late step of a while loop")
+        epoch += 1
+        if epoch > 50_000:
+            break
+
+
 def many_epochs():
     for epoch in range(100_000):
         for _ in range(1000):
@@ -139,6 +152,7 @@ def reachable():
     across_epochs()
     endless_with_break()
     list_of_batches()
+    epochs_until_a_break()
     many_epochs()
 
 

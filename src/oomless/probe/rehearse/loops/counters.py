@@ -75,6 +75,7 @@ class Watch:
         self._nodes = {name: node for test in condition.tests for name, node in formulas.operands(test)}
         self._operands: dict[str, _Operand] = {}
         self._outcomes: collections.Counter[tuple[bool | None, ...]] = collections.Counter()
+        self._last_pass: dict[tuple[bool | None, ...], int] = {}  # in which each outcome was met
         self._seen_at = -1
         self._targets: dict[str, int] = {}
         self._held = self._advanced_in = 0
@@ -127,7 +128,9 @@ class Watch:
                 self._operands.setdefault(name, _Operand(node, value, self._clock)).observe(value, self._clock)
         if self._held:
             values.update(self._set_counters(frame, scope))
-        self._outcomes[self._outcome(values)] += 1
+        outcome = self._outcome(values)
+        self._outcomes[outcome] += 1
+        self._last_pass[outcome] = self._clock.passes
 
     def due(self) -> Due | None:
         """When the condition next has an outcome that has not been met often enough."""
@@ -141,10 +144,10 @@ class Watch:
         usual = self._outcomes.most_common(1)[0][0]
         # Validation meets each epoch's changes.
         in_each_pass = self.costly or bool(self.condition.arms and sites.is_user(self.condition.file))
-        firings = max(self.firings, self._clock.passes * in_each_pass)
         for strides in sorted(points):
             outcome = self._outcome(self._after(strides))
-            if outcome != usual and self._outcomes[outcome] < firings:
+            in_this_pass = in_each_pass and self._last_pass.get(outcome) != self._clock.passes
+            if outcome != usual and (self._outcomes[outcome] < self.firings or in_this_pass):
                 return Due(strides * self.period, strides, min(each.overdue(self._clock) for each in counters.values()))
         return None
 

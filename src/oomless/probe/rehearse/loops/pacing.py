@@ -46,31 +46,6 @@ def pace(run: Run, outer: list[Run], iterator: Any) -> None:
     loop.major = loop.major or course.is_loader or (loop.works and (loop.outer or run.length > _MINOR_LENGTH))
     if not loop.major or not _may_cut(loop) or remaining < 1:
         return
-    if __import__("os").environ.get("DBG"):
-        print(
-            "DBG",
-            loop.file[-30:],
-            loop.line,
-            "pass",
-            loop.clock.passes,
-            "ran",
-            run.ran,
-            "rem",
-            remaining,
-            "outer",
-            loop.outer,
-            "quiet",
-            loop.history.quiet,
-            "var",
-            loop.history.varied,
-            "adv",
-            [(w.condition.line, w._held) for w in loop.advancing],
-            "t %.1f" % (budget.spent() * budget.settings.seconds),
-            [(w.condition.file[-14:], w.condition.line, tuple(d), list(w.counters)) for d, w in _dues(run, remaining)][
-                :7
-            ],
-            flush=True,
-        )
     key = f"{loop.file}:{loop.line}:{loop.clock.passes}"
     decision = agree(key, run.ran, remaining, lambda least: _propose(run, outer, course, least))
     if decision is None:
@@ -241,6 +216,10 @@ def _advance(run: Run, conditions: list[tuple[str, int, int, int]], ahead: float
                 if loop.advances < 4 * _RECORDED_CUTS:
                     emit(CounterAdvanced(sites.locate(file, line), name, value))
             loop.advances += 1
+    if loop.outer and any(watch.condition.exits for watch in loop.advancing):
+        for inner, length in run.inner.items():  # the last epoch takes the branches of those that it stands for
+            inner.clock.skipped += int(max(ahead - 1, 0)) * length
+        run.inner.clear()
 
 
 def _report_cut(run: Run, outer: list[Run], count: float, remaining: float, calm: bool) -> int:
