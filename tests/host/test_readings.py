@@ -1,5 +1,6 @@
 """The parts that need no job: cgroup files, the size of the record, and rises among noise."""
 
+import itertools
 import random
 
 import pytest
@@ -79,3 +80,10 @@ def test_a_rise_is_told_from_noise_and_from_warming_up(seed):
     assert steady_rate(steps, [min(step, 8) * MIB + each for step, each in zip(steps, noise, strict=True)]) == 0
     rising = [step * MIB // 2 + each for step, each in zip(steps, noise, strict=True)]
     assert steady_rate(steps, rising) == pytest.approx(MIB / 2, rel=0.2)
+
+
+def test_batches_that_are_kept_once_are_no_rise():
+    steps = range(21)
+    for first, second in itertools.combinations(range(22), 2):
+        assert steady_rate(steps, [((step >= first) + (step >= second)) * 20 * MIB for step in steps]) == 0
+    assert steady_rate(steps, [step // 3 * 3 * MIB for step in steps]) == pytest.approx(MIB, rel=0.1)
