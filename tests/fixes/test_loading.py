@@ -101,7 +101,8 @@ def test_workers_open_no_context_and_fail_loudly_if_they_need_one(tmp_path):
 @pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
 def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
     scenarios = ["wrapped", "shuffled", "used_as_a_list"]
-    before = subprocess.check_output([OLD_PYTHON, TARGETS / "loading.py", "fork", *scenarios], text=True)
+    command = [OLD_PYTHON, TARGETS / "loading.py", "fork", *scenarios]
+    before = subprocess.check_output(command, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"})
     result = planned(tmp_path, "spawn", scenarios, "-S -n 128", OLD_PYTHON)
     assert digests(result.output) == digests(before) and "raised" not in before
     assert any("is shared as one copy" in note for note in result.report["notes"])

@@ -87,3 +87,8 @@ def test_batches_that_are_kept_once_are_no_rise():
     for first, second in itertools.combinations(range(22), 2):
         assert steady_rate(steps, [((step >= first) + (step >= second)) * 20 * MIB for step in steps]) == 0
     assert steady_rate(steps, [step // 3 * 3 * MIB for step in steps]) == pytest.approx(MIB, rel=0.1)
+
+
+def test_a_rise_shows_in_readings_that_grow_rarer():
+    steps = [*range(21), 29, 37, 46, 58, 73]
+    assert steady_rate(steps, [step * MIB for step in steps]) == pytest.approx(MIB)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
-_MOST_IN_JUMPS = 0.8  # of a rise; beyond it, a batch or two were kept once
+_LEAST_BETWEEN_JUMPS = 0.2  # of the rate; with less, a batch or two were kept once
 
 
 def steady_rate(iterations: Sequence[int], values: Sequence[int]) -> float:
@@ -18,7 +18,13 @@ def steady_rate(iterations: Sequence[int], values: Sequence[int]) -> float:
     early, late = (middle - first) / (halfway - start), (last - middle) / (end - halfway)
     if min(early, late) <= 0 or max(early, late) > 3 * min(early, late):
         return 0
-    jumps = sorted(later - earlier for earlier, later in zip(values, values[1:]))
-    if size > 1 and sum(jumps[-(2 if size > 5 else 1) :]) > _MOST_IN_JUMPS * (last - first):
+    if min(values[thirds[2]]) <= max(values[thirds[0]]):
         return 0
-    return (last - first) / (end - start) if min(values[thirds[2]]) > max(values[thirds[0]]) else 0
+    rate = (last - first) / (end - start)
+    return rate if _rate_without_jumps(iterations, values, min(size // 2, 2)) > rate * _LEAST_BETWEEN_JUMPS else 0
+
+
+def _rate_without_jumps(iterations: Sequence[int], values: Sequence[int], jumps: int) -> float:
+    gaps = [(values[at] - values[at - 1], iterations[at] - iterations[at - 1]) for at in range(1, len(values))]
+    rises, lengths = zip(*sorted(gaps, key=lambda gap: -gap[0] / gap[1])[jumps:])
+    return sum(rises) / sum(lengths)

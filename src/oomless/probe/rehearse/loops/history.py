@@ -59,7 +59,7 @@ class History:
     def calm(self) -> bool:
         """Good enough when time is up: where peaks vary, none was new in the later half of the iterations."""
         if self.varied or self.suspect:
-            return self.quiet >= 4 * _QUIET and self.last_rise * 2 <= self.count
+            return self.settled() or (self.quiet >= 4 * _QUIET and self.last_rise * 2 <= self.count)
         return self.quiet >= 1
 
     def may_grow(self) -> bool:

@@ -191,6 +191,8 @@ def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
         if in_time and due.strides <= 1 and watch.comes_up:
             return None
         if in_time and watch.settable:
+            if condition.exits and not run.loop.outer and not run.loop.history.calm() and _has_more_to_show(run):
+                return None
             # Those of one iteration go together, or the end of an epoch could come without its validation.
             moment = due.iterations - due.overdue
             alike = [(at, each) for at, each in dues if each.settable and 0 <= at.iterations - at.overdue - moment <= 1]
