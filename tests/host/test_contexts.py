@@ -65,3 +65,9 @@ def test_nvml_tells_the_jobs_contexts_from_other_processes(beside_a_neighbour):
     assert [(other.pid, other.bytes) for other in uses[0].others] == [(pid, 400 * MIB)]
     assert uses[1].other_bytes == 0
     assert [gpu["overhead_bytes"] for gpu in result.report["gpus"]] == [pytest.approx(400 * MIB, rel=0.1)] * 2
+
+
+def test_a_late_workers_context_is_counted_first_and_the_race_is_named(tmp_path):
+    result = check(TARGETS / "late_worker.py", cwd=tmp_path, gpu="2GiB")
+    assert (result.status, result.causes) == (3, ["worker_cuda_context"]), result
+    assert "after the first step" in result.report["unsure_because"][0]

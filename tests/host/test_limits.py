@@ -105,3 +105,8 @@ def test_one_huge_request(tmp_path):
     assert outcome(result) == ("fails", "host_oom", ["single_huge_request"]), result
     assert result.report["failure"]["requested_bytes"] == 4 << 50
     assert result.report["findings"][0]["line"] == line_of(TARGETS / "dying.py", "torch.empty")
+
+
+def test_a_rehearsals_own_bookkeeping_is_no_growth(tmp_path):
+    result = check(KEEPING.with_name("normalised.py"), cwd=tmp_path, options=("--ram", "2GiB"))
+    assert outcome(result) == ("ok", None, []), result

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..probe.events.job import CallRefused, JobEnded, JobStarted, JobStopped, RetryTimedOut
+from ..probe.events.host import WorkerUsedCuda
+from ..probe.events.job import CallRefused, CardOverhead, JobEnded, JobStarted, JobStopped, RetryTimedOut
 from ..probe.events.process import Crash, Fault, TorchImported
 from ..probe.events.training import OptimizerBuilt, Progress
 from ..record.model import Record
@@ -38,7 +39,8 @@ def refused_download(ended: JobEnded) -> str:
 
 
 def doubts(record: Record, gpus: list[Gpu]) -> list[str]:
-    return [*_about_the_end(record), *_about_watching(record), *_about_training(record), *_about_room(gpus)]
+    about_room = _about_room(gpus) or _about_late_contexts(record, gpus)
+    return [*_about_the_end(record), *_about_watching(record), *_about_training(record), *about_room]
 
 
 def _about_the_end(record: Record) -> list[str]:
@@ -86,4 +88,18 @@ def _about_room(gpus: list[Gpu]) -> list[str]:
         f"GPU {gpu.index} has {format_size(max(gpu.headroom_bytes or 0, 0))} to spare, which is within the "
         f"{format_size(gpu.margin_bytes)} by which one card or run may differ from another."
         for gpu in sorted(tight, key=lambda gpu: gpu.headroom_bytes or 0)[:1]
+    ]
+
+
+def _about_late_contexts(record: Record, gpus: list[Gpu]) -> list[str]:
+    """A rehearsal lets workers open their contexts first. PyTorch frees its cache for itself, but for no one else."""
+    crowded = max(record.of(CardOverhead), key=lambda each: each.contexts, default=None)
+    if not (record.job.rehearsal and record.of(WorkerUsedCuda) and crowded and crowded.contexts):
+        return []
+    room = crowded.overhead_bytes + crowded.overhead_bytes // crowded.contexts
+    return [
+        f"PyTorch's cache nearly fills GPU {gpu.index}, so a worker that opens its CUDA context after the first step "
+        "may find no room."
+        for gpu in gpus
+        if gpu.index == crowded.card and (gpu.peak_reserved_bytes or 0) + room > (gpu.capacity_bytes or 0)
     ]

@@ -72,10 +72,11 @@ def _write_status(batches: int | None, undecided: bool) -> None:
 
 
 def _read_status(pid: int) -> tuple[int, bool]:
+    """The batches that a worker has made, which is -1 until it is at work, and whether more would tell more."""
     with contextlib.suppress(OSError, ValueError), open(_path(WORKER_STATUS, pid), "rb") as file:
         batches, undecided = map(int, file.read().split())
         return batches, bool(undecided)
-    return 0, True
+    return -1, True
 
 
 def _on_pass(current: loaders.Pass, loader: Any, iterator: Any) -> None:
@@ -103,6 +104,7 @@ def _on_batch(current: loaders.Pass, batch: Any) -> None:
     iterator = _iterator_of(current) if current.batches == 1 else None
     if iterator is None:
         return
+    _wait_until_all_have_started()
     channel.emit(QueuesFilled(current.loader.number, _wait_for_workers(iterator)))
     answer, deadline = _path(SAMPLED, os.getpid()), time.monotonic() + _SAMPLE_SECONDS
     while not os.path.exists(answer) and time.monotonic() < deadline:
@@ -111,13 +113,23 @@ def _on_batch(current: loaders.Pass, batch: Any) -> None:
         os.unlink(answer)
 
 
+def _wait_until_all_have_started() -> None:
+    """Of every loader. Or the answer would hang on whether a worker or the first step gets to the card first."""
+    deadline = time.monotonic() + _START_SECONDS
+    for iterator in filter(None, [reference() for reference in _state.iterators.values()]):
+        for worker in iterator._workers[: iterator._send_idx]:
+            while _read_status(worker.pid)[0] < 0 and worker.is_alive() and time.monotonic() < deadline:
+                beats.count(pulse.BEATS)
+                time.sleep(0.01)
+
+
 def _wait_for_workers(iterator: Any) -> int:
     """Returns the number of batches that were still missing. Spawned workers may take long to make their first."""
     start = changed = time.monotonic()
     asked, workers, started = iterator._send_idx, iterator._workers, 0
     shares = [len(range(number, asked, len(workers))) for number in range(len(workers))]
     while True:
-        made = [_read_status(worker.pid)[0] for worker in workers]
+        made = [max(_read_status(worker.pid)[0], 0) for worker in workers]
         missing, now = sum(max(share - count, 0) for share, count in zip(shares, made)), time.monotonic()
         if sum(map(bool, made)) > started:
             started, changed = sum(map(bool, made)), now

@@ -203,8 +203,11 @@ class _Capture:
                 cell.invented, cell.missing = True, 0
             table.put(tensor, cell)
         # A loss that the script keeps must not keep each batch's labels alive.
-        summary = pins > _PINNED_BYTES and step.targets[0].size <= 16
-        if state.exact or summary or chain > _CHAIN_LIMIT:
+        is_scalar = step.targets[0].size <= 16
+        summary = is_scalar and pins > _PINNED_BYTES
+        # Steps that wait on a count, such as each BatchNorm's of its batches, would pass for a leak of the job's.
+        counts = is_scalar and bool(step.operator.written) and not invented
+        if state.exact or summary or counts or chain > _CHAIN_LIMIT:
             force(cell)
 
 

@@ -23,7 +23,7 @@ _FIRST_LOOK, _SURE = 3, 9  # batches
 _NOTABLE_BYTES = 32 << 20  # that a worker of a real job has kept
 _NOISE_BYTES, _UNEXPLAINED_BYTES = 1024, 16 << 10  # per batch; less than the second counts only if its keeper is found
 
-batch_done = Signal()  # batches so far, or None if there are no more; whether more would tell more
+batch_done = Signal()  # batches so far, from 0, or None if there are no more; whether more would tell more
 
 
 class _Worker:
@@ -57,6 +57,8 @@ def _fetch(original: Callable[..., Any], fetcher: Any, *args: Any, **kwargs: Any
     info = get_worker_info()
     if info is None:
         return original(fetcher, *args, **kwargs)
+    if not _worker.batches:
+        batch_done.send(0, True)
     _look(info.id, fetcher.dataset)
     try:
         batch = original(fetcher, *args, **kwargs)

@@ -67,6 +67,8 @@ def _children(node: Node) -> Iterator[Node]:
     kind = type(node.value)
     is_dataset = issubclass(kind, Dataset) or "__getitem__" in vars(kind)
     for step, part, _ in itertools.islice(parts_of(node.value), _MOST_VISITS):
+        if step.startswith("._oomless"):
+            continue
         names = step.startswith(".") and (is_dataset or node.attribute is None)
         yield Node(node.path + step, part, (kind, step[1:]) if names else node.attribute)
     if is_dataset:

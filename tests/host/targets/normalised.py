@@ -1,0 +1,9 @@
+"""A long job that keeps nothing. Each of its many BatchNorm layers counts its batches."""
+
+import torch
+from torch.utils.data import DataLoader
+
+model = torch.nn.Sequential(*[torch.nn.BatchNorm1d(8) for _ in range(200)]).cuda()
+batches = iter(DataLoader(range(4_000_000), 4, collate_fn=lambda indices: torch.ones(len(indices), 8)))
+for _ in range(1_000_000):
+    model(next(batches).cuda()).sum().backward()
