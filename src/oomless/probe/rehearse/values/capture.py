@@ -18,6 +18,8 @@ from .switch import HOST, beneath, on_host, state, within_reach
 SMALL_ELEMENTS = 4096
 _HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
 _CHAIN_LIMIT = 128
+# Training steps. A longer chain, as for each layer's moving average or count of batches, would pass for the job's leak.
+_CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
 _SUM = 2  # at::Reduction
 _COPY = Operator("aten::copy_")
@@ -129,9 +131,12 @@ class _Capture:
                 return False
             invented = invented or bool(self._operands) or step.operator.random or bool(step.sources)
         chain = 1 + max((source.chain for source in step.sources), default=0)
-        if chain > _CHAIN_LIMIT and invented and self._places[0].numel > 1:
+        waiting = [source.step for source in step.sources if source.step]
+        step.carried = max((each.carried + (each.made_in != step.made_in) for each in waiting), default=0)
+        overdue = chain > _CHAIN_LIMIT or step.carried > _CARRIED_LIMIT
+        if overdue and invented and self._places[0].numel > 1:
             return False
-        self._publish(invented, chain)
+        self._publish(invented, chain, overdue)
         return True
 
     def _argument(self, value: Any, written: bool) -> Any:
@@ -190,7 +195,7 @@ class _Capture:
         self._step.shrunk = self._step.operator.shrinkable
         return self._step.shrunk and first.numel * element_size(first.dtype) >= first.target.size
 
-    def _publish(self, invented: bool, chain: int) -> None:
+    def _publish(self, invented: bool, chain: int, overdue: bool) -> None:
         step, lineage, pins = self._step, 0, 0
         for source in step.sources:
             source.readers += 1
@@ -203,11 +208,8 @@ class _Capture:
                 cell.invented, cell.missing = True, 0
             table.put(tensor, cell)
         # A loss that the script keeps must not keep each batch's labels alive.
-        is_scalar = step.targets[0].size <= 16
-        summary = is_scalar and pins > _PINNED_BYTES
-        # Steps that wait on a count, such as each BatchNorm's of its batches, would pass for a leak of the job's.
-        counts = is_scalar and bool(step.operator.written) and not invented
-        if state.exact or summary or counts or chain > _CHAIN_LIMIT:
+        summary = pins > _PINNED_BYTES and step.targets[0].size <= 16
+        if state.exact or summary or overdue:
             force(cell)
 
 

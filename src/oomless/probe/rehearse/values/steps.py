@@ -40,7 +40,19 @@ class Place(Ref):
 
 
 class Step:
-    __slots__ = ("args", "kwargs", "operator", "recipe", "results", "seed", "shrunk", "sources", "targets")
+    __slots__ = (
+        "args",
+        "carried",
+        "kwargs",
+        "made_in",
+        "operator",
+        "recipe",
+        "results",
+        "seed",
+        "shrunk",
+        "sources",
+        "targets",
+    )
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
@@ -49,6 +61,8 @@ class Step:
         self.results: list[Place | None] = []  # for the tensors that the operator returns
         self.sources: list[Cell] = []
         self.targets: list[Target] = []
+        self.made_in = invent.Progress.steps
+        self.carried = 0  # over how many training steps those that it waits for reach back
         self.seed: int | None = None
         self.shrunk = False  # too large to compute: one element stands for all
         self.recipe: Callable[[], Any] | None = None  # invents the first result, in the operator's stead
