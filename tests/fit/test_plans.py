@@ -154,3 +154,12 @@ def test_a_plan_file_of_the_users_is_not_overwritten(tmp_path):
     result = oomless("fit", "--gpu", "t4", "--", "true", cwd=tmp_path)
     assert result.status == 2 and "oomless did not write it" in result.stderr
     assert (result.folder / "plan.toml").read_text() == "mine"
+
+
+def test_the_host_that_it_suggests_leaves_the_margin(tmp_path):
+    keeping = Path(__file__).parents[1] / "host" / "targets" / "keeping.py"
+    job = [sys.executable, keeping, "--keep", "rows", "--width", 65536, "--workers", 0, "--steps", 20_000]
+    result = oomless("fit", "--gpu", "t4", "--ram", "2GiB", "--", *job, cwd=tmp_path)
+    enough = 2048 * MIB + result.report["search"]["ram_short_bytes"]
+    again = oomless("check", "--gpu", "t4", "--ram", f"{enough // MIB}MiB", "--", *job, cwd=tmp_path)
+    assert (result.status, again.status) == (1, 0), again

@@ -86,7 +86,7 @@ class Search:
         if trial.lacks_room:
             self.is_exhaustive = not (trial.lacks_gpu and trial.tight_phase == "train" and trial.plan.offload_above)
             reasons = unsafe_reasons(survey.record)[:1]
-            self.notes += [f"Some blocks cannot be recomputed with the same results: {each}." for each in reasons]
+            self.notes += [f"Recomputing would change the results of a block where {each}." for each in reasons]
         return trial
 
     def _or_recomputed(self, offloaded: Trial, savings: Savings, base: Plan, wanted: int) -> Trial:

@@ -16,6 +16,7 @@ from .arguments import ranks_of
 from .trial import Trial, peak_bytes
 
 _RAM_MARGIN = 1.1
+_BETWEEN_RUNS = 1.02  # by which the RAM of the next rehearsal may differ
 
 
 @dataclass
@@ -135,6 +136,6 @@ def _add_ram(found: Shortfall, nearest: Trial, measured: Trial | None) -> None:
     least = "at least " if any(stop.reason == "host" for stop in source.of(JobStopped)) else ""
     why = "offloading makes it fit the cards, but then it" if offloads else "it"
     found.headline = f"No plan fits this host: {why} needs {least}{format_size(needed)} of RAM, of {format_size(limit)}"
-    found.enough_ram = math.ceil(needed * _RAM_MARGIN / GIB) * GIB
-    found.ram_bytes = int(needed * _RAM_MARGIN) - limit
+    enough = max(needed * _RAM_MARGIN, *(host.ram.enough * _BETWEEN_RUNS for host in source.hosts))
+    found.enough_ram, found.ram_bytes = math.ceil(enough / GIB) * GIB, int(enough) - limit
     found.remedies.insert(0, Remedy(f"Use a host with {least}{format_size(found.enough_ram)} of RAM", True))

@@ -33,9 +33,13 @@ class Demand:
         return self.limit is not None and self.measured + added * (1 - _ERROR) > self.limit
 
     @property
+    def enough(self) -> float:
+        """The least limit that leaves the margin."""
+        return (self.projected + (self.projected - self.measured) * _ERROR) / (1 - _MARGIN)
+
+    @property
     def is_close(self) -> bool:
-        added = self.projected - self.measured
-        return self.limit is not None and self.projected + added * _ERROR > self.limit * (1 - _MARGIN)
+        return self.limit is not None and self.enough > self.limit
 
 
 @dataclass
