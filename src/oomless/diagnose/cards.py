@@ -56,12 +56,13 @@ def _add_peaks(gpu: Gpu, samples: list[GpuMemory], start: float) -> None:
         if in_phase := [sample for sample in samples if sample.phase == phase]:
             gpu.phases[phase] = _joint_peak(in_phase, lambda sample: sample.peak_allocated_bytes)
     busiest = max(samples, key=lambda sample: sample.peak_allocated_bytes)
+    trains = any(sample.categories for sample in samples)
     gpu.timeline = [
-        GpuSample(round(sample.time - start, 2), sample.phase, _categories(sample, gpu.overhead_bytes))
+        GpuSample(round(sample.time - start, 2), sample.phase, _categories(sample, gpu.overhead_bytes, trains))
         for sample in samples
         if sample.pid == busiest.pid
     ]
-    gpu.breakdown = _categories(busiest, gpu.overhead_bytes)
+    gpu.breakdown = _categories(busiest, gpu.overhead_bytes, trains)
 
 
 def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) -> int:
@@ -73,9 +74,10 @@ def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) ->
     return max(sum(peak for start, end, peak in spans.values() if start <= at <= end) for at, _, _ in spans.values())
 
 
-def _categories(sample: GpuMemory, overhead: int | None) -> dict[str, int]:
+def _categories(sample: GpuMemory, overhead: int | None, trains: bool) -> dict[str, int]:
+    """A sample that is written after the model has gone has no categories of its own."""
     categories = dict(sample.categories)
-    rest = "activations" if categories and sample.phase in ("train", "validation") else "other_tensors"
+    rest = "activations" if trains and sample.phase in ("train", "validation") else "other_tensors"
     categories[rest] = categories.get(rest, 0) + max(sample.peak_allocated_bytes - sum(categories.values()), 0)
     categories["fragmentation"] = max(sample.peak_reserved_bytes - sample.peak_allocated_bytes, 0)
     if overhead:

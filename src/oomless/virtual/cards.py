@@ -125,7 +125,7 @@ def _sized_card(text: str) -> Card:
     size = parse_size(text)
     if size > 16 * TIB:
         raise UserError(f"A card of {format_size(size)} is too large to rehearse.", "Give a size of at most 16TiB.")
-    return Card(text.replace(" ", ""), f"Virtual GPU {format_size(size)}", size, 400 * MIB, (8, 6), 82, False)
+    return Card(text.replace(" ", ""), "Virtual GPU", size, 400 * MIB, (8, 6), 82, False)
 
 
 def _named_card(name: str) -> Card:
