@@ -12,6 +12,7 @@ from oomless.virtual.machine import VirtualMachine
 
 OOMLESS = [sys.executable, "-m", "oomless"]
 MIB = 1 << 20
+NO_HEAP_GAPS = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # those that malloc leaves differ from run to run
 
 
 @dataclass

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import MIB, OOMLESS, line_of, on_virtual_cards, oomless
+from support import MIB, NO_HEAP_GAPS, OOMLESS, line_of, on_virtual_cards, oomless
 
 from oomless.record.plan import Plan
 from oomless.record.plan_file import read_plan
@@ -158,9 +158,8 @@ def test_a_plan_file_of_the_users_is_not_overwritten(tmp_path):
 
 def test_the_host_that_it_suggests_leaves_the_margin(tmp_path):
     keeping = Path(__file__).parents[1] / "host" / "targets" / "keeping.py"
-    no_gaps = ["env", "MALLOC_MMAP_THRESHOLD_=65536"]  # those that malloc leaves differ from run to run
-    job = [*no_gaps, sys.executable, keeping, "--keep", "rows", "--width", 65536, "--workers", 0, "--steps", 20_000]
-    result = oomless("fit", "--gpu", "t4", "--ram", "2GiB", "--", *job, cwd=tmp_path)
+    job = [sys.executable, keeping, "--keep", "rows", "--width", 65536, "--workers", 0, "--steps", 20_000]
+    result = oomless("fit", "--gpu", "t4", "--ram", "2GiB", "--", *job, cwd=tmp_path, env=NO_HEAP_GAPS)
     enough = 2048 * MIB + result.report["search"]["ram_short_bytes"]
-    again = oomless("check", "--gpu", "t4", "--ram", f"{enough // MIB}MiB", "--", *job, cwd=tmp_path)
+    again = oomless("check", "--gpu", "t4", "--ram", f"{enough // MIB}MiB", "--", *job, cwd=tmp_path, env=NO_HEAP_GAPS)
     assert (result.status, again.status) == (1, 0), again

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MIB, check, line_of, run
+from support import MIB, NO_HEAP_GAPS, check, line_of, run
 
 TARGETS = Path(__file__).parent / "targets"
 KEEPING = TARGETS / "keeping.py"
@@ -38,9 +38,8 @@ def test_clones_hold_no_descriptors(tmp_path):
 
 
 def test_growth_is_projected_and_its_holder_named(tmp_path):
-    result = check(
-        KEEPING, "--keep", "rows", *MIB_BATCHES, "--steps", 5000, "--epochs", 4, cwd=tmp_path, options=("--ram", "8GiB")
-    )
+    arguments = ("--keep", "rows", *MIB_BATCHES, "--steps", 5000, "--epochs", 4)
+    result = check(KEEPING, *arguments, cwd=tmp_path, options=("--ram", "8GiB"), env=NO_HEAP_GAPS)
     assert outcome(result) == ("fails", "host_oom", ["host_growth"]), result
     finding = result.report["findings"][0]
     assert (finding["line"], finding["evidence"]["holder"]) == (TRAINING_LOOP, "history")
@@ -68,6 +67,11 @@ def test_a_small_shm_is_named(with_small_shm):
     finding = result.report["findings"][0]
     assert finding["line"] == line_of(KEEPING, "    loader = DataLoader")
     assert finding["evidence"]["shm_limit_bytes"] == 16 * MIB
+
+
+def test_a_bus_error_that_torch_does_not_name_is_still_shared_memory(with_small_shm):
+    result = with_small_shm("run", "--", sys.executable, TARGETS / "dying.py", "SIGBUS", 2, "unnoticed")
+    assert result.report["failure"]["kind"] == "shared_memory", result
 
 
 def test_batches_that_fit_a_small_shm_are_counted(with_small_shm):

@@ -18,6 +18,8 @@ class Fatal(Dataset):
         return index
 
 
+if "unnoticed" in sys.argv:  # as when the wait for a batch ends before the handler runs
+    torch.utils.data._utils.signal_handling._SIGCHLD_handler_set = True
 if sys.argv[1] == "huge":
     table = torch.empty(1 << 50)
 else:

@@ -9,6 +9,7 @@ from ...probe.events.base import Frame
 from ...probe.events.host import HandOverFailed
 from ...probe.events.job import JobEnded
 from ...probe.events.process import Crash
+from ...probe.events.ranks import ChildEnded
 from ...record.logs.figures import read_figures
 from ...record.logs.sightings import squash
 from ...record.logs.wordings import WORDINGS, Wording
@@ -17,6 +18,7 @@ from ..crashes import fatal_crashes
 
 _KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
 _WORDINGS = [wording for wording in WORDINGS if wording.kind in _KINDS]
+_SIGBUS = 7  # on Linux, where records are made
 _LOST_CONTACT = ("ConnectionResetError", "ConnectionRefusedError", "EOFError", "FileNotFoundError")
 
 
@@ -48,7 +50,11 @@ def host_errors(record: Record) -> list[HostError]:
     found = []
     for crash in crashes:
         text = f"{crash.type}: {crash.message}"
-        if wording := _recognise(text, crash.stack):
+        wording = _recognise(text, crash.stack)
+        if wording and wording.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
+            text += "\nDataLoader worker is killed by signal: Bus error."
+            wording = _recognise(text, crash.stack)
+        if wording:
             found.append(HostError(crash.time, crash.process, text, wording, crash.stack, crash.phase, crash.step))
     for failed in lost_batches(record):
         if wording := _recognise(text := f"{failed.type}: {failed.message}", []):
@@ -58,6 +64,11 @@ def host_errors(record: Record) -> list[HostError]:
         if (wording := _recognise(text, [])) and wording.weight == "proof":
             found.append(HostError(ended.time, ended.process, text, wording))
     return sorted(found, key=lambda error: error.time)
+
+
+def _lost_child_to_bus_error(record: Record, crash: Crash) -> bool:
+    """PyTorch names a worker's signal only if its handler gets there before the wait for a batch ends."""
+    return any(each.process == crash.process and each.status == -_SIGBUS for each in record.of(ChildEnded))
 
 
 def lost_batches(record: Record) -> list[HandOverFailed]:
