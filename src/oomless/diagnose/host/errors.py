@@ -53,7 +53,7 @@ def host_errors(record: Record) -> list[HostError]:
         wording = _recognise(text, crash.stack)
         if wording and wording.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
             text += "\nDataLoader worker is killed by signal: Bus error."
-            wording = _recognise(text, crash.stack)
+            wording = _recognise(text, [])
         if wording:
             found.append(HostError(crash.time, crash.process, text, wording, crash.stack, crash.phase, crash.step))
     for failed in lost_batches(record):
