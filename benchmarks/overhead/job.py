@@ -53,10 +53,11 @@ def main(name, *options):
             if step < 100:
                 seconds.append(time.process_time() - start)
         weights = b"".join(each.detach().numpy().tobytes() for each in model.parameters() if not each.is_cuda)
+        memory = psutil.Process().memory_info()
         answer = {
             "step_seconds": statistics.mean(seconds),
             "weights": hashlib.sha256(weights).hexdigest(),
-            "resident_bytes": psutil.Process().memory_info().rss,
+            "resident_bytes": memory.rss - memory.shared,  # mapped files come and go with the page cache
         }
         print(json.dumps(answer), flush=True)
 
