@@ -82,6 +82,8 @@ class VirtualMachine:
             USE_PYTORCH_KERNEL_CACHE="0",
             TORCH_DISABLE_NATIVE_JIT="1",
         )
+        # Values come from many small operators, between which spinning threads would starve the loader's workers.
+        environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # The caller's value describes the real machine. One that only reorders the virtual cards does no harm.
         if sorted(base.get("CUDA_VISIBLE_DEVICES", "").split(",")) != sorted(map(str, range(len(self.cards)))):
             environment.pop("CUDA_VISIBLE_DEVICES", None)

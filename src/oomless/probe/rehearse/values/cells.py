@@ -19,6 +19,7 @@ ELEMENT_LIMIT = 1 << 24  # larger tensors are never computed
 BUDGET_BYTES = 512 << 20
 _UNCOUNTED_BYTES = 1024
 _MAPPED_BYTES = 64 << 10
+_FILLED_AT_ONCE = mmap.MAP_PRIVATE | 0x8000  # MAP_POPULATE, which Python names from 3.10 on
 _SWEEP_BYTES = 16 << 20
 _SWEEP_CELLS = 512
 _ARRIVALS = 1024  # for one storage, which holds a piece from each rank
@@ -195,7 +196,7 @@ def blank(size: int) -> Any:
     """Large cells get mappings of their own: on the heap they would leave holes that the budget cannot see."""
     if size < _MAPPED_BYTES:
         return torch.empty(size, dtype=torch.uint8, device=HOST).untyped_storage()
-    return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8).untyped_storage()
+    return torch.frombuffer(mmap.mmap(-1, size, flags=_FILLED_AT_ONCE), dtype=torch.uint8).untyped_storage()
 
 
 def cell_holding(values: Any, like: Any, invented: bool) -> Cell:
