@@ -84,3 +84,13 @@ def test_growth_is_projected_over_the_real_length(tmp_path, scenario):
 def test_a_buffer_that_fills_up_is_not_growth(tmp_path):
     result = check(SCRIPT, "bounded", cwd=tmp_path, gpu="8GiB")
     assert result.status == 0, result
+
+
+def test_steps_that_were_left_out_are_counted_once(tmp_path):
+    result = check(SCRIPT, "fails_after_the_loop", cwd=tmp_path)
+    assert result.report["failure"]["step"] == pytest.approx(30_000, abs=1), result
+
+
+def test_a_branch_that_no_rising_count_can_reach_is_no_doubt(tmp_path):
+    result = check(SCRIPT, "sizes_that_happen_to_rise", cwd=tmp_path)
+    assert result.status == 0, result

@@ -169,6 +169,21 @@ def never_ends():
         step()
 
 
+def fails_after_the_loop():
+    for _ in range(3):
+        for _ in range(10_000):
+            step()
+    torch.empty(1 << 40, device="cuda")
+
+
+def sizes_that_happen_to_rise():
+    for number in range(100_000):
+        boxes = 5 + number * number
+        if boxes == 0:
+            reached("no boxes")
+        step()
+
+
 def leak():
     kept = []
     for _ in range(3_000_000):  # leaks

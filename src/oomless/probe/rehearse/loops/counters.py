@@ -95,10 +95,18 @@ class Watch:
     @property
     def unforeseeable(self) -> bool:
         """Whether its outcome hangs on time, chance, a measured figure or a count whose pace is unknown."""
-        changing = [each for name, each in self._operands.items() if each.varies and name not in self.ignored]
-        counts_unevenly = any(each.only_rises and not each.stride for each in changing)
-        measured = any(isinstance(each.value, float) for each in changing)
-        return self.condition.by_chance or self._abandoned or counts_unevenly or measured
+        changing = {name: each for name, each in self._operands.items() if each.varies and name not in self.ignored}
+        uneven = [name for name, each in changing.items() if each.only_rises and not each.stride]
+        measured = any(isinstance(each.value, float) for each in changing.values())
+        return self.condition.by_chance or self._abandoned or measured or any(map(self._may_count_up_to_it, uneven))
+
+    def _may_count_up_to_it(self, name: str) -> bool:
+        """Not with `if boxes == 0`, where a size has only happened to rise so far."""
+        now, tests = self._after(0), self.condition.tests
+        if None in self._outcome(now) or sum(each.varies for each in self._operands.values()) > 1:
+            return True
+        is_plain = all(isinstance(test, ast.Compare) and formulas.name_of(test.left) == name for test in tests)
+        return not is_plain or bool(formulas.turning_points(tests, lambda more: {**now, name: now[name] + more}, 0))
 
     @property
     def period(self) -> float:

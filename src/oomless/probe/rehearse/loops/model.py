@@ -77,16 +77,21 @@ class Run:
             counts.steps,
             counts.backwards,
             counts.batches,
-            counts.skipped_steps,
             module_calls.count,
         )
+        self._skipped_steps = counts.skipped_steps
         self.peaks: dict[int, int] = {}
         self.novel = self.held_major = False
+
+    def skip_steps_of(self, iterations: int) -> None:
+        """They count for the loops around this one, but are no part of its own next iteration."""
+        phases.counts.skipped_steps += iterations * self.steps_each
+        self._skipped_steps += iterations * self.steps_each
 
     def end_iteration(self) -> bool:
         """Tells whether the iteration did the kind of work that counts."""
         counts, loop = phases.counts, self.loop
-        start, steps, backwards, batches, skipped, calls = self._start
+        start, steps, backwards, batches, calls = self._start
         ran_model = module_calls.count > calls
         trained, fetched = counts.backwards > backwards, counts.batches - batches
         worked = trained or ran_model or fetched > 0 or self.held_major
@@ -99,7 +104,8 @@ class Run:
             for watch in loop.advancing if self.held_major else ():
                 watch.costly = True
             self.seconds, self.batches_each = time.monotonic() - start, fetched
-            self.steps_each = (counts.steps - steps or counts.backwards - backwards) + counts.skipped_steps - skipped
+            skipped_inside = counts.skipped_steps - self._skipped_steps
+            self.steps_each = (counts.steps - steps or counts.backwards - backwards) + skipped_inside
             self._remember(allocator.read(), (counts.steps > steps, counts.backwards - backwards))
         self.idle = 0 if worked else self.idle + 1
         self._begin()

@@ -256,7 +256,7 @@ def _count_skipped(run: Run, count: int) -> None:
     run.skipped += count
     run.loop.clock.skipped += count
     if run.loop.trains:
-        phases.counts.skipped_steps += count * run.steps_each
+        run.skip_steps_of(count)
         phases.counts.ahead = 0
     for inner, length in run.inner.items():
         inner.clock.skipped += count * length if run.loop.outer else 0
