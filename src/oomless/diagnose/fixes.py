@@ -24,11 +24,6 @@ def doubts(record: Record) -> list[str]:
     return _failures(record)
 
 
-def failed_fixes(record: Record) -> set[str]:
-    """The keys of the plan under which the job cannot run."""
-    return {event.fix for event in record.of(FixFailed)}
-
-
 def applied_fixes(record: Record) -> dict[str, set[str]]:
     """For each key of the plan that took effect, its targets."""
     targets = defaultdict(set)
