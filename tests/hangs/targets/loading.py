@@ -24,7 +24,9 @@ class Files(Dataset):
         elif index == 13 and MODE in ("stuck", "timeout"):
             threading.Event().wait()  # stuck on a lock
         elif index == 13 and MODE == "gil":
-            ctypes.PyDLL(None).sleep(600)  # stuck holding the GIL
+            lock, mutex = ctypes.PyDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)
+            lock(mutex)  # a signal would end a sleep, but not this wait
+            lock(mutex)  # stuck holding the GIL
         return torch.ones(3)
 
 
