@@ -2,6 +2,7 @@
 
 Each `native/` folder lists its products in `artefacts.json`, and they land in `built/` beside it.
 Only a C compiler is needed. On other systems than Linux the wheel is pure Python, and offers `explain`.
+Warnings are not errors here, since a user's compiler may know new ones. `make lint` builds with -Werror.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCE = Path(__file__).resolve().parent / "src"
-FLAGS = ["-std=c11", "-O2", "-fPIC", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
+FLAGS = ["-std=c11", "-O2", "-fPIC", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
 
 
 def compile_artefact(folder: Path, artefact: dict[str, Any]) -> None:

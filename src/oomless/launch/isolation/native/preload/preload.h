@@ -4,6 +4,10 @@
  * chdir, exec, bind, and the look-up of host names. */
 #pragma once
 
+/* Fortified headers define `open` and others inline, under the very names that this library defines. Many compilers
+ * turn them on by default, so every file here includes this header first. */
+#undef _FORTIFY_SOURCE
+
 #include "../common/direct.h"
 #include "../common/resolve.h"
 
