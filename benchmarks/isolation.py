@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.launch.isolation import Sandbox
+from oomless.rehearse.sandbox import Sandbox
 
 ROUNDS = 3
 FILES = 10_000

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.virtual.cards import parse_spec
+from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 MODES = ("bare", "computed", "replayed")
@@ -49,7 +49,7 @@ def main():
         environment = VirtualMachine(parse_spec("t4"), Path(folder)).environment({**os.environ, "OMP_NUM_THREADS": "1"})
         seconds = [float(subprocess.check_output([sys.executable, __file__, mode], env=environment)) for mode in MODES]
     for mode, each in zip(MODES, seconds, strict=True):
-        print(f"{mode:9} {each * 1000:5.0f} ms  {each / seconds[0]:.1f} times the bare card")
+        print(f"{mode:9} {each * 1000:5.0f} ms  {each / seconds[0]:.1f} times the bare GPU")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from oomless.virtual.cards import parse_spec
+from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 OOMLESS = [sys.executable, "-m", "oomless"]
@@ -60,14 +60,14 @@ def check(script, *script_arguments, cwd, gpu="t4", options=(), env=None):
     return oomless("check", "--gpu", gpu, *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
 
 
-def on_virtual_cards(gpu, folder):
-    """The variables that put the stand-in under whatever is started with them."""
-    return VirtualMachine(parse_spec(gpu), Path(folder) / "cards").environment(os.environ)
+def on_virtual_gpus(gpu, folder):
+    """The variables that put the CUDA stub under whatever is started with them."""
+    return VirtualMachine(parse_spec(gpu), Path(folder) / "gpus").environment(os.environ)
 
 
 def run(script, *script_arguments, cwd, gpu=None, options=(), env=None):
-    """`oomless run OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, on virtual cards if `gpu` names any."""
-    env = {**(on_virtual_cards(gpu, cwd) if gpu else {}), "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})}
+    """`oomless run OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, on virtual GPUs if `gpu` names any."""
+    env = {**(on_virtual_gpus(gpu, cwd) if gpu else {}), "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})}
     return oomless("run", *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
 
 

@@ -23,7 +23,7 @@ CLOSE = 0.03
 
 
 def rehearse(folder: Path, row: dict[str, Any]) -> int | None:
-    """The figure that the workload printed on the row's virtual card. None, after showing why, if it printed none."""
+    """The figure that the workload printed on the row's virtual GPU. None, after showing why, if it printed none."""
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch) / "record"
         check = [sys.executable, "-m", "oomless", "check", "--full", "--gpu", row["gpu"], "--out", str(record)]

@@ -1,6 +1,6 @@
 """Compares the model of cuDNN's workspaces with the plans of the installed cuDNN, on whole training steps.
 
-Usage: python benchmarks/accuracy/workspaces.py [CARD...]
+Usage: python benchmarks/accuracy/workspaces.py [GPU...]
 
 The model answers for builds of torch whose cuDNN is too old to be asked. This needs one that can be.
 """
@@ -16,10 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.virtual.cards import parse_spec
+from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
-CARDS = ["t4", "rtx3090", "rtx4090", "a100-80gb", "h100"]
+GPUS = ["t4", "rtx3090", "rtx4090", "a100-80gb", "h100"]
 MODELS = {
     "vgg16": (16, 3, 224, 224),
     "resnet50": (32, 3, 224, 224),
@@ -31,7 +31,7 @@ MODELS = {
 
 
 def peaks() -> dict[str, int]:
-    """Runs on the virtual card: the peak of allocated memory in one step, for each model and precision."""
+    """Runs on the virtual GPU: the peak of allocated memory in one step, for each model and precision."""
     import torch
     import torchvision
 
@@ -50,22 +50,22 @@ def peaks() -> dict[str, int]:
     return figures
 
 
-def measure(card: str, plans: str) -> dict[str, int]:
+def measure(gpu: str, plans: str) -> dict[str, int]:
     with tempfile.TemporaryDirectory() as folder:
-        machine = VirtualMachine(parse_spec(card), Path(folder))
+        machine = VirtualMachine(parse_spec(gpu), Path(folder))
         environment = machine.environment({**os.environ, "OOMLESS_CUDNN_PLANS": plans})
         return json.loads(subprocess.check_output([sys.executable, __file__, "--peaks"], env=environment))
 
 
-def main(cards: list[str]) -> None:
+def main(gpus: list[str]) -> None:
     errors = {}
-    for card in cards:
-        real, modelled = measure(card, "real"), measure(card, "model")
-        errors[card] = {step: modelled[step] / real[step] - 1 for step in real}
-    print("| Step |", " | ".join(cards), "|\n|---|" + "--:|" * len(cards))
-    for step in errors[cards[0]]:
-        print(f"| {step} |", " | ".join(f"{errors[card][step]:+.1%}" for card in cards), "|")
-    every = [error for of_card in errors.values() for error in of_card.values()]
+    for gpu in gpus:
+        real, modelled = measure(gpu, "real"), measure(gpu, "model")
+        errors[gpu] = {step: modelled[step] / real[step] - 1 for step in real}
+    print("| Step |", " | ".join(gpus), "|\n|---|" + "--:|" * len(gpus))
+    for step in errors[gpus[0]]:
+        print(f"| {step} |", " | ".join(f"{errors[gpu][step]:+.1%}" for gpu in gpus), "|")
+    every = [error for of_gpu in errors.values() for error in of_gpu.values()]
     print(f"\nMedian error: {statistics.median(map(abs, every)):.2%}")
     print(f"Within 3%: {sum(abs(error) <= 0.03 for error in every)} of {len(every)}")
     print(f"Range: {min(every):+.1%} to {max(every):+.1%}")
@@ -75,4 +75,4 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--peaks"]:
         print(json.dumps(peaks()))
     else:
-        main(sys.argv[1:] or CARDS)
+        main(sys.argv[1:] or GPUS)

@@ -4,8 +4,8 @@ import io
 import json
 import re
 
-from oomless.diagnose.imported.logs import diagnose_log
-from oomless.diagnose.imported.snapshots import diagnose_snapshot
+from oomless.diagnose.external.logs import diagnose_log
+from oomless.diagnose.external.snapshots import diagnose_snapshot
 from oomless.record.inputs import Input
 from oomless.record.logs import read_log
 from oomless.record.snapshots import read_snapshot

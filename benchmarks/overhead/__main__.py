@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from oomless.virtual.cards import parse_spec
+from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 JOB = Path(__file__).with_name("job.py")
@@ -75,7 +75,7 @@ def resnet(folder, _):
     (bare, watched, history), _ = take_turns(jobs, 2)
     ours, theirs = (1000 * paired(float.__sub__, answers, bare) for answers in (watched, history))
     step = 1000 * statistics.median(each["step_seconds"] for each in bare)
-    print(f"ResNet-50 step on the virtual card: {step:.1f} ms; oomless {ours:+.2f} ms (at most +2)")
+    print(f"ResNet-50 step on the virtual GPU: {step:.1f} ms; oomless {ours:+.2f} ms (at most +2)")
     print(f"  PyTorch's memory history {theirs:+.2f} ms")
     return ours <= 2
 

@@ -51,7 +51,7 @@ def test_a_small_neighbour_is_no_finding(tmp_path):
     assert (result.report["verdict"], result.causes) == ("ok", []), result
 
 
-def test_a_rehearsal_splits_the_card_by_category_line_module_and_variable(tmp_path):
+def test_a_rehearsal_splits_the_gpu_by_category_line_module_and_variable(tmp_path):
     result = check(SCRIPT, "eval_keeps_graph", cwd=tmp_path, gpu="2GiB", options=["--full", "--snapshot"])
     assert result.causes == ["eval_keeps_graph"], result
     failure, parts, holders = result.report["failure"], result.report["gpus"][0]["breakdown"], result.report["holders"]

@@ -65,7 +65,7 @@ def test_a_command_that_fails_before_torch_shows_its_error(tmp_path):
     assert "No module named 'no_such_module'" in result.stdout
 
 
-def test_a_script_without_the_card_is_judged_on_the_host(tmp_path):
+def test_a_script_without_the_gpu_is_judged_on_the_host(tmp_path):
     result = check("-c", "import torch; torch.ones(3).sum()", cwd=tmp_path)
     assert result.status == 0, result
     assert "host alone" in result.stdout

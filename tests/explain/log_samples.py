@@ -7,7 +7,7 @@ import random
 import re
 import textwrap
 
-from oomless.diagnose.imported.logs import diagnose_log
+from oomless.diagnose.external.logs import diagnose_log
 from oomless.record.inputs import Input
 from oomless.record.logs import read_log
 
@@ -91,7 +91,7 @@ SAMPLES = {
     "prose": (traceback(new_oom("Process 5 has 23.90 GiB memory in use. "), MAIN, FORWARD, CALL), GPU, "too_large"),
     "npu": (old_oom(word="NPU"), GPU, "too_large"),
     "fragmented": (old_oom(allocated="7.00 GiB"), GPU, "fragmentation"),
-    "shared card": (new_oom("Process 5 has 19.00 GiB memory in use. ", allocated="4.00 GiB"), GPU, "other_process"),
+    "shared GPU": (new_oom("Process 5 has 19.00 GiB memory in use. ", allocated="4.00 GiB"), GPU, "other_process"),
     "huge": (old_oom("40.00 GiB", "1.00 GiB", "9.00 GiB", "1.00 GiB"), GPU, "single_huge_request"),
     "exabyte": ("CUDA out of memory. Tried to allocate more than 1EB memory.", GPU, "single_huge_request"),
     "metal buffer": ("RuntimeError: Invalid buffer size: 21.50 GB", GPU, "single_huge_request"),

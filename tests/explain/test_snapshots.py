@@ -7,7 +7,7 @@ import random
 import pytest
 from snapshot_samples import snapshot
 
-from oomless.diagnose.imported.snapshots import diagnose_snapshot
+from oomless.diagnose.external.snapshots import diagnose_snapshot
 from oomless.errors import UserError
 from oomless.record.inputs import Input
 from oomless.record.snapshots import read_snapshot

@@ -9,10 +9,10 @@ from support import MIB, oomless
 
 from oomless.diagnose.verdict import diagnose
 from oomless.errors import UserError
-from oomless.fit.arguments import Batch, batch_changed
-from oomless.fit.batch import BatchSearch, Request
-from oomless.fit.search import Search
-from oomless.fit.trial import Trial
+from oomless.fitting.arguments import Batch, batch_changed
+from oomless.fitting.batch import BatchRequest, BatchSearch
+from oomless.fitting.search import PlanSearch
+from oomless.fitting.trial import Trial
 from oomless.probe.events.batches import BatchTrained, UpdateCounted
 from oomless.probe.events.gpu import CardOpened, GpuMemory, OutOfMemory
 from oomless.probe.events.job import CardInfo, CardOverhead, JobEnded, JobStarted
@@ -68,9 +68,9 @@ class MadeUpJob:
     def fits(self, batch):
         return self.peak(batch) + CONTEXT <= CAPACITY * 0.97
 
-    def rehearse(self, plan, card_bytes=None):
+    def rehearse(self, plan, gpu_bytes=None):
         self.tried.append(plan)
-        capacity, peak = card_bytes or CAPACITY, self.peak(plan.batch)
+        capacity, peak = gpu_bytes or CAPACITY, self.peak(plan.batch)
         events = [
             JobStarted(["train"], "/", True, [CardInfo("card", capacity)]),
             TorchImported(0, "3.11", "2.9.0", "12.8"),
@@ -88,7 +88,7 @@ class MadeUpJob:
             events += [BatchTrained(None, [], False), UpdateCounted(plan.accumulate or 1, 0)]
             events += [GpuMemory(0, "train", 1, peak, peak, self.weights), JobEnded(0)]
         record = Record(events)
-        return Trial(plan, record, diagnose(record), card_bytes)
+        return Trial(plan, record, diagnose(record), gpu_bytes)
 
     def measure(self, plan):
         return self.rehearse(plan, 1 << 40)
@@ -97,7 +97,7 @@ class MadeUpJob:
         return True
 
     def search(self, total=None):
-        return BatchSearch(self, Search(self), Request(total is not None, total)).find()
+        return BatchSearch(self, PlanSearch(self), BatchRequest(total is not None, total)).find()
 
 
 def made_up(seed, **options):
@@ -110,7 +110,7 @@ def test_the_largest_batch_is_found_in_few_rehearsals():
     for seed in range(150):
         job = made_up(seed)
         trial = job.search().trial
-        assert trial.report.verdict == "ok" and trial.card_bytes is None, seed
+        assert trial.report.verdict == "ok" and trial.gpu_bytes is None, seed
         assert not job.fits(int(trial.batch * 1.02) + 1), seed
         counts.append(len(job.tried))
     assert max(counts) <= 8 and sum(counts) / len(counts) < 4.5
@@ -143,7 +143,7 @@ def test_a_total_that_the_ranks_cannot_share_is_refused():
         (Batch(8, 8, [[8, 3]], 100, False), Batch(32, 32, [[32, 3]], 100, False), True),
         (Batch(8, 2, [[8, 3, 320]], 900, True), Batch(32, 2, [[32, 3, 448]], 900, True), True),  # an item is a batch
         (Batch(8, 4, [[4, 71]], 500, True), Batch(32, 4, [[4, 93]], 800, True), False),  # only the samples differed
-        (Batch(8, 4, [[4, 3]], 500, False), Batch(32, 4, [[4, 3]], 2000, False), True),  # crops are cut on the card
+        (Batch(8, 4, [[4, 3]], 500, False), Batch(32, 4, [[4, 3]], 2000, False), True),  # crops are cut on the GPU
         (Batch(8, None, [], 500, False), Batch(32, None, [], 501, False), True),
         (Batch(8, None, [], 500, False), Batch(32, None, [], 500, False), False),
         (Batch(8, None, [], None, False), Batch(32, None, [], None, False), None),

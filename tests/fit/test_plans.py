@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 import pytest
-from support import MIB, NO_HEAP_GAPS, OOMLESS, line_of, on_virtual_cards, oomless
+from support import MIB, NO_HEAP_GAPS, OOMLESS, line_of, on_virtual_gpus, oomless
 
 from oomless.record.plan import Plan
 from oomless.record.plan_file import read_plan
-from oomless.virtual.cards import find_card
+from oomless.virtual.catalog import find_gpu
 
 TARGETS = Path(__file__).parent / "targets"
 TRAIN = TARGETS / "train.py"
@@ -59,7 +59,7 @@ def test_a_checkpoint_that_leaves_too_little_margin_is_loaded_to_the_cpu(tmp_pat
     assert [command.endswith("--resume") for command in result.report["next_commands"]] == [False, True]
 
 
-def test_when_nothing_fits_it_says_how_far_off_and_on_which_card(tmp_path):
+def test_when_nothing_fits_it_says_how_far_off_and_on_which_gpu(tmp_path):
     (tmp_path / "record").mkdir()
     stale = tmp_path / "record" / "plan.toml"
     stale.write_text("# Use with: oomless run --plan THIS_FILE -- COMMAND\nformat = 1\n")
@@ -69,7 +69,7 @@ def test_when_nothing_fits_it_says_how_far_off_and_on_which_card(tmp_path):
     found = result.report["search"]
     assert found["rehearsals"] == 2
     assert 8_400 * MIB < found["gpu_short_bytes"] < 8_800 * MIB
-    assert found["smallest_card"] == "rtx2080ti" and find_card("rtx3080").capacity_bytes < 10_000 * MIB
+    assert found["smallest_card"] == "rtx2080ti" and find_gpu("rtx3080").capacity_bytes < 10_000 * MIB
     assert "rtx2080ti" in result.stdout and "No plan fits" in result.stdout
 
 
@@ -80,7 +80,7 @@ def test_a_failure_that_is_not_memory_gets_no_search(tmp_path):
     assert not (result.folder / "plan.toml").exists()
 
 
-def test_without_a_card_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
+def test_without_a_gpu_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
     job = [sys.executable, "-c", "import torch"]
     result = oomless("fit", "--", *job, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.status == 0, result
@@ -89,11 +89,11 @@ def test_without_a_card_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cards", "visible", "expected"),
+    ("gpus", "visible", "expected"),
     [("t4:2,h100", None, "t4:2,h100"), ("t4:2,h100", "2,0", "h100,t4"), ("5GiB", None, "5120MiB")],
 )
-def test_this_machines_cards_are_read_from_nvml(tmp_path, cards, visible, expected):
-    environment = {**on_virtual_cards(cards, tmp_path), **({"CUDA_VISIBLE_DEVICES": visible} if visible else {})}
+def test_this_machines_gpus_are_read_from_nvml(tmp_path, gpus, visible, expected):
+    environment = {**on_virtual_gpus(gpus, tmp_path), **({"CUDA_VISIBLE_DEVICES": visible} if visible else {})}
     code = "from oomless.fit.machine import local_spec; print(local_spec())"
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == expected
 
@@ -139,7 +139,7 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, number):
         (["--", "true", "{accumulate}"], "{accumulate} needs {batch}"),
         (["--from", ".", "--", "true"], "--from takes the command"),
         (["--from", "."], "is not a record"),
-        (["--gpu", "t5", "--", "true"], "no card named"),
+        (["--gpu", "t5", "--", "true"], "no GPU named"),
     ],
 )
 def test_bad_input_is_named_before_any_rehearsal(tmp_path, arguments, message):

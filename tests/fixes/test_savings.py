@@ -9,18 +9,18 @@ from support import MIB, line_of
 
 from oomless.diagnose import blocks, fixes
 from oomless.diagnose.verdict import diagnose
-from oomless.launch.rehearsal import Rehearsal, rehearse
 from oomless.probe.block_names import parse_block
 from oomless.probe.events.fixes import Block, FixCost, Survey
 from oomless.record.model import Record
 from oomless.record.plan import Plan, Site
+from oomless.rehearse.retries import RehearsalConfig, rehearse
 
 SCRIPT = Path(__file__).parent / "targets" / "large.py"
 SAVED = 25 * 128 * MIB  # the input, and two tensors for each of twelve layers
 
 
 def rehearsed(folder, plan, *arguments):
-    record = rehearse(Rehearsal([sys.executable, str(SCRIPT), *arguments], "3GiB", full=True, plan=plan), folder)
+    record = rehearse(RehearsalConfig([sys.executable, str(SCRIPT), *arguments], "3GiB", full=True, plan=plan), folder)
     peaks = re.findall(r"PEAK (\w+) (\d+)", (folder / "output.log").read_text())
     return record, {name: int(peak) for name, peak in peaks}
 
@@ -40,7 +40,7 @@ def test_the_survey_measures_a_batch_that_does_not_fit_and_its_blocks_make_it_fi
     assert fixes.applied_fixes(record) == {"recompute": set(choice.blocks)}
 
 
-def test_only_the_large_batch_is_offloaded_and_graph_and_checkpoint_stay_off_the_card(tmp_path):
+def test_only_the_large_batch_is_offloaded_and_graph_and_checkpoint_stay_off_the_gpu(tmp_path):
     plan = Plan(offload_above=1024 * MIB, drop_graph=[site("model.forward(")], load_to_cpu=[site("torch.load(")])
     record, peaks = rehearsed(tmp_path, plan, "more")
     assert peaks["train"] < 1600 and peaks["validate"] < 600 and peaks["resume"] < 64

@@ -1,4 +1,4 @@
-"""Fixes on the card keep weights, buffers and batches bit for bit, or are declined, or fail loudly."""
+"""Fixes on the GPU keep weights, buffers and batches bit for bit, or are declined, or fail loudly."""
 
 import os
 import re

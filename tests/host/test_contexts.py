@@ -1,17 +1,17 @@
-"""Contexts in workers and on other ranks' cards, and what NVML says of a card."""
+"""Contexts in workers and on other ranks' GPUs, and what NVML says of a GPU."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import MIB, check, line_of, on_virtual_cards, run
+from support import MIB, check, line_of, on_virtual_gpus, run
 
 from oomless.probe.events.host import CardUse
 from oomless.record.reader import read_record
 
 TARGETS = Path(__file__).parent / "targets"
-CONFIG, RANKS = TARGETS / "cuda_in_config.py", TARGETS / "ranks_on_cards.py"
+CONFIG, RANKS = TARGETS / "cuda_in_config.py", TARGETS / "ranks_on_gpus.py"
 NEIGHBOUR = """
 import ctypes, sys
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -35,7 +35,7 @@ def test_forked_workers_open_none(tmp_path):
     assert (result.status, result.causes) == (0, []), result
 
 
-def test_a_rank_that_touches_another_ranks_card(tmp_path):
+def test_a_rank_that_touches_another_ranks_gpu(tmp_path):
     result = check(RANKS, "stray", tmp_path / "store", cwd=tmp_path, gpu="4GiB:2", options=["--full"])
     assert result.causes == ["stray_context"], result
     finding = result.report["findings"][0]
@@ -46,14 +46,14 @@ def test_a_rank_that_touches_another_ranks_card(tmp_path):
 @pytest.fixture(scope="module")
 def beside_a_neighbour(tmp_path_factory):
     folder = tmp_path_factory.mktemp("neighbour")
-    cards = on_virtual_cards("4GiB:2", folder)
+    gpus = on_virtual_gpus("4GiB:2", folder)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], env=cards, **pipes) as neighbour:
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], env=gpus, **pipes) as neighbour:
         assert neighbour.stdout.readline() == b"ready\n"
-        return run(RANKS, "own", folder / "store", cwd=folder, env=cards), neighbour.pid
+        return run(RANKS, "own", folder / "store", cwd=folder, env=gpus), neighbour.pid
 
 
-def test_ranks_that_keep_to_their_cards(beside_a_neighbour):
+def test_ranks_that_keep_to_their_gpus(beside_a_neighbour):
     result, _ = beside_a_neighbour
     assert (result.status, result.causes) == (0, []), result
     assert {"rank 0", "rank 1"} <= {process["role"] for process in result.report["host"]["processes"]}

@@ -10,7 +10,7 @@ from oomless.launch.host import monitor
 from oomless.launch.host.memory import Memory
 from oomless.probe.events.base import encode
 from oomless.probe.events.host import HostSample, ProcessSample
-from oomless.probe.slopes import steady_rate
+from oomless.probe.inspect.trend import steady_rate
 
 GIB = 1 << 30
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from oomless.errors import UserError
-from oomless.launch.isolation import Sandbox
+from oomless.rehearse.sandbox import Sandbox
 
 
 class Job(Sandbox):

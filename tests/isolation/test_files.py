@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import oomless
-from oomless.launch.isolation import remove_tree
+from oomless.rehearse.sandbox import remove_tree
 
 TARGETS = Path(__file__).parent / "targets"
 NOBODY = 65534

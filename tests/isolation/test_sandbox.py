@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from oomless.errors import UserError
-from oomless.launch.isolation import Sandbox, remove_tree
+from oomless.rehearse.sandbox import Sandbox, remove_tree
 
 TARGETS = Path(__file__).parent / "targets"
 MIB = 1 << 20

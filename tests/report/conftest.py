@@ -35,12 +35,12 @@ def build_report():
         "fails", "Runs out of GPU memory in validation, at batch 2, after step 4,500", "check",
         model.Failure("gpu_oom", "validation", 2 * GIB, 16 * GIB, gpu=0, file=at.file, line=41, message="No room"),
         [finding], [gpu], model.Host(6 * GIB, limit_bytes=16 * GIB, processes=processes),
-        not_reached=["Saving a checkpoint"], unsure_because=["The card model is weak here"], notes=["A note"],
+        not_reached=["Saving a checkpoint"], unsure_because=["The GPU model is weak here"], notes=["A note"],
         method=["Loops were shortened"], next_commands=["oomless fit --gpu t4 -- python train.py --config a.yaml"],
         command=["python", "train.py"], plan=[model.Remedy("Load checkpoints on the host", True)],
         holders=[model.Holder(8 * GIB, "activations", "pred", "backbone", at.file, 41, at.source, 0)],
         threads=[model.WaitingThread("rank 0", 100, "MainThread", "waits in all_reduce", [at], at)],
-        invented_shapes=[model.InventedShape("nonzero", [512, 2], "loss.py", 7, "keep = mask.nonzero()")],
+        invented_shapes=[model.SyntheticShape("nonzero", [512, 2], "loss.py", 7, "keep = mask.nonzero()")],
     )  # fmt: skip
 
 

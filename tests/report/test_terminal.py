@@ -77,7 +77,7 @@ def test_users_text_stays_text(report, with_text, encoding):
     assert text.replace("\n", "").isprintable()
 
 
-def test_64_cards_fit_on_a_screen(report):
+def test_64_gpus_fit_on_a_screen(report):
     first = report.gpus[0]
     healthy = dataclasses.replace(first, needed_bytes=None, peak_allocated_bytes=7 * GIB, phases={"train": 7 * GIB})
     report.gpus = [dataclasses.replace(healthy, index=n % 8, node=f"n{n // 8}") for n in range(64)]

@@ -23,14 +23,14 @@ def spawn(folder, gpu, *arguments, options=()):
 
 
 def ranks_that_ran(result):
-    return sorted(re.findall(r"rank \d+ of \d+ saw \d+ cards", result.output))
+    return sorted(re.findall(r"rank \d+ of \d+ saw \d+ GPUs", result.output))
 
 
 def test_fsdp_on_eight_machines_runs_two_ranks(tmp_path):
     nodes = ["--nnodes=8", "--nproc-per-node=8", "--node-rank=3", "--master-addr=127.0.0.1"]
     result = rehearse(tmp_path, "h100:64", *nodes)
     assert result.report["verdict"] == "ok", result
-    assert ranks_that_ran(result) == ["rank 0 of 64 saw 8 cards", "rank 1 of 64 saw 8 cards"]
+    assert ranks_that_ran(result) == ["rank 0 of 64 saw 8 GPUs", "rank 1 of 64 saw 8 GPUs"]
     peaks = [gpu["peak_allocated_bytes"] for gpu in result.report["gpus"]]
     assert len(peaks) == 64 and peaks[63] == peaks[1] > 0
     assert any("2 of 64 ranks" in note for note in result.report["notes"])

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from oomless.diagnose.absent import needs_all_ranks
+from oomless.diagnose.fake_ranks import needs_all_ranks
 from oomless.diagnose.verdict import diagnose
 from oomless.errors import UserError
 from oomless.launch.stacks import parse_dump

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import OOMLESS, on_virtual_cards, oomless
+from support import OOMLESS, on_virtual_gpus, oomless
 
 TARGETS = Path(__file__).parent / "targets"
 COUNT_SIGNALS = """
@@ -139,7 +139,7 @@ def test_usage_errors(tmp_path, arguments):
 
 def test_results_warnings_tracebacks_and_contexts_are_as_without_oomless(tmp_path):
     command = [sys.executable, TARGETS / "seeded.py"]
-    env = {**on_virtual_cards("t4", tmp_path), "OMP_NUM_THREADS": "1"}
+    env = {**on_virtual_gpus("t4", tmp_path), "OMP_NUM_THREADS": "1"}
     bare = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
     result = oomless("run", "--", *command, cwd=tmp_path, env=env)
     assert "CUDA is open: False" in bare.stdout and "seeded.py" in bare.stderr.split("UserWarning")[0]

@@ -5,8 +5,8 @@ import operator
 import random
 import sys
 
-from oomless.probe.rehearse import iterators
-from oomless.probe.rehearse.loops import formulas
+from oomless.probe.compat import iterators
+from oomless.probe.rehearse.loops import condition_solver
 
 FORMS = [
     "step % {a} == 0",
@@ -27,9 +27,9 @@ def test_the_next_change_of_a_condition_is_always_foreseen():
         outcomes = [eval(text, {"step": start + stride * count}) for count in range(3000)]
         change = next((count for count, outcome in enumerate(outcomes) if outcome != outcomes[0]), None)
         test = ast.parse(text, mode="eval").body
-        points = formulas.turning_points([test], lambda count, s=start, d=stride: {"step": s + d * count}, 0)
+        points = condition_solver.candidate_steps([test], lambda count, s=start, d=stride: {"step": s + d * count}, 0)
         assert change is None or change in points, (text, start, stride)
-        assert formulas.evaluate(test, {"step": start}) == outcomes[0]
+        assert condition_solver.evaluate(test, {"step": start}) == outcomes[0]
 
 
 def test_the_iterator_of_a_running_loop_is_found_under_its_wrappers():

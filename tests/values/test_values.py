@@ -1,4 +1,4 @@
-"""The values that scripts see on the virtual card, through `oomless check`."""
+"""The values that scripts see on the virtual GPU, through `oomless check`."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import check, on_virtual_cards
+from support import check, on_virtual_gpus
 
 TARGETS = Path(__file__).parent / "targets"
 CHECKS = re.findall(r"@checked\ndef (\w+)", (TARGETS / "small.py").read_text())
@@ -33,9 +33,9 @@ def test_small_values(small, name):
     assert f"holds: {name}\n" in small, small
 
 
-def test_memory_and_random_streams_are_those_of_the_bare_card(tmp_path):
+def test_memory_and_random_streams_are_those_of_the_bare_gpu(tmp_path):
     command = [sys.executable, TARGETS / "memory.py"]
-    bare = subprocess.run(command, env=on_virtual_cards("t4", tmp_path), capture_output=True, text=True)
+    bare = subprocess.run(command, env=on_virtual_gpus("t4", tmp_path), capture_output=True, text=True)
     assert results_in(in_full("memory.py", cwd=tmp_path).output) == results_in(bare.stdout)
 
 
@@ -59,7 +59,7 @@ def test_faster_rcnn_and_the_hugging_face_trainer(tmp_path):
     assert {"nms", "nonzero"} <= {shape["operator"] for shape in result.report["invented_shapes"]}
 
 
-def test_lightning_in_fp16_on_two_cards(tmp_path):
+def test_lightning_in_fp16_on_two_gpus(tmp_path):
     output = in_full("real_code.py", "lightning", cwd=tmp_path, gpu="t4:2").output
     assert "lightning 0 {12}" in output and "lightning 1 {12}" in output
 

@@ -1,4 +1,4 @@
-"""A verdict never rests on a branch that invented values decided, and printing them is no such branch."""
+"""A verdict never rests on a branch that synthetic values decided, and printing them is no such branch."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ def place(text):
 
 
 @pytest.mark.parametrize("options", [["--full"], []], ids=["in full", "shortened"])
-def test_only_loops_that_invented_values_ended_are_doubts(tmp_path, options):
+def test_only_loops_that_synthetic_values_ended_are_doubts(tmp_path, options):
     result = check(SCRIPT, "healthy", "patience", "goal", "converge", cwd=tmp_path, options=options)
     doubts = [doubt for doubt in result.report["unsure_because"] if "invented" in doubt]
     assert (result.status, len(doubts)) == (3, 3), result
@@ -25,7 +25,7 @@ def test_only_loops_that_invented_values_ended_are_doubts(tmp_path, options):
 
 
 @pytest.mark.parametrize(("name", "text"), [("give_up", "sys.exit(3)"), ("asserts", "assert loss > 50")])
-def test_an_end_on_invented_values_is_unsure(tmp_path, name, text):
+def test_an_end_on_synthetic_values_is_unsure(tmp_path, name, text):
     result = check(SCRIPT, name, cwd=tmp_path, options=["--full"])
     assert result.report["verdict"] == "unsure", result
     assert place(text) in result.report["unsure_because"][0]

@@ -1,4 +1,4 @@
-"""The stand-in against the installed torch: its imported symbols, its headers, and extensions built with nvcc."""
+"""The CUDA stub against the installed torch: its imported symbols, its headers, and extensions built with nvcc."""
 
 import fnmatch
 import re

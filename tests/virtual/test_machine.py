@@ -54,7 +54,7 @@ def start():
         process.communicate()
 
 
-def test_processes_share_a_card_and_a_zombie_holds_nothing(tmp_path, start):
+def test_processes_share_a_gpu_and_a_zombie_holds_nothing(tmp_path, start):
     machine = machine_in(tmp_path, "1GiB")
     holder = start(machine, "malloc(300)\nif os.fork(): hold()\nelse: sys.stdin.read()")
     assert machine.usage()[0].processes == [ProcessUsage(holder.pid, 400 * MIB, 0, 300 * MIB)]
@@ -65,8 +65,8 @@ def test_processes_share_a_card_and_a_zombie_holds_nothing(tmp_path, start):
     os.waitid(os.P_PID, holder.pid, os.WEXITED | os.WNOWAIT)  # its forked child lives on
     assert machine.usage()[0].used_bytes == 0
     assert printed(machine, "print(bool(malloc(624)), bool(malloc(2)))") == ["True", "False"]
-    (card,) = machine.usage()
-    assert (card.used_bytes, card.peak_used_bytes, card.peak_overhead_bytes) == (0, 1024 * MIB, 400 * MIB)
+    (gpu,) = machine.usage()
+    assert (gpu.used_bytes, gpu.peak_used_bytes, gpu.peak_overhead_bytes) == (0, 1024 * MIB, 400 * MIB)
 
 
 def test_racing_threads_and_processes_never_overdraw(tmp_path):
@@ -95,7 +95,7 @@ def test_racing_threads_and_processes_never_overdraw(tmp_path):
     assert 400 * MIB < machine.usage()[0].peak_used_bytes <= 2048 * MIB
 
 
-def test_exec_gives_the_card_back(tmp_path):
+def test_exec_gives_the_gpu_back(tmp_path):
     again = program("print(bool(malloc(600)))")
     assert printed(machine_in(tmp_path, "1GiB"), f"malloc(600); os.execv(sys.executable, {again!r})") == ["True"]
 
@@ -114,21 +114,21 @@ def test_host_bytes_are_the_touched_device_pages(tmp_path, start):
 
 
 @pytest.mark.parametrize(
-    ("visible", "cards"),
+    ("visible", "gpus"),
     [("2,0", "2 0"), ("1023", "1023"), ("1,x,2", "1"), ("3, GPU-9e37", "3 0"), ("GPU-", ""), ("", ""), ("-1", "")],
 )
-def test_the_script_chooses_its_cards(tmp_path, visible, cards):
+def test_the_script_chooses_its_gpus(tmp_path, visible, gpus):
     code = f"""
         os.environ["CUDA_VISIBLE_DEVICES"] = {visible!r}
         count = c_int()
         cuda.cudaGetDeviceCount(byref(count))
-        print(*map(cuda.oomless_card_index, range(count.value)))
+        print(*map(cuda.oomless_gpu_index, range(count.value)))
     """
-    assert printed(machine_in(tmp_path, "h100:1024"), code) == cards.split()
+    assert printed(machine_in(tmp_path, "h100:1024"), code) == gpus.split()
 
 
 @pytest.mark.parametrize(("inherited", "kept"), [("1,0", "1,0"), ("0", None), ("", None), ("4,5", None)])
-def test_the_shell_cannot_hide_the_cards(tmp_path, inherited, kept):
+def test_the_shell_cannot_hide_the_gpus(tmp_path, inherited, kept):
     environment = machine_in(tmp_path, "t4:2").environment({"CUDA_VISIBLE_DEVICES": inherited, "LD_PRELOAD": "own.so"})
     assert environment.get("CUDA_VISIBLE_DEVICES") == kept and environment["LD_PRELOAD"].endswith(":own.so")
 
@@ -172,11 +172,11 @@ def test_nvml_and_nvidia_smi(tmp_path, start):
     code = """
         import pynvml as n
         n.nvmlInit()
-        card = n.nvmlDeviceGetHandleByUUID(n.nvmlDeviceGetUUID(n.nvmlDeviceGetHandleByIndex(1)))
-        card = n.nvmlDeviceGetHandleByPciBusId(n.nvmlDeviceGetPciInfo(card).busId)
-        (process,) = n.nvmlDeviceGetComputeRunningProcesses(card)
-        print(n.nvmlDeviceGetCount(), n.nvmlDeviceGetName(card), n.nvmlDeviceGetMemoryInfo(card).used >> 20)
-        print(process.pid, process.usedGpuMemory >> 20, n.nvmlDeviceGetUtilizationRates(card).gpu)
+        GPU = n.nvmlDeviceGetHandleByUUID(n.nvmlDeviceGetUUID(n.nvmlDeviceGetHandleByIndex(1)))
+        GPU = n.nvmlDeviceGetHandleByPciBusId(n.nvmlDeviceGetPciInfo(GPU).busId)
+        (process,) = n.nvmlDeviceGetComputeRunningProcesses(GPU)
+        print(n.nvmlDeviceGetCount(), n.nvmlDeviceGetName(GPU), n.nvmlDeviceGetMemoryInfo(GPU).used >> 20)
+        print(process.pid, process.usedGpuMemory >> 20, n.nvmlDeviceGetUtilizationRates(GPU).gpu)
     """
     assert " ".join(printed(machine, code)) == f"2 NVIDIA GeForce RTX 3090 356 {pid} 356 0"
 
@@ -196,7 +196,7 @@ def test_nvml_and_nvidia_smi(tmp_path, start):
 def test_ranks_that_disagree_hang_until_aborted(tmp_path):
     code = """
         comms, data = (c_void_p * 2)(), malloc(2)
-        assert cuda.ncclCommInitAll((c_void_p * 2)(), 2, (c_int * 2)(0, 0)) == 5  # two ranks on one card
+        assert cuda.ncclCommInitAll((c_void_p * 2)(), 2, (c_int * 2)(0, 0)) == 5  # two ranks on one GPU
         cuda.ncclCommInitAll(comms, 2, None)
         cuda.ncclGroupStart()
         cuda.ncclSend(data, c_size_t(2), 7, 1, c_void_p(comms[0]), None)

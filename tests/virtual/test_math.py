@@ -1,4 +1,4 @@
-"""The stand-ins for cuBLAS, cuDNN, cuFFT, cuSOLVER and cuSPARSE, under the installed torch."""
+"""The CUDA stubs for cuBLAS, cuDNN, cuFFT, cuSOLVER and cuSPARSE, under the installed torch."""
 
 import json
 import os
@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from support import MIB, check
 
-from oomless.virtual.cards import parse_spec
+from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 TARGETS = Path(__file__).parent / "targets"
-CONVOLUTION_CASES = ("convolutions", "workspaces", "full_card", "planners")
+CONVOLUTION_CASES = ("convolutions", "workspaces", "full_gpu", "planners")
 
 
 class Outcomes:
@@ -83,7 +83,7 @@ def test_benchmarking_tries_larger_workspaces_once(any_plans):
 
 
 def test_a_workspace_that_does_not_fit_gives_way_to_a_smaller_one(any_plans):
-    figures = dict(any_plans["full_card"])
+    figures = dict(any_plans["full_gpu"])
     assert figures.pop("roomy") == about(128)
     assert figures == dict.fromkeys(["cached_plan", "new_plan", "benchmark"], about(0))
 
@@ -109,13 +109,13 @@ def test_an_lstm_keeps_its_gates_for_backward(real):
     }
 
 
-@pytest.mark.parametrize("card", [0, 1])
-def test_only_math_attention_holds_the_scores(real, card):
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_only_math_attention_holds_the_scores(real, gpu):
     figures, queries, scores = real["attention"], 4 * 8 * 2048 * 64, 4 * 8 * 2048 * 2048
-    assert figures[f"MATH {card}"] > 4 * scores
-    assert figures[f"CUDNN_ATTENTION {card}"] == about(4 * queries / MIB)  # their gradient, in float32
+    assert figures[f"MATH {gpu}"] > 4 * scores
+    assert figures[f"CUDNN_ATTENTION {gpu}"] == about(4 * queries / MIB)  # their gradient, in float32
     for backend in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION"):
-        assert 4 * queries <= figures[f"{backend} {card}"] < 10 * queries
+        assert 4 * queries <= figures[f"{backend} {gpu}"] < 10 * queries
 
 
 def test_default_attention_on_hopper_takes_shared_heads_and_masks(real):

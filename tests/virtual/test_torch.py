@@ -1,4 +1,4 @@
-"""PyTorch on the bare virtual card. Each target runs once, and each of its checks is a test."""
+"""PyTorch on the bare virtual GPU. Each target runs once, and each of its checks is a test."""
 
 import pytest
 from support import MIB

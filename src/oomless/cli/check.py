@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 @click.command("check", context_settings=shared.JOB_COMMAND, short_help="Will it fit? Rehearse it, with no GPU.")
 @click.option(
-    "--gpu", required=True, metavar="SPEC", shell_complete=shared.complete_cards,
-    help="The cards, such as t4, h100:8 or 11GiB. `oomless gpus` lists them.",
+    "--gpu", required=True, metavar="SPEC", shell_complete=shared.complete_gpus,
+    help="The GPUs, such as t4, h100:8 or 11GiB. `oomless gpus` lists them.",
 )  # fmt: skip
 @shared.ram_option
 @shared.then_option
@@ -44,7 +44,7 @@ def command(
     out: Path | None, seconds: float, all_ranks: bool, stall_after: float | None, scratch: int | None, snapshot: bool,
     allow_network: bool, no_isolation: bool, job: tuple[str, ...],
 ) -> None:  # fmt: skip
-    """Rehearse an unmodified training command on virtual cards, and say whether it fits or where it runs out.
+    """Rehearse an unmodified training command on virtual GPUs, and say whether it fits or where it runs out.
 
     None of your files is changed. Exits with 0 for ok, 1 for fails and 3 for unsure.
 
@@ -53,11 +53,11 @@ def command(
     oomless check --gpu h100:8 -- torchrun --nproc-per-node 8 train.py
     """
     from ..diagnose.verdict import diagnose
-    from ..launch.rehearsal import Rehearsal, check_rehearsal, rehearse
+    from ..rehearse.retries import RehearsalConfig, check_rehearsal, rehearse
     from ..report.progress import LiveProgress
 
     progress = LiveProgress("Rehearsing")
-    rehearsal = Rehearsal(
+    rehearsal = RehearsalConfig(
         list(job), gpu, ram, then, full, values, seconds, plan, allow_network, isolated=not no_isolation,
         scratch_bytes=scratch, all_ranks=all_ranks, stall_after=stall_after, export_snapshot=snapshot,
         observers=[progress],

@@ -108,10 +108,10 @@ def _explain_input(source: Input) -> Report:
     from ..record.snapshots import is_snapshot, read_snapshot
 
     if is_snapshot(source):
-        from ..diagnose.imported.snapshots import diagnose_snapshot
+        from ..diagnose.external.snapshots import diagnose_snapshot
 
         return diagnose_snapshot(read_snapshot(source))
-    from ..diagnose.imported.logs import diagnose_log
+    from ..diagnose.external.logs import diagnose_log
     from ..record.logs import read_log
 
     report = diagnose_log(read_log(source))

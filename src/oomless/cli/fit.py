@@ -16,15 +16,15 @@ from ..sizes import GIB
 from . import shared
 
 if TYPE_CHECKING:
-    from ..fit.batch import Request
-    from ..fit.outcome import Outcome
-    from ..launch.rehearsal import Rehearsal
+    from ..fitting.batch import BatchRequest
+    from ..fitting.outcome import Outcome
+    from ..rehearse.retries import RehearsalConfig
 
 
 @click.command("fit", context_settings=shared.JOB_COMMAND, short_help="Find a plan under which it fits, with no edit.")
 @click.option(
-    "--gpu", metavar="SPEC", shell_complete=shared.complete_cards,
-    help="The cards, such as t4, h100:8 or 11GiB. Default: this machine's, or the host alone.",
+    "--gpu", metavar="SPEC", shell_complete=shared.complete_gpus,
+    help="The GPUs, such as t4, h100:8 or 11GiB. Default: this machine's, or the host alone.",
 )  # fmt: skip
 @shared.ram_option
 @shared.then_option
@@ -62,9 +62,9 @@ def command(
                 "Give --from and --out alone, or leave --from out to rehearse a command.",
             )
         _from_record(source, out)
-    from ..launch.rehearsal import Rehearsal, check_rehearsal
+    from ..rehearse.retries import RehearsalConfig, check_rehearsal
 
-    rehearsal = Rehearsal(
+    rehearsal = RehearsalConfig(
         list(job), gpu, ram, then, seconds=seconds, allow_network=allow_network, isolated=not no_isolation
     )
     check_rehearsal(rehearsal)
@@ -75,12 +75,12 @@ def command(
     _search(rehearsal, request, out)
 
 
-def _batch_request(rehearsal: Rehearsal, total: int | None) -> Request | None:
-    from ..fit.batch import Request
+def _batch_request(rehearsal: RehearsalConfig, total: int | None) -> BatchRequest | None:
+    from ..fitting.batch import BatchRequest
 
     first, both = " ".join(rehearsal.command), " ".join([*rehearsal.command, *(rehearsal.then or ())])
     if "{batch}" in first:
-        return Request("{accumulate}" in both, total)
+        return BatchRequest("{accumulate}" in both, total)
     if total is not None or "{accumulate}" in both or "{batch}" in both:
         what = (
             "--total-batch" if total is not None else "{accumulate}" if "{accumulate}" in both else "{batch} in --then"
@@ -109,48 +109,50 @@ def _check_out(out: Path | None) -> None:
         )
 
 
-def _on_this_machine(rehearsal: Rehearsal, request: Request | None, out: Path | None) -> NoReturn:
-    from ..fit.machine import local_spec
-    from ..launch.virtual_cards import NoCudaBuild
+def _on_this_machine(rehearsal: RehearsalConfig, request: BatchRequest | None, out: Path | None) -> NoReturn:
+    from ..fitting.machine import local_spec
+    from ..rehearse.virtual_gpus import NoCudaBuild
 
-    spec, why = local_spec(), "No card was found on this machine"
+    spec, why = local_spec(), "No GPU was found on this machine"
     try:
         if spec is not None:
             _search(dataclasses.replace(rehearsal, spec=spec), request, out, f"Planned for this machine's {spec}.")
     except NoCudaBuild:
         why = "The job's torch has no CUDA"
-    _search(rehearsal, request, out, f"{why}, so it is judged on the host alone. Name a card with --gpu.")
+    _search(rehearsal, request, out, f"{why}, so it is judged on the host alone. Name a GPU with --gpu.")
 
 
-def _search(rehearsal: Rehearsal, request: Request | None, out: Path | None, note: str | None = None) -> NoReturn:
-    from ..fit.outcome import find_plan
-    from ..fit.stage import staged
+def _search(
+    rehearsal: RehearsalConfig, request: BatchRequest | None, out: Path | None, note: str | None = None
+) -> NoReturn:
+    from ..fitting.outcome import find_plan
+    from ..fitting.trial_runner import staged
     from ..report.progress import LiveProgress
 
     progress = LiveProgress("Rehearsing")
-    with staged(dataclasses.replace(rehearsal, observers=[progress]), progress.begin) as stage:
+    with staged(dataclasses.replace(rehearsal, observers=[progress]), progress.begin) as runner:
         with progress:
-            outcome = find_plan(stage, request)
+            outcome = find_plan(runner, request)
         folder = shared.new_record_folder(out)
-        stage.keep(outcome.trial, folder)
+        runner.keep(outcome.trial, folder)
     outcome.report.notes += filter(None, [note])
     outcome.report.next_commands += _other_searches(outcome, rehearsal, request.total if request else None)
     _finish(outcome, rehearsal.command, rehearsal.then, folder)
 
 
-def _other_searches(outcome: Outcome, rehearsal: Rehearsal, total: int | None) -> list[str]:
+def _other_searches(outcome: Outcome, rehearsal: RehearsalConfig, total: int | None) -> list[str]:
     """Those that may succeed where this one did not."""
-    replace, then, count = dataclasses.replace, rehearsal.then, len(rehearsal.cards)
+    replace, then, count = dataclasses.replace, rehearsal.then, len(rehearsal.gpus)
     if outcome.found.ignored_argument and outcome.trial.lacks_room:
         fill = outcome.trial.plan.command
         return [_fit_command(replace(rehearsal, command=fill(rehearsal.command), then=then and fill(then)), None)]
     others = [replace(rehearsal, ram_bytes=outcome.enough_ram)] if outcome.enough_ram else []
-    if card := outcome.found.smallest_card:
-        others.append(replace(rehearsal, spec=card if count == 1 else f"{card}:{count}"))
+    if gpu := outcome.found.smallest_card:
+        others.append(replace(rehearsal, spec=gpu if count == 1 else f"{gpu}:{count}"))
     return [_fit_command(other, total) for other in others]
 
 
-def _fit_command(rehearsal: Rehearsal, total: int | None) -> str:
+def _fit_command(rehearsal: RehearsalConfig, total: int | None) -> str:
     ram, then = rehearsal.ram_bytes, rehearsal.then
     options = {
         "--gpu": rehearsal.spec,
@@ -163,7 +165,7 @@ def _fit_command(rehearsal: Rehearsal, total: int | None) -> str:
 
 
 def _from_record(source: Path, out: Path | None) -> NoReturn:
-    from ..fit.unrehearsed import plan_from
+    from ..fitting.unrehearsed import plan_from
     from ..record.reader import read_record
 
     record = read_record(source)

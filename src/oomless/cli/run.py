@@ -15,7 +15,7 @@ from ..errors import UserError
 from . import shared
 
 if TYPE_CHECKING:
-    from ..launch.watching import Watch, WatchedJob
+    from ..launch.real_run import RunConfig, WatchedJob
     from ..record.plan import Plan
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -50,35 +50,35 @@ def command(
     if sys.platform != "linux":
         raise UserError("`oomless run` needs Linux.", "Save the job's output, and give it to `oomless explain`.")
     from ..launch.forwarding import exit_like
+    from ..launch.real_run import RunConfig
     from ..launch.tree import check_command
-    from ..launch.watching import Watch
 
     if math.isnan(stall_after):
         raise UserError("--stall-after is not a number.", "Give it in seconds, as in: --stall-after 300")
     check_command(job)
-    watched, folder = _prepare(Watch(list(job), stall_after, on_stall == "kill", plan, snapshot), out)
+    watched, folder = _prepare(RunConfig(list(job), stall_after, on_stall == "kill", plan, snapshot), out)
     status = watched.run()
     _show_report(folder)
     exit_like(status)
 
 
-def _prepare(watch: Watch, out: Path | None) -> tuple[WatchedJob, Path]:
+def _prepare(config: RunConfig, out: Path | None) -> tuple[WatchedJob, Path]:
     """A mistake in --out is the user's to mend. Any other obstacle must not keep the job from running."""
-    from ..launch.watching import WatchedJob, run_unwatched
+    from ..launch.real_run import WatchedJob, run_unwatched
 
     try:
         folder = shared.new_record_folder(out)
-        return WatchedJob(watch, folder, lambda: _show_report(folder), _say), folder
+        return WatchedJob(config, folder, lambda: _show_report(folder), _say), folder
     except UserError as error:
         if out is not None and getattr(error.__context__, "errno", None) not in _DISK_FULL:
             raise
         reason = error.cause
     except OSError as error:
         reason = f"Cannot write the record: {error.strerror}."
-    if watch.plan:
+    if config.plan:
         raise UserError(f"{reason} The plan cannot be applied without one.", "Choose another folder with --out.")
     _say(f"{reason} The job runs unwatched.")
-    run_unwatched(watch.command)
+    run_unwatched(config.command)
 
 
 def _show_report(folder: Path) -> None:

@@ -42,10 +42,10 @@ def _plan(_context: click.Context, _option: click.Parameter, path: Path | None) 
     return plan
 
 
-def complete_cards(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
-    from ..virtual.cards import CATALOGUE
+def complete_gpus(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from ..virtual.catalog import CATALOG
 
-    return [card.name for card in CATALOGUE if card.name.startswith(typed.lower())]
+    return [gpu.name for gpu in CATALOG if gpu.name.startswith(typed.lower())]
 
 
 job_argument = click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
@@ -53,7 +53,7 @@ out_option = click.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="Where to keep the record. Default: a new folder."
 )
 ram_option = click.option(
-    "--ram", callback=size, metavar="SIZE", help="The host RAM to judge against. Default: this machine's."
+    "--ram", callback=size, metavar="SIZE", help="The CPU RAM to judge against. Default: this machine's."
 )
 then_option = click.option(
     "--then", callback=_words, metavar="'COMMAND'", help="Also rehearse this command, from the first checkpoint."

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Mapping
 
 from ..probe.events.stall import ProcessState
-from .causes.hangs import standstill_findings
+from .causes.hangs import snapshot_findings
 from .hangs import culprit_of, headline_of
-from .incident import place
+from .incident import set_location
 from .model import Failure, Report, WaitingThread
-from .waits import Standstill, waiters_of, waiting_threads
+from .waits import HangSnapshot, blocked_processes, waiting_threads
 
 _NO_STACKS = (
     "No Python stack could be read. That needs a Python process and the right to trace it: try again with sudo, "
@@ -23,8 +23,8 @@ def diagnose_attached(
     kernel_waits: Mapping[int, str],
 ) -> Report:  # fmt: skip
     """`worked` tells whether the job moved data or touched new memory between the looks."""
-    still = Standstill(0.0, waiters_of(None, "", second))
-    report = Report("unsure", "", "pid", command=command, threads=waiting_threads(still.waiters))
+    hang = HangSnapshot(0.0, blocked_processes(None, "", second))
+    report = Report("unsure", "", "pid", command=command, threads=waiting_threads(hang.processes))
     report.threads += [_from_kernel(state, kernel_waits.get(state.pid)) for state in second if not state.threads]
     report.next_commands = [shlex.join(["oomless", "run", "--", *command])] if command else []
     brief = f"It was watched for only {seconds:.0f} s, so a slow step would look the same."
@@ -32,12 +32,12 @@ def diagnose_attached(
     if worked or _positions(first) != _positions(second):
         report.headline = "It is advancing"
         report.unsure_because = ["A look from outside shows nothing of its GPU memory, or of errors that it caught."]
-    elif findings := standstill_findings(still):
+    elif findings := snapshot_findings(hang):
         report.verdict, report.findings, report.notes = "fails", findings, [brief]
-        report.headline = headline_of(still, "Hangs")
-        report.failure = place(Failure("hang"), culprit_of(still)[1])
+        report.headline = headline_of(hang, "Hangs")
+        report.failure = set_location(Failure("hang"), culprit_of(hang)[1])
     elif has_stacks:
-        report.headline, report.unsure_because = headline_of(still, "Stands still"), [brief]
+        report.headline, report.unsure_because = headline_of(hang, "Stands still"), [brief]
     else:
         busy = any(state.busy for state in second)
         report.headline = (

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from ..probe.events.job import JobStopped
 from ..probe.events.loops import CounterAdvanced, LoopCut
-from ..probe.settings import Cuts
+from ..probe.settings import SkipMode
 from ..record.model import Record
 from .coverage import unused_loaders
 from .failure import first_incident
 
 
-def next_cuts(record: Record, cuts: Cuts) -> Cuts | None:
+def next_skip_mode(record: Record, skip_mode: SkipMode) -> SkipMode | None:
     """None if the record stands."""
     stop = record.first(JobStopped)
     made, advanced = record.of(LoopCut), record.of(CounterAdvanced)
-    if cuts == "none" or not (made or advanced) or (stop and stop.reason not in ("answered", "stall")):
+    if skip_mode == "none" or not (made or advanced) or (stop and stop.reason not in ("answered", "stall")):
         return None
     incident = first_incident(record)
     if incident is None:
@@ -22,7 +22,7 @@ def next_cuts(record: Record, cuts: Cuts) -> Cuts | None:
     if incident.failure.kind not in ("not_memory", "hang", "collective_timeout") or incident.certain:
         return None
     # Validation often counts on a prediction for every sample, and it is cheap to run in full.
-    if cuts == "all" and any(not cut.trains for cut in made):
+    if skip_mode == "all" and any(not cut.trains for cut in made):
         return "training"
     return "none"
 

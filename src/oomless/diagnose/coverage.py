@@ -10,7 +10,7 @@ from ..probe.events.training import LoaderBuilt, PassStarted
 from ..record.model import Record
 from ..sizes import format_size
 from .growth import projections
-from .incident import where
+from .incident import format_location
 
 _CAPPED_SHARE = 0.01  # when this many samples reach the largest size, a limit on size is the likely reason
 
@@ -33,12 +33,12 @@ def unused_loaders(record: Record) -> list[LoaderBuilt]:
     started = {(each.process, each.loader) for each in record.of(PassStarted)}
     used = [built for built in record.of(LoaderBuilt) if (built.process, built.loader) in started]
     datasets = {(built.process, built.dataset, built.dataset_type) for built in used}
-    by_any_rank = {(built.loader, where(built.site)) for built in used}
+    by_any_rank = {(built.loader, format_location(built.site)) for built in used}
     return [
         built
         for built in record.of(LoaderBuilt)
         if (built.process, built.dataset, built.dataset_type) not in datasets
-        and (built.loader, where(built.site)) not in by_any_rank
+        and (built.loader, format_location(built.site)) not in by_any_rank
     ]
 
 
@@ -48,7 +48,7 @@ def _ran_in_full(record: Record) -> bool:
 
 def _loader_gaps(record: Record) -> list[Gap]:
     return [
-        Gap(f"The loader built at {where(built.site)} was never iterated.", not _ran_in_full(record))
+        Gap(f"The loader built at {format_location(built.site)} was never iterated.", not _ran_in_full(record))
         for built in unused_loaders(record)
     ]
 
@@ -58,7 +58,7 @@ def _branch_gaps(record: Record) -> list[Gap]:
         return []
     latest = {each.process: each for each in record.of(OpenBranches)}
     return [
-        Gap(f"The branch at {where(site)} was never taken, and may allocate: {site.source}", True)
+        Gap(f"The branch at {format_location(site)} was never taken, and may allocate: {site.source}", True)
         for branches in latest.values()
         for site in branches.sites
     ]
@@ -67,19 +67,22 @@ def _branch_gaps(record: Record) -> list[Gap]:
 def _loop_gaps(record: Record) -> list[Gap]:
     found = []
     for cut in {(cut.site.file, cut.site.line, cut.settled): cut for cut in record.of(LoopCut)}.values():
-        ran = f"The loop at {where(cut.site)} ran {cut.ran:,}{f' of {cut.length:,}' if cut.length else ''} iterations"
+        ran = f"The loop at {format_location(cut.site)} ran {cut.ran:,}{f' of {cut.length:,}' if cut.length else ''} iterations"
         if not cut.settled:
             found.append(Gap(f"{ran}, and its memory was still changing when time ran out.", True))
         elif cut.outer:
             found.append(Gap(f"{ran}, spread over its length; those were alike.", False))
     found += [
-        Gap(f"The loop at {where(left.site)} has no end that a rehearsal can reach; its iterations were alike.", False)
+        Gap(
+            f"The loop at {format_location(left.site)} has no end that a rehearsal can reach; its iterations were alike.",
+            False,
+        )
         for left in record.of(NothingLeft)
     ]
     found += [
         Gap(
             f"GPU memory grows by {format_size(each.growth.bytes_per_iteration)} with each iteration of the loop at "
-            f"{where(each.growth.site)}, whose length is unknown.",
+            f"{format_location(each.growth.site)}, whose length is unknown.",
             True,
         )
         for each in projections(record)
@@ -90,9 +93,9 @@ def _loop_gaps(record: Record) -> list[Gap]:
 
 def searches(record: Record) -> list[tuple[DataSearched, str]]:
     """Each search of a loader's dataset, and where the loader was built."""
-    sites = {(built.process, built.loader): where(built.site) for built in record.of(LoaderBuilt)}
+    sites = {(built.process, built.loader): format_location(built.site) for built in record.of(LoaderBuilt)}
     latest = {(search.loader, search.epoch): search for search in record.of(DataSearched)}
-    return [(search, sites.get((search.process, search.loader), where(None))) for search in latest.values()]
+    return [(search, sites.get((search.process, search.loader), format_location(None))) for search in latest.values()]
 
 
 def in_epoch(search: DataSearched) -> str:

@@ -9,7 +9,7 @@ from ..probe.events.job import JobEnded
 from ..probe.events.process import Crash
 from ..probe.events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..record.model import Record
-from .incident import Incident, place, tense
+from .incident import Incident, by_mode, set_location
 from .model import Failure
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -43,11 +43,11 @@ def was_interrupted(record: Record) -> bool:
 
 
 def crash_incidents(record: Record) -> list[Incident]:
-    verb = tense(record, "Fails", "Failed")
+    verb = by_mode(record, "Fails", "Failed")
     for crash in sorted(fatal_crashes(record), key=lost_a_peer)[:1]:  # machines' clocks may differ
         failure = Failure("not_memory", crash.phase, message=f"{crash.type}: {crash.message}", step=crash.step)
         headline = f"{verb} with {crash.type}, which is not about memory"
-        return [Incident(crash.time, place(failure, crash.stack), headline, crash.process)]
+        return [Incident(crash.time, set_location(failure, crash.stack), headline, crash.process)]
     for ended in record.of(JobEnded):
         if ended.status and not record.is_aftermath(ended) and not was_interrupted(record):
             tail = "\n".join(ended.output_tail.strip().splitlines()[-_TAIL_LINES:])

@@ -9,7 +9,7 @@ from ..probe.events.training import OptimizerBuilt, Progress
 from ..record.model import Record
 from ..sizes import format_size
 from .crashes import was_interrupted
-from .incident import where
+from .incident import format_location
 from .model import Gpu
 
 _STOPS = {
@@ -22,7 +22,7 @@ _STOPS = {
 def obstacles(record: Record) -> list[str]:
     """What the rehearsal itself put in the job's way. An error that follows one says nothing about the job."""
     found = [
-        f"The virtual card does not support the CUDA call {refused.symbol}: {refused.reason.rstrip('.')}."
+        f"The virtual GPU does not support the CUDA call {refused.symbol}: {refused.reason.rstrip('.')}."
         for refused in record.of(CallRefused)
     ]
     if record.of(RetryTimedOut) and any(ended.status for ended in record.of(JobEnded)):
@@ -76,7 +76,7 @@ def _about_training(record: Record) -> list[str]:
         return ["It took no training step. Give it more epochs or steps than the first checkpoint has done."]
     stepped = any(progress.steps for progress in record.of(Progress))
     return [
-        f"The {built.type} optimizer built at {where(built.site)} never stepped, so its state was never allocated."
+        f"The {built.type} optimizer built at {format_location(built.site)} never stepped, so its state was never allocated."
         for built in record.of(OptimizerBuilt)[:1]
         if not stepped
     ]
@@ -86,7 +86,7 @@ def _about_room(gpus: list[Gpu]) -> list[str]:
     tight = [gpu for gpu in gpus if gpu.headroom_bytes is not None and gpu.headroom_bytes < (gpu.margin_bytes or 0)]
     return [
         f"GPU {gpu.index} has {format_size(max(gpu.headroom_bytes or 0, 0))} to spare, which is within the "
-        f"{format_size(gpu.margin_bytes)} by which one card or run may differ from another."
+        f"{format_size(gpu.margin_bytes)} by which one GPU or run may differ from another."
         for gpu in sorted(tight, key=lambda gpu: gpu.headroom_bytes or 0)[:1]
     ]
 

@@ -78,7 +78,7 @@ def _applied(record: Record) -> list[str]:
         size = format_size(event.size_bytes)
         texts = {
             "drop_graph": f"The graph at {event.target} was dropped.",
-            "load_to_cpu": f"{size} loaded at {event.target} stayed in host RAM until it was needed.",
+            "load_to_cpu": f"{size} loaded at {event.target} stayed in CPU RAM until it was needed.",
             "share_datasets": f"{event.target} is shared as one copy of {size}{event.detail and ', ' + event.detail}.",
             "keep_cuda_out_of_workers": f"Workers were not given {event.detail} ({size}) that the dataset holds.",
             "raise_descriptor_limit": f"The limit on open files was raised {event.detail}.",

@@ -7,35 +7,35 @@ from dataclasses import dataclass
 from ..probe.events.job import CardOverhead
 from ..probe.events.loops import Growth
 from ..record.model import Record
-from .incident import Incident, place
+from .incident import Incident, set_location
 from .model import Failure
 
 
 @dataclass
-class Projection:
+class GrowthProjection:
     growth: Growth
     capacity_bytes: int
     peak_bytes: int | None  # allocated at the end of the loop; None if it has no known end
     runs_out_at: int | None  # the iteration, if the loop gets that far
 
 
-def projections(record: Record) -> list[Projection]:
+def projections(record: Record) -> list[GrowthProjection]:
     latest = {(each.process, each.site.file, each.site.line, each.card): each for each in record.of(Growth)}
-    cards = record.job.cards
+    gpus = record.job.cards
     return [
-        _project(record, growth, cards[growth.card].capacity_bytes)
+        _project(record, growth, gpus[growth.card].capacity_bytes)
         for growth in latest.values()
-        if growth.bytes_per_iteration > 0 and 0 <= growth.card < len(cards)
+        if growth.bytes_per_iteration > 0 and 0 <= growth.card < len(gpus)
     ]
 
 
-def _project(record: Record, growth: Growth, capacity: int) -> Projection:
+def _project(record: Record, growth: Growth, capacity: int) -> GrowthProjection:
     overhead = max((each.overhead_bytes for each in record.of(CardOverhead) if each.card == growth.card), default=0)
     last_to_fit = growth.iteration + max(capacity - overhead - growth.peak_bytes, 0) // growth.bytes_per_iteration
     if growth.length is None:
-        return Projection(growth, capacity, None, None)
+        return GrowthProjection(growth, capacity, None, None)
     peak = growth.peak_bytes + growth.bytes_per_iteration * max(growth.length - growth.iteration, 0)
-    return Projection(growth, capacity, peak, last_to_fit + 1 if last_to_fit < growth.length else None)
+    return GrowthProjection(growth, capacity, peak, last_to_fit + 1 if last_to_fit < growth.length else None)
 
 
 def growth_incidents(record: Record) -> list[Incident]:
@@ -51,7 +51,7 @@ def growth_incidents(record: Record) -> list[Incident]:
         )  # fmt: skip
         unit = "validation batch" if validating else "step"
         headline = f"Runs out of GPU memory near {unit} {_roughly(projection.runs_out_at):,} of {growth.length:,}"
-        incidents.append(Incident(growth.time, place(failure, [growth.site]), headline, growth.process))
+        incidents.append(Incident(growth.time, set_location(failure, [growth.site]), headline, growth.process))
     return incidents
 
 

@@ -1,4 +1,4 @@
-"""What held each card's memory at the failure, or else at the highest point that was counted."""
+"""What held each GPU's memory at the failure, or else at the highest point that was counted."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from ..probe.events.base import Frame
 from ..probe.events.census import Census
 from ..probe.events.gpu import OutOfMemory
 from ..record.model import Record
-from .causes.moment import census_of
+from .causes.oom_context import census_of
 from .model import Gpu, Holder, Report
 from .ooms import unrecovered
 

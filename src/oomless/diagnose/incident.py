@@ -20,7 +20,7 @@ class Incident:
     certain: bool = False  # shortening the job cannot have caused it
 
 
-def place(failure: Failure, stack: list[Frame]) -> Failure:
+def set_location(failure: Failure, stack: list[Frame]) -> Failure:
     """Point the failure at the user's line in the stack."""
     if frame := user_frame(stack):
         failure.file, failure.line, failure.source = frame.file, frame.line, frame.source
@@ -32,10 +32,10 @@ def rank_of(record: Record, process: tuple[str, int] | None) -> int | None:
     return next((each.rank for each in known if each.process == process), None)
 
 
-def where(frame: Frame | None) -> str:
+def format_location(frame: Frame | None) -> str:
     return f"{frame.file.rpartition('/')[2]}:{frame.line}" if frame else "an unknown line"
 
 
-def tense(record: Record, foreseen: str, happened: str) -> str:
+def by_mode(record: Record, foreseen: str, happened: str) -> str:
     """A rehearsal tells what will happen, and a real run what did."""
     return foreseen if record.job.rehearsal else happened

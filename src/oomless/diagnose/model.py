@@ -19,7 +19,7 @@ Cause = Literal[
 ]  # fmt: skip
 
 PHASES = ("setup", "resume", "train", "optimizer", "validation", "save")
-# What a card's memory is split into, from the bottom of a chart to its top.
+# What a GPU's memory is split into, from the bottom of a chart to its top.
 CATEGORIES = (
     "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "other_tensors", "activations",
     "fragmentation",
@@ -148,8 +148,8 @@ class WaitingThread:
 
 
 @dataclass
-class InventedShape:
-    """A tensor whose size depended on values that the rehearsal made up."""
+class SyntheticShape:
+    """A tensor whose size depended on synthetic values."""
 
     operator: str
     shape: list[int]
@@ -159,7 +159,7 @@ class InventedShape:
 
 
 @dataclass
-class Search:
+class FitSummary:
     """What `oomless fit` found."""
 
     rehearsals: int
@@ -190,7 +190,7 @@ class Report:
     command: list[str] = field(default_factory=list)
     holders: list[Holder] = field(default_factory=list)  # largest first
     threads: list[WaitingThread] = field(default_factory=list)
-    invented_shapes: list[InventedShape] = field(default_factory=list)
+    invented_shapes: list[SyntheticShape] = field(default_factory=list)
     plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
-    search: Search | None = None
+    search: FitSummary | None = None
     schema: int = 1

@@ -14,17 +14,17 @@ from ..record.model import Record
 from ..sizes import format_size
 from .coverage import in_epoch, searches
 from .doubts import refused_download
-from .incident import where
+from .incident import format_location
 from .model import Failure
 
 
-def uses_no_card(record: Record) -> bool:
+def uses_no_gpu(record: Record) -> bool:
     return bool(record.of(TorchImported)) and not record.of(CardOpened)
 
 
 def notes(record: Record, failure: Failure | None) -> list[str]:
     found = []
-    if uses_no_card(record) and record.job.cards and not (failure and failure.kind in ("not_memory", "gpu_oom")):
+    if uses_no_gpu(record) and record.job.cards and not (failure and failure.kind in ("not_memory", "gpu_oom")):
         found.append("The job never used the GPU, so it is judged on the host alone.")
     if any(outcome.recovered for outcome in record.of(OomOutcome)):
         found.append("The job ran out of GPU memory and recovered, which is no failure.")
@@ -36,7 +36,7 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
     saved = record.first(CheckpointSaved)
     if saved and record.job.rehearsal and not record.then and not record.job.resumes:
         found.append(
-            f"It saves a checkpoint at {where(saved.site)}. To rehearse resuming from it, add --then 'COMMAND'."
+            f"It saves a checkpoint at {format_location(saved.site)}. To rehearse resuming from it, add --then 'COMMAND'."
         )
     return found
 
@@ -59,9 +59,9 @@ def _architecture_notes(record: Record) -> list[str]:
     torch = record.first(KernelsBuilt)
     built = [int(name[3:]) for name in (torch.architectures if torch else []) if name[3:].isdecimal()]
     too_old = {
-        card.name
-        for card in record.job.cards
-        if built and card.architecture and card.architecture[3:].isdecimal() and int(card.architecture[3:]) < min(built)
+        gpu.name
+        for gpu in record.job.cards
+        if built and gpu.architecture and gpu.architecture[3:].isdecimal() and int(gpu.architecture[3:]) < min(built)
     }
     return [
         f"This build of torch has no kernels for a real {name}; use an older one there." for name in sorted(too_old)
@@ -69,8 +69,8 @@ def _architecture_notes(record: Record) -> list[str]:
 
 
 def method(record: Record) -> list[str]:
-    cuts = {where(cut.site): cut for cut in reversed(record.of(LoopCut))}
-    advanced = {(where(each.site), each.name): each.value for each in reversed(record.of(CounterAdvanced))}
+    cuts = {format_location(cut.site): cut for cut in reversed(record.of(LoopCut))}
+    advanced = {(format_location(each.site), each.name): each.value for each in reversed(record.of(CounterAdvanced))}
     return [
         *record.job.method,
         *(f"The loop at {site} was cut after {cut.ran:,} iterations." for site, cut in cuts.items()),
@@ -78,7 +78,9 @@ def method(record: Record) -> list[str]:
             f"`{name}` was advanced to {value:,} to take the branch at {site}."
             for (site, name), value in advanced.items()
         ),
-        *dict.fromkeys(f"The draw at {where(each.site)} got its extreme outcomes." for each in record.of(DrawSteered)),
+        *dict.fromkeys(
+            f"The draw at {format_location(each.site)} got its extreme outcomes." for each in record.of(DrawSteered)
+        ),
     ]
 
 

@@ -1,4 +1,4 @@
-"""The times that a card ran out."""
+"""The times that a GPU ran out."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from ..probe.events.gpu import OomOutcome, OutOfMemory
 from ..probe.events.job import CardDenied, JobEnded
 from ..probe.events.process import Crash
 from ..record.logs.figures import read_figures
-from ..record.logs.sightings import squash
+from ..record.logs.matches import squash
 from ..record.model import Record
-from .incident import Incident, place, tense
+from .incident import Incident, by_mode, set_location
 from .model import Failure
 
 _SAYS_OOM = re.compile(r"(CUDA|HIP)( error:)? out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
@@ -65,7 +65,7 @@ def _from_oom(record: Record, oom: OutOfMemory) -> Incident:
     )  # fmt: skip
     if not oom.capacity_bytes:  # the message had no figures
         failure.capacity_bytes = failure.allocated_bytes = failure.reserved_bytes = failure.gpu = None
-    parts = [f"{tense(record, 'Runs', 'Ran')} out of GPU memory {_DURING.get(oom.phase, '')}".rstrip()]
+    parts = [f"{by_mode(record, 'Runs', 'Ran')} out of GPU memory {_DURING.get(oom.phase, '')}".rstrip()]
     if oom.batch and oom.batch.staged:
         parts.append("on its largest batches")
     elif oom.phase == "train":
@@ -75,8 +75,8 @@ def _from_oom(record: Record, oom: OutOfMemory) -> Incident:
     if oom.step and oom.phase != "train" and not (oom.batch and oom.batch.staged):
         parts.append(f"after step {oom.step:,}")
     if outcome_of(record, oom):
-        parts.append(tense(record, "and drops the batch", "and dropped the batch"))
-    return Incident(oom.time, place(failure, oom.stack), ", ".join(parts), oom.process, certain=True)
+        parts.append(by_mode(record, "and drops the batch", "and dropped the batch"))
+    return Incident(oom.time, set_location(failure, oom.stack), ", ".join(parts), oom.process, certain=True)
 
 
 def _from_denials(record: Record) -> list[Incident]:
@@ -84,15 +84,15 @@ def _from_denials(record: Record) -> list[Incident]:
     denial = record.first(CardDenied)
     if denial is None:
         return []
-    cards = record.job.cards
-    capacity = cards[denial.card].capacity_bytes if denial.card < len(cards) else None
+    gpus = record.job.cards
+    capacity = gpus[denial.card].capacity_bytes if denial.card < len(gpus) else None
     failure = Failure(
         "gpu_oom", "setup", denial.requested_bytes, capacity, free_bytes=denial.free_bytes, gpu=denial.card
     )
     crashes = [crash for crash in record.of(Crash) if crash.time >= denial.at]
     for crash in sorted(crashes, key=lambda crash: not any(frame.user for frame in crash.stack))[:1]:
         failure.message, failure.phase = f"{crash.type}: {crash.message}", crash.phase or failure.phase
-        place(failure, crash.stack)
+        set_location(failure, crash.stack)
     ended = record.first(JobEnded)
     failure.message = failure.message or (ended.output_tail[-600:] if ended else None)
     what = "another CUDA context" if denial.what == "context" else "a library's buffers"

@@ -9,7 +9,7 @@ from ..probe.events.process import Crash, RankJoined
 from ..probe.events.ranks import ChildEnded
 from ..record.model import Record
 from .crashes import describe_status, fatal_crashes, lost_a_peer
-from .incident import Incident, rank_of, tense
+from .incident import Incident, by_mode, rank_of
 from .model import Failure
 
 _JUST_BEFORE = 0.001
@@ -21,7 +21,7 @@ def rank_incidents(record: Record) -> list[Incident]:
     losses = [crash for crash in crashes if lost_a_peer(crash)]
     own_errors = [crash for crash in crashes if not lost_a_peer(crash)]
     crashed = {crash.process for crash in crashes}
-    verb = tense(record, "Fails", "Failed")
+    verb = by_mode(record, "Fails", "Failed")
     ends = [each for each in _ends(record) if each[1] not in crashed]
     # A launcher sends SIGTERM to the ranks that are left when one has failed.
     for time, process, status in sorted(ends, key=lambda each: each[2] == -signal.SIGTERM):

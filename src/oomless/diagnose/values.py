@@ -1,4 +1,4 @@
-"""What the values that a rehearsal invented mean for its verdict."""
+"""What the synthetic values mean for its verdict."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from ..probe.events.process import Crash
 from ..probe.events.values import InventedExit, InventedLines, InventedRead, NotComputed, ShapeInvented
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
-from .incident import where
-from .model import InventedShape
+from .incident import format_location
+from .model import SyntheticShape
 
 _ADVICE = "Switch that check off for the rehearsal, or use --values all on a small model."
 _CHECK_LINES = 12  # how far below a library's read its `raise` may stand
@@ -20,30 +20,30 @@ _ABOUT_SHAPES = re.compile(r"shape|size|dimension|empty|numel|out of (range|boun
 _ONE_LINE = re.compile(r"\s+")
 
 
-def invented_shapes(record: Record) -> list[InventedShape]:
+def invented_shapes(record: Record) -> list[SyntheticShape]:
     """The largest result of each operator at each line, largest first."""
-    largest: dict[tuple[str, str | None, int | None], InventedShape] = {}
+    largest: dict[tuple[str, str | None, int | None], SyntheticShape] = {}
     for event in sorted(record.of(ShapeInvented), key=lambda event: -math.prod(event.shape)):
-        shape = InventedShape(event.operator.rpartition("::")[2], event.shape)
+        shape = SyntheticShape(event.operator.rpartition("::")[2], event.shape)
         if site := event.site or event.inner:
             shape.file, shape.line, shape.source = site.file, site.line, site.source
         largest.setdefault((shape.operator, shape.file, shape.line), shape)
     return list(largest.values())
 
 
-def crash_hangs_on_invented(record: Record, crash: Crash) -> str | None:
-    """A sentence, if the exception may say nothing about the job, because invented values led to it."""
+def crash_hangs_on_synthetic(record: Record, crash: Crash) -> str | None:
+    """A sentence, if the exception may say nothing about the job, because synthetic values led to it."""
     ways = _failed_check, _failed_use, _failed_shape, _missed_branch
     frame = next(filter(None, (way(record, crash) for way in ways)), None)
     if frame is None:
         return None
-    return f"The {crash.type} at {where(frame)} hangs on values that the rehearsal invented. {_ADVICE}"
+    return f"The {crash.type} at {format_location(frame)} depends on synthetic values. {_ADVICE}"
 
 
-def errors_on_invented(record: Record) -> list[str]:
+def errors_on_synthetic(record: Record) -> list[str]:
     """Why the exception or exit status that ended the job may say nothing about it."""
     for crash in sorted(fatal_crashes(record), key=lost_a_peer)[:1]:
-        reason = crash_hangs_on_invented(record, crash)
+        reason = crash_hangs_on_synthetic(record, crash)
         return [reason] if reason else []
     return [_about_exit(event) for event in record.of(InventedExit) if event.kind in ("exit", "raise")][:1]
 
@@ -60,13 +60,13 @@ def _about_exit(event: InventedExit) -> str:
         "raise": "The job raised an exception",
         **dict.fromkeys(("break", "return", "while"), "A loop ended early"),
     }.get(event.kind, f"{event.kind} stopped training")
-    test = f" (`{event.condition.source}` at {where(event.condition)})" if event.condition else ""
-    return f"{what} at {where(event.site)} because of values that the rehearsal invented{test}. {_ADVICE}"
+    test = f" (`{event.condition.source}` at {format_location(event.condition)})" if event.condition else ""
+    return f"{what} at {format_location(event.site)} because of synthetic values{test}. {_ADVICE}"
 
 
 def _about_operator(event: NotComputed) -> str:
     reason = _ONE_LINE.sub(" ", event.reason).rstrip(". ")
-    return f"--values all could not compute {event.operator} at {where(event.site)}, so results are not true: {reason}."
+    return f"--values all could not compute {event.operator} at {format_location(event.site)}, so results are not true: {reason}."
 
 
 def _same_line(first: Frame, second: Frame | None) -> bool:
@@ -74,7 +74,7 @@ def _same_line(first: Frame, second: Frame | None) -> bool:
 
 
 def _failed_check(record: Record, crash: Crash) -> Frame | None:
-    """An `assert` or a `raise` that tested invented values, in the user's code or a library's."""
+    """An `assert` or a `raise` that tested synthetic values, in the user's code or a library's."""
     if not crash.stack:
         return None
     top = crash.stack[0]
@@ -94,7 +94,7 @@ def _failed_use(record: Record, crash: Crash) -> Frame | None:
     frame = user_frame(crash.stack)
     if frame is None or crash.type not in _ARITHMETIC:
         return None
-    # A call such as `trainer.train()` reads invented values, and does much else.
+    # A call such as `trainer.train()` reads synthetic values, and does much else.
     if any(_same_line(frame, read.site) and not read.inner.user for read in record.of(InventedRead)):
         return None
     used = any(lines.file == frame.file and frame.line in lines.uses for lines in record.of(InventedLines))
@@ -113,7 +113,7 @@ def _missed_branch(record: Record, crash: Crash) -> Frame | None:
 
 
 def _failed_shape(record: Record, crash: Crash) -> Frame | None:
-    """An error about shapes, further down in the function that made an invented one."""
+    """An error about shapes, further down in the function that made a synthetic one."""
     if not _ABOUT_SHAPES.search(crash.message):
         return None
     innermost = [*crash.stack[:2], *[frame for frame in crash.stack if frame.user][:1]]

@@ -5,18 +5,18 @@ from __future__ import annotations
 from ..record.model import Record
 from ..sizes import format_size
 from . import fixes, notes, values
-from .absent import add_absent_ranks
-from .cards import summarise_cards
 from .causes import find_causes
 from .coverage import gaps
 from .doubts import doubts, obstacles
 from .failure import first_incident
+from .fake_ranks import add_absent_ranks
+from .gpu_summary import summarise_gpus
 from .hangs import add_waits
 from .holders import add_holders
 from .host.doubts import host_doubts
 from .host.incidents import host_obstacles
 from .host.summary import summarise_host
-from .incident import tense
+from .incident import by_mode
 from .model import Remedy, Report
 
 _SEVERITY = {"ok": 0, "unsure": 1, "fails": 2}
@@ -40,7 +40,7 @@ def _diagnose_command(record: Record) -> Report:
         incident.headline if incident else "",
         "check" if job.rehearsal else "run",
         failure,
-        gpus=summarise_cards(record, failure),
+        gpus=summarise_gpus(record, failure),
         host=summarise_host(record),
         not_reached=[gap.text for gap in not_reached],
         notes=notes.notes(record, failure),
@@ -65,9 +65,9 @@ def _diagnose_command(record: Record) -> Report:
     ):
         report.verdict, report.unsure_because = "unsure", blocked
         report.headline = "Cannot tell: the job stopped, and the rehearsal itself may be the reason"
-    elif failure.kind == "not_memory" and (invented := values.errors_on_invented(record)):
-        report.verdict, report.unsure_because = "unsure", invented
-        report.headline = "Cannot tell: the job stopped because of values that the rehearsal invented"
+    elif failure.kind == "not_memory" and (synthetic := values.errors_on_synthetic(record)):
+        report.verdict, report.unsure_because = "unsure", synthetic
+        report.headline = "Cannot tell: the job stopped because of synthetic values"
     add_absent_ranks(record, report)
     return report
 
@@ -77,12 +77,12 @@ def _headline_without_failure(record: Record, report: Report) -> str:
     tightest = min(used, key=lambda gpu: gpu.headroom_bytes or 0, default=None)
     if report.verdict == "unsure":
         if tightest and (tightest.headroom_bytes or 0) < (tightest.margin_bytes or 0):
-            return tense(record, "Too close to call: it barely fits", "It fitted, but only just")
-        return tense(record, "Cannot tell whether it fits", "No failure was recorded, but the record leaves doubts")
+            return by_mode(record, "Too close to call: it barely fits", "It fitted, but only just")
+        return by_mode(record, "Cannot tell whether it fits", "No failure was recorded, but the record leaves doubts")
     if tightest is None:
-        return tense(record, "Fits on the host; it never uses a GPU", "Ran to its end with no memory problem")
+        return by_mode(record, "Fits on the host; it never uses a GPU", "Ran to its end with no memory problem")
     spare = f"with {format_size(tightest.headroom_bytes)} to spare on GPU {tightest.index}"
-    return f"{tense(record, 'Fits', 'Ran to its end')}, {spare}"
+    return f"{by_mode(record, 'Fits', 'Ran to its end')}, {spare}"
 
 
 def _combine(first: Report, resumed: Report) -> Report:

@@ -10,7 +10,7 @@ from ..probe.events.job import JobEnded
 from ..probe.events.process import Crash
 from ..probe.events.stall import COLLECTIVE_TIMEOUT, ProcessState, StacksTaken, Stalled, StallEnded
 from ..probe.events.training import Progress
-from ..probe.pulse import COLLECTIVE_NAMES
+from ..probe.heartbeat import COLLECTIVE_NAMES
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
 from .incident import rank_of
@@ -36,12 +36,12 @@ _WAITS = (
 
 
 @dataclass
-class Waiter:
+class BlockedProcess:
     """A process."""
 
     node: str
     state: ProcessState
-    owner: Waiter | None = None  # of a DataLoader worker: the process that it loads for
+    owner: BlockedProcess | None = None  # of a DataLoader worker: the process that it loads for
 
     @property
     def process(self) -> tuple[str, int]:
@@ -103,20 +103,20 @@ class Waiter:
 
 
 @dataclass
-class Standstill:
+class HangSnapshot:
     time: float
-    waiters: list[Waiter]
+    processes: list[BlockedProcess]
     seconds: float | None = None  # without progress, if the stall clock saw it
     timeout: str | None = None  # the message, if one of the job's own timeouts fired
 
     @property
-    def ranks(self) -> list[Waiter]:
-        ranks = [each for each in self.waiters if each.state.rank is not None and not each.is_worker]
+    def ranks(self) -> list[BlockedProcess]:
+        ranks = [each for each in self.processes if each.state.rank is not None and not each.is_worker]
         return sorted(ranks, key=lambda each: each.state.rank or 0)
 
     @property
-    def stuck_workers(self) -> list[Waiter]:
-        return [each for each in self.waiters if each.is_stuck_worker and each.owner and each.owner.waits_for_batch]
+    def stuck_workers(self) -> list[BlockedProcess]:
+        return [each for each in self.processes if each.is_stuck_worker and each.owner and each.owner.waits_for_batch]
 
     @property
     def is_collective_timeout(self) -> bool:
@@ -127,7 +127,7 @@ def is_inside(stack: list[Frame], file: str, function: str) -> bool:
     return any(frame.function == function and frame.file.endswith(file) for frame in stack)
 
 
-def standstill(record: Record) -> Standstill | None:
+def hang_snapshot(record: Record) -> HangSnapshot | None:
     """None if the job never stalled, or went on afterwards."""
     failed = not record.of(JobEnded) or any(ended.status for ended in record.of(JobEnded))
     timeouts = [each for each in record.of(StacksTaken) if each.timeout and failed]
@@ -136,11 +136,13 @@ def standstill(record: Record) -> Standstill | None:
     if not looks:
         return None
     first_looks = {each.node: each for each in reversed(looks)}
-    waiters = [waiter for look in first_looks.values() for waiter in waiters_of(record, look.node, look.processes)]
+    processes = [
+        blocked for look in first_looks.values() for blocked in blocked_processes(record, look.node, look.processes)
+    ]
     if not stalls:
-        waiters = _as_they_crashed(record, waiters)
+        processes = _as_they_crashed(record, processes)
     seconds = min((stall.seconds for stall in stalls), default=None)
-    return Standstill(min(each.time for each in looks), waiters, seconds, timeouts[0].timeout if timeouts else None)
+    return HangSnapshot(min(each.time for each in looks), processes, seconds, timeouts[0].timeout if timeouts else None)
 
 
 def _went_on(record: Record, stall: Stalled) -> bool:
@@ -162,22 +164,22 @@ def _went_on(record: Record, stall: Stalled) -> bool:
     )
 
 
-def waiters_of(record: Record | None, node: str, states: list[ProcessState]) -> list[Waiter]:
-    waiters = {state.pid: Waiter(node, dataclasses.replace(state)) for state in states}
-    for waiter in waiters.values():
-        if record and (rank := rank_of(record, waiter.process)) is not None:
-            waiter.state.rank = rank
-        parent = waiters.get(waiter.state.parent)
+def blocked_processes(record: Record | None, node: str, states: list[ProcessState]) -> list[BlockedProcess]:
+    processes = {state.pid: BlockedProcess(node, dataclasses.replace(state)) for state in states}
+    for blocked in processes.values():
+        if record and (rank := rank_of(record, blocked.process)) is not None:
+            blocked.state.rank = rank
+        parent = processes.get(blocked.state.parent)
         if parent and is_inside(parent.stack[:3], "/forkserver.py", "main"):
-            parent = waiters.get(parent.state.parent)
-        if parent and parent is not waiter and parent.state.threads and not parent.is_worker:
-            waiter.owner = parent
-    return list(waiters.values())
+            parent = processes.get(parent.state.parent)
+        if parent and parent is not blocked and parent.state.threads and not parent.is_worker:
+            blocked.owner = parent
+    return list(processes.values())
 
 
-def _as_they_crashed(record: Record, waiters: list[Waiter]) -> list[Waiter]:
+def _as_they_crashed(record: Record, processes: list[BlockedProcess]) -> list[BlockedProcess]:
     """A process whose timeout fired has left the line where it waited, or is gone. Its error still has that line."""
-    by_process = {waiter.process: waiter for waiter in waiters}
+    by_process = {blocked.process: blocked for blocked in processes}
     crashes: dict[tuple[str, int], Crash] = {each.process: each for each in reversed(fatal_crashes(record))}
     for process, crash in crashes.items():
         if process not in by_process:
@@ -185,46 +187,46 @@ def _as_they_crashed(record: Record, waiters: list[Waiter]) -> list[Waiter]:
             for progress in record.of(Progress):
                 if progress.process == process:
                     state.batches, state.backwards = progress.batches, progress.backwards
-            by_process[process] = Waiter(crash.node, state)
+            by_process[process] = BlockedProcess(crash.node, state)
         by_process[process].state.threads = [crash.stack]
     return list(by_process.values())
 
 
-def waiting_threads(waiters: list[Waiter]) -> list[WaitingThread]:
+def waiting_threads(processes: list[BlockedProcess]) -> list[WaitingThread]:
     """Those in the user's code come first."""
     threads = []
-    for waiter in sorted(waiters, key=lambda each: not each.is_stuck_worker):
-        stacks = [waiter.stack, *waiter.state.threads[1:]]
+    for blocked in sorted(processes, key=lambda each: not each.is_stuck_worker):
+        stacks = [blocked.stack, *blocked.state.threads[1:]]
         for number, stack in enumerate(stacks):
-            if stack or waiter.is_stuck_worker:
+            if stack or blocked.is_stuck_worker:
                 at = next((frame for frame in stack if frame.user), None)
                 name = _thread_name(stack) if number else "MainThread"
-                what = _main_waits_for(waiter, waiters) if not number else None
+                what = _main_waits_for(blocked, processes) if not number else None
                 threads.append(
                     WaitingThread(
-                        waiter.role, waiter.state.pid, name, what or _waits_for(stack),
+                        blocked.role, blocked.state.pid, name, what or _waits_for(stack),
                         [_location(frame) for frame in stack], _location(at) if at else None,
                     )
                 )  # fmt: skip
     return sorted(threads, key=lambda thread: thread.at is None)
 
 
-def _main_waits_for(waiter: Waiter, waiters: list[Waiter]) -> str | None:
-    state = waiter.state
+def _main_waits_for(blocked: BlockedProcess, processes: list[BlockedProcess]) -> str | None:
+    state = blocked.state
     if state.status in _STOPPED:
         return "is stopped by a signal or a debugger"
     if state.doing == "loading":
-        return f"is loading {waiter.sample}" + (", and waits for a disk" if state.status == "disk-sleep" else "")
-    if waiter.is_worker:
-        return None if waiter.is_stuck_worker else "is idle"
-    if waiter.is_starting_workers:
+        return f"is loading {blocked.sample}" + (", and waits for a disk" if state.status == "disk-sleep" else "")
+    if blocked.is_worker:
+        return None if blocked.is_stuck_worker else "is idle"
+    if blocked.is_starting_workers:
         return "is starting its DataLoader workers"
-    if waiter.waits_for_batch:
-        stuck = [each.role for each in waiters if each.owner is waiter and each.is_stuck_worker]
+    if blocked.waits_for_batch:
+        stuck = [each.role for each in processes if each.owner is blocked and each.is_stuck_worker]
         return f"waits for a batch from {' and '.join(stuck[:2]) or 'its workers'}"
-    if waiter.collective:
-        return f"waits for the other ranks in {waiter.collective}"
-    return _waits_for(waiter.stack) or ("uses the CPU without moving on" if state.busy else None)
+    if blocked.collective:
+        return f"waits for the other ranks in {blocked.collective}"
+    return _waits_for(blocked.stack) or ("uses the CPU without moving on" if state.busy else None)
 
 
 def _waits_for(stack: list[Frame]) -> str | None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
 import os
 import re
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,7 +15,8 @@ import psutil
 
 from ..probe.events.base import Frame
 from ..probe.events.stall import ProcessState
-from .pulses import running_threads
+from ..probe.inspect.source import source_of
+from .heartbeat_reader import running_threads
 from .stacks import is_standard
 
 # Per second. Below these lie a launcher's polling, and the threads of loggers that report the machine's state.
@@ -32,7 +31,7 @@ _PROMPT = re.compile(r"\b(?:input|getpass)\(")
 
 
 @dataclass
-class Usage:
+class ProcessActivity:
     """What each process has used up to one moment."""
 
     time: float = field(default_factory=time.monotonic)
@@ -41,7 +40,7 @@ class Usage:
     moved_bytes: dict[int, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, processes: Sequence[psutil.Process]) -> Usage:
+    def of(cls, processes: Sequence[psutil.Process]) -> ProcessActivity:
         usage = cls()
         for process in processes:
             with contextlib.suppress(OSError, psutil.Error, IndexError, ValueError, AttributeError):
@@ -53,13 +52,13 @@ class Usage:
                 usage.moved_bytes[process.pid] = io.read_chars + io.write_chars
         return usage
 
-    def busy_since(self, before: Usage) -> set[int]:
+    def busy_since(self, before: ProcessActivity) -> set[int]:
         """On a crowded machine a process may want the CPU and hardly get it."""
         least = _BUSY_SHARE * (self.time - before.time)
         used = {pid: seconds - before.cpu_seconds.get(pid, 0) for pid, seconds in self.cpu_seconds.items()}
         return {pid for pid in used if used[pid] > least or (used[pid] > least / 4 and running_threads(pid))}
 
-    def worked_since(self, before: Usage) -> bool:
+    def worked_since(self, before: ProcessActivity) -> bool:
         """Whether data was read or written, or a busy process kept touching new memory."""
         seconds = max(self.time - before.time, 1)
         moved = sum(size - before.moved_bytes.get(pid, 0) for pid, size in self.moved_bytes.items())
@@ -87,14 +86,8 @@ def moves_on(look: Callable[[], list[ProcessState]]) -> bool:
 
 def _in_open_loop(frame: Frame) -> bool:
     """Whether the nearest loop around a line goes on until something else happens."""
-    depth = sys.maxsize
-    for line in reversed(linecache.getlines(frame.file)[: frame.line]):
-        code = line.lstrip()
-        if code and not code.startswith("#") and len(line) - len(code) < depth:
-            depth = len(line) - len(code)
-            if code.startswith(("for ", "while ", "def ")):
-                return code.startswith(("while True", "while 1", "while not "))
-    return False
+    source = source_of(frame.file)
+    return any(loop.is_open_ended for loop in source.loops_at.get(frame.line, ())[-1:]) if source else False
 
 
 def waits_for_a_person(states: Sequence[ProcessState]) -> bool:

@@ -18,8 +18,8 @@ from ..diagnose.attached import diagnose_attached
 from ..diagnose.model import Report
 from ..errors import UserError
 from ..probe.events.stall import ProcessState
-from .activity import Usage
-from .pulses import Pulses, describe_process, is_stopped, working_folder
+from .activity import ProcessActivity
+from .heartbeat_reader import HeartbeatReader, describe_process, is_stopped, working_folder
 from .stacks import locate
 
 _WATCHED_SECONDS = 3.0
@@ -38,10 +38,10 @@ def explain_pid(pid: int) -> Report:
         raise UserError(
             f"There is no process {pid} that you may look at.", "Find the job's with `ps` or `top`."
         ) from None
-    before, first = Usage.of(processes), _look(processes)
-    spied = Usage.of(processes)
+    before, first = ProcessActivity.of(processes), _look(processes)
+    spied = ProcessActivity.of(processes)
     time.sleep(_WATCHED_SECONDS)
-    after, second = Usage.of(processes), _look(processes)
+    after, second = ProcessActivity.of(processes), _look(processes)
     if not any(state.pid == pid and state.status != psutil.STATUS_ZOMBIE for state in second):
         raise UserError(f"Process {pid} has ended.", "Give its output to `oomless explain`.")
     busy = after.busy_since(spied)
@@ -53,7 +53,7 @@ def explain_pid(pid: int) -> Report:
 
 def _look(processes: list[psutil.Process]) -> list[ProcessState]:
     """A job under `oomless run` answers by itself."""
-    states = {state.pid: state for state in Pulses().states(processes)}
+    states = {state.pid: state for state in HeartbeatReader().states(processes)}
     for process in processes[:_MOST_SPIED]:
         state = states.get(process.pid) or describe_process(process)
         if state and not state.threads:

@@ -36,7 +36,7 @@ _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "PBS_J
 
 
 @dataclass
-class Heartbeat:
+class NodeStatus:
     host: str
     pid: int
     place: str  # in the job: a second start in the same place belongs to a new job
@@ -59,12 +59,12 @@ class Node:
     def __init__(self, record: Path, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._record, now = record, time.time()
         self._file: ChannelFile | None = None
-        self.heartbeat = Heartbeat(socket.gethostname(), os.getpid(), *_identify(command, environment), now, now)
+        self.status = NodeStatus(socket.gethostname(), os.getpid(), *_identify(command, environment), now, now)
 
     def clear_earlier_jobs(self) -> None:
-        found = self._heartbeats()
+        found = self._statuses()
         living = [each for each in found.values() if each and each.alive]
-        forerunners = [each for each in found.values() if each and each.place == self.heartbeat.place]
+        forerunners = [each for each in found.values() if each and each.place == self.status.place]
         earlier = [
             folder
             for folder, each in found.items()
@@ -80,30 +80,30 @@ class Node:
         self.beat()
 
     def beat(self) -> None:
-        self.heartbeat.time = time.time()
+        self.status.time = time.time()
         if self._file:
-            self._file.write(json.dumps(dataclasses.asdict(self.heartbeat)).encode().ljust(_FILE_BYTES))
+            self._file.write(json.dumps(dataclasses.asdict(self.status)).encode().ljust(_FILE_BYTES))
 
     def poll(self, processes: object, events: object) -> None:
         self.beat()
 
     def leave(self) -> None:
-        self.heartbeat.ended = True
+        self.status.ended = True
         self.beat()
 
-    def others(self) -> list[Heartbeat]:
+    def others(self) -> list[NodeStatus]:
         """The other machines that are still at work."""
-        own = (self.heartbeat.host, self.heartbeat.pid)
-        return [each for each in self._heartbeats().values() if each and (each.host, each.pid) != own and each.alive]
+        own = (self.status.host, self.status.pid)
+        return [each for each in self._statuses().values() if each and (each.host, each.pid) != own and each.alive]
 
-    def _belongs(self, other: Heartbeat, living: list[Heartbeat], forerunners: list[Heartbeat]) -> bool:
+    def _belongs(self, other: NodeStatus, living: list[NodeStatus], forerunners: list[NodeStatus]) -> bool:
         if other.alive or any(other.time >= each.started for each in living):
             return True
-        if other.job is None or other.job != self.heartbeat.job or forerunners:
+        if other.job is None or other.job != self.status.job or forerunners:
             return False
-        return bool(other.job) or self.heartbeat.started - other.time < _LATE_START
+        return bool(other.job) or self.status.started - other.time < _LATE_START
 
-    def _heartbeats(self) -> dict[Path, Heartbeat | None]:
+    def _statuses(self) -> dict[Path, NodeStatus | None]:
         return {folder: _read(folder / _FILE_NAME) for folder in self._record.glob(f"{layout.NODES}/*")}
 
 
@@ -124,13 +124,13 @@ def _identify(command: Sequence[str], environment: Mapping[str, str]) -> tuple[s
     return ranks[0] if ranks else socket.gethostname(), job if several else None
 
 
-def _read(path: Path) -> Heartbeat | None:
+def _read(path: Path) -> NodeStatus | None:
     try:
-        heartbeat = Heartbeat(**json.loads(path.read_bytes()))
-        heartbeat.pid, heartbeat.time, heartbeat.started = int(heartbeat.pid), +heartbeat.time, +heartbeat.started
+        status = NodeStatus(**json.loads(path.read_bytes()))
+        status.pid, status.time, status.started = int(status.pid), +status.time, +status.started
     except (OSError, ValueError, TypeError):
         return None
-    return heartbeat
+    return status
 
 
 def _is_running(pid: int) -> bool:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from ..probe.events.base import Frame
-from ..probe.sites import is_installed, is_probe
+from ..probe.inspect.sites import is_installed, is_probe
 
 _THREAD = re.compile(r"(?:Current thread|Thread) 0x")
 _FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|\?\?\?) in (.*)')

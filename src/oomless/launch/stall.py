@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from ..probe import pulse
+from ..probe import heartbeat
 from ..probe.events.base import Event
 from ..probe.events.job import JobStopped
 from ..probe.events.process import Crash
@@ -23,10 +23,10 @@ from ..probe.events.stall import (
     Stalled,
     StallEnded,
 )
-from .activity import Usage, may_wake_by_itself, moves_on, waits_for_a_person
+from .activity import ProcessActivity, may_wake_by_itself, moves_on, waits_for_a_person
 from .channel import Channel
+from .heartbeat_reader import HeartbeatReader
 from .nodes import Node
-from .pulses import Pulses
 from .supervise import Monitor
 
 _LOOKS_PER_LIMIT = 10
@@ -36,35 +36,35 @@ _OTHER_NODES_SECONDS = 10.0  # for them to take their stacks, before our end bre
 _ENDING_SECONDS = 35.0  # torchrun gives its ranks 30 to end
 _MOST_STALLS = 20
 _MOST_SCANNED = 1 << 20
-_WAITS = (pulse.WAITING_FOR_BATCH, pulse.IN_COLLECTIVE)
+_WAITS = (heartbeat.WAITING_FOR_BATCH, heartbeat.IN_COLLECTIVE)
 
 
 @dataclass(frozen=True)
-class Patience:
+class StallTimeouts:
     """Seconds without progress after which a job has stalled."""
 
     idle: float
     busy: float  # if a process spins, or sleeps, and so may yet go on by itself
 
     @classmethod
-    def of_rehearsal(cls, seconds: float | None) -> Patience:
+    def of_rehearsal(cls, seconds: float | None) -> StallTimeouts:
         return cls(seconds, seconds) if seconds else cls(10, 45)
 
 
 class StallClock:
     def __init__(
-        self, channel: Channel, output: Path, patience: Patience, *, kill: bool, node: Node | None = None,
+        self, channel: Channel, output: Path, patience: StallTimeouts, *, kill: bool, node: Node | None = None,
         on_stall: Callable[[], None] = lambda: None,
     ) -> None:  # fmt: skip
         """`on_stall` is called after a stall has been recorded, if the job is left running."""
         self._channel, self._patience, self._kill, self._node, self._on_stall = channel, patience, kill, node, on_stall
-        self._pulses, self._output = Pulses(), _Output(output)
+        self._heartbeats, self._output = HeartbeatReader(), _OutputLog(output)
         self._polled = time.monotonic()
         self._clock = 0.0  # seconds for which the job has been able to run. The moments below are on it
         self._looked = self._advanced = self._beaten = self._examined = self._stirred = 0.0
         self._stalled: float | None = None
         self._beats: dict[int, int] = {}
-        self._usage = Usage()
+        self._usage = ProcessActivity()
         self._others_advances: object = None
         self._stalls = self._timeouts = 0
         self.has_killed = False
@@ -81,16 +81,16 @@ class StallClock:
         return self._stop() if processes and self._kill and self._stalled is not None else None
 
     def take_stacks(self, processes: list[psutil.Process], timeout: str | None = None) -> None:
-        self._channel.emit(StacksTaken(self._pulses.states(processes), timeout))
+        self._channel.emit(StacksTaken(self._heartbeats.states(processes), timeout))
 
     def _look(self, processes: list[psutil.Process]) -> None:
         printed = self._output.has_grown()
         if self._has_beaten(processes):
             self._beaten = self._clock
-            self._usage = Usage()
+            self._usage = ProcessActivity()
             self._advance()
             return
-        before, self._usage = self._usage, Usage.of(processes)
+        before, self._usage = self._usage, ProcessActivity.of(processes)
         if (before.cpu_seconds and self._usage.worked_since(before)) or (printed and not self._only_talks(processes)):
             self._advance(certain=False)
         elif self._others_have_advanced():
@@ -105,18 +105,20 @@ class StallClock:
 
     def _has_beaten(self, processes: list[psutil.Process]) -> bool:
         pids = {process.pid for process in processes}
-        self._pulses.keep_only(pids)
+        self._heartbeats.keep_only(pids)
         before = self._beats
-        self._beats = {pid: counters[pulse.BEATS] for pid in pids if (counters := self._pulses.counters(pid))}
+        self._beats = {pid: counters[heartbeat.BEATS] for pid in pids if (counters := self._heartbeats.counters(pid))}
         return any(beats != before.get(pid, 0) for pid, beats in self._beats.items())
 
     def _only_talks(self, processes: list[psutil.Process]) -> bool:
         """Whether the job has long been waiting in all its training processes, while a side thread prints."""
         if self._clock - self._beaten < _TALK_FACTOR * self._patience.busy:
             return False
-        pulses = filter(None, (self._pulses.counters(process.pid) for process in processes))
-        training = [each for each in pulses if each[pulse.BATCHES] or each[pulse.BACKWARDS] or each[pulse.RANK]]
-        return bool(training) and all(each[pulse.DOING] in _WAITS for each in training)
+        heartbeats = filter(None, (self._heartbeats.counters(process.pid) for process in processes))
+        training = [
+            each for each in heartbeats if each[heartbeat.BATCHES] or each[heartbeat.BACKWARDS] or each[heartbeat.RANK]
+        ]
+        return bool(training) and all(each[heartbeat.DOING] in _WAITS for each in training)
 
     def _others_have_advanced(self) -> bool:
         before = self._others_advances
@@ -127,8 +129,8 @@ class StallClock:
         """A hung job also prints and works while it is being ended, so such signs must last to count as a recovery."""
         self._advanced = self._clock
         if self._node:
-            self._node.heartbeat.advances += 1
-            self._node.heartbeat.stalled = False
+            self._node.status.advances += 1
+            self._node.status.stalled = False
         if self._stalled is None:
             return
         self._stirred = self._stirred or self._clock
@@ -137,7 +139,7 @@ class StallClock:
             self._channel.emit(StallEnded())
 
     def _examine(self, processes: list[psutil.Process], busy: set[int]) -> None:
-        states = self._pulses.states(processes)
+        states = self._heartbeats.states(processes)
         for state in states:
             state.busy = state.pid in busy
         working = [process for process in processes if process.pid in busy]
@@ -148,20 +150,22 @@ class StallClock:
             self._examined = self._clock
         else:
             self._record_stall(quiet, states)
-        self._usage = Usage.of(processes)  # writing the stacks was no work of the job's
+        self._usage = ProcessActivity.of(processes)  # writing the stacks was no work of the job's
 
     def _goes_on(self, working: list[psutil.Process]) -> bool:
-        """A compiler or a decompressor has no pulse and no stack to show, so its use of the CPU has to do."""
-        if any(self._pulses.counters(process.pid) is None and process.pid not in self._beats for process in working):
+        """A compiler or a decompressor has no heartbeat and no stack to show, so its use of the CPU has to do."""
+        if any(
+            self._heartbeats.counters(process.pid) is None and process.pid not in self._beats for process in working
+        ):
             return True
-        return moves_on(lambda: self._pulses.states(working))
+        return moves_on(lambda: self._heartbeats.states(working))
 
     def _record_stall(self, seconds: float, states: list[ProcessState]) -> None:
         self._stalls += 1
         self._stalled, self._stirred = self._clock, 0.0
         self._channel.emit(Stalled(round(seconds, 1), states))
         if self._node:
-            self._node.heartbeat.stalled = True
+            self._node.status.stalled = True
         if not self._kill:
             self._on_stall()
             self._output.has_grown()
@@ -195,7 +199,7 @@ class WithStacks:
         return stop
 
 
-class _Output:
+class _OutputLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._size = self._scanned = 0

@@ -32,12 +32,12 @@ class _Finder:
             spec = finder.find_spec(name, path, target) if finder is not cls and hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                    spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
 
-class _Loader:
+class _NotifyingLoader:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

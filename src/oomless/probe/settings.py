@@ -10,19 +10,20 @@ from typing import Any, Literal
 FILE_NAME = "settings.json"
 
 # Which loops a rehearsal may cut short. Those that it may not cut are still fast-forwarded.
-Cuts = Literal["all", "training", "none"]
+SkipMode = Literal["all", "training", "none"]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Settings:
-    rehearsal: bool = False  # on the virtual card
+    rehearsal: bool = False  # on the virtual GPU
     full: bool = False  # shorten and fast-forward nothing
     values: Literal["small", "all"] = "small"
-    cuts: Cuts = "all"
+    skip_mode: SkipMode = "all"
     seconds: float = 60.0  # the time that a shortened rehearsal plans for
     live_ranks: int | None = None  # start only this many of a launcher's ranks
     pause_at_checkpoint: bool = False  # so that the launcher can keep the files for `--then`
     export_snapshot: bool = False
+    record_decisions: bool = False  # write the loop policy's inputs, so that they can be replayed
     plan: dict[str, Any] | None = None
 
     def to_json(self) -> str:

@@ -1,19 +1,16 @@
-"""Installs the parts of the probe, once torch has been imported."""
+"""Installs the layers of the probe, once torch has been imported."""
 
 from __future__ import annotations
 
-import importlib
-
+from . import observe
 from .channel import read_settings
-from .guard import report_fault
+from .parts import install_parts
 
 
 def start() -> None:
-    settings = read_settings()
-    # Each wraps those before it, so the watcher sees the job as the plan changed it.
-    for part, wanted in (("watch", True), ("rehearse", settings.rehearsal), ("fixes", settings.plan is not None)):
-        if wanted:
-            try:
-                importlib.import_module(f".{part}", __package__).install(settings)
-            except Exception:
-                report_fault(part)
+    """A later layer's interceptors run around an earlier one's, so the job is observed as the plan changed it."""
+    settings, package = read_settings(), str(__package__)
+    install_parts(package, ["hooks"])
+    observe.install(observe.Options(detailed=settings.rehearsal, export_snapshot=settings.export_snapshot))
+    wanted = {"rehearse": settings.rehearsal, "fixes": settings.plan is not None, "integrations": True}
+    install_parts(package, filter(wanted.__getitem__, wanted), settings)

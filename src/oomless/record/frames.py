@@ -14,7 +14,7 @@ _NOT_THE_USERS = re.compile(
 )
 
 
-class Frame(NamedTuple):
+class ExternalFrame(NamedTuple):
     file: str
     line: int
     function: str = ""
@@ -30,6 +30,6 @@ class Frame(NamedTuple):
         return not _NOT_THE_USERS.search(self.path)
 
 
-def users_frame(frames: tuple[Frame, ...]) -> Frame | None:
+def users_frame(frames: tuple[ExternalFrame, ...]) -> ExternalFrame | None:
     """The innermost frame in the user's own code, of frames that are listed outermost first."""
     return next((frame for frame in reversed(frames) if frame.is_users), None)

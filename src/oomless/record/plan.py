@@ -46,7 +46,7 @@ class Plan:
     share_datasets: bool = False
     keep_cuda_out_of_workers: bool = False
     recompute: list[str] = field(default_factory=list)  # such as "ResNet.layer1.0" or "Net.features[0:6]"
-    offload_above: int | None = None  # bytes allocated on a card
+    offload_above: int | None = None  # bytes allocated on a GPU
     batch: int | None = None
     accumulate: int | None = None
     survey: bool = False  # for rehearsals of a search only, and never in a file: see probe/fixes/survey.py
@@ -86,7 +86,7 @@ class Plan:
             (self.share_datasets, "Keep one copy of the dataset's containers on each machine"),
             (self.keep_cuda_out_of_workers, "Keep the dataset's CUDA tensors out of its workers"),
             (bool(self.recompute), f"Recompute {blocks} in backward"),
-            (self.offload_above is not None, f"Move saved activations to host RAM while a card holds over {budget}"),
+            (self.offload_above is not None, f"Move saved activations to CPU RAM while a GPU holds over {budget}"),
         )
         same = [
             *(f"Drop the unused graph at {site}" for site in self.drop_graph),

@@ -102,9 +102,9 @@ _KEYS = {
     "share_datasets": _Key(_flag, "Keeps one copy of the dataset's large lists and dicts on each machine."),
     "keep_cuda_out_of_workers": _Key(_flag, "Workers get no CUDA tensors, and so open no CUDA context."),
     "recompute": _Key(_blocks, "These blocks save only their inputs, and run again in backward."),
-    "offload_above": _Key(_size, "While a card holds more than this, saved activations go to host RAM."),
+    "offload_above": _Key(_size, "While a GPU holds more than this, saved activations go to CPU RAM."),
     "drop_graph": _Key(_sites, "Models in eval mode save nothing for backward at these lines."),
-    "load_to_cpu": _Key(_sites, "Tensors loaded at these lines stay in host RAM until they are needed on a card."),
+    "load_to_cpu": _Key(_sites, "Tensors loaded at these lines stay in CPU RAM until they are needed on a GPU."),
 }
 
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from ..diagnose.model import CATEGORIES, Gpu, GpuSample, Host
 from ..sizes import GIB, KIB, MIB
-from .cards import category_label
+from .gpu_bars import category_label
 
 _MOST_POINTS = 600
 _MOST_PROCESSES = 7  # the others are drawn as one
@@ -88,7 +88,7 @@ def _held(timeline: list[tuple[float, int]], times: list[float]) -> list[int]:
 
 
 def _thinned(items: Sequence[T], height: Callable[[T], int]) -> list[T]:
-    """Keep the lowest and highest of each stretch, so that no peak is lost."""
+    """Keep the lowest and highest of each interval, so that no peak is lost."""
     if len(items) <= _MOST_POINTS:
         return list(items)
     stride, kept = math.ceil(2 * len(items) / _MOST_POINTS), {0, len(items) - 1}
@@ -125,7 +125,7 @@ def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit
 
 
 def _bands(samples: list[GpuSample], xs: list[float]) -> list[Band]:
-    """A sample tells of the stretch that ends at it."""
+    """A sample tells of the interval that ends at it."""
     bands, left = [], 0.0
     for phase, run in groupby(zip(samples, xs, strict=True), lambda pair: pair[0].phase):
         right = max(x for _, x in run)

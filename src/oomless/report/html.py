@@ -12,7 +12,7 @@ from markupsafe import Markup
 from ..diagnose.model import Report
 from ..sizes import format_size
 from . import charts, words
-from .cards import fold_cards
+from .gpu_bars import fold_gpus
 from .text import plain
 
 _PAGE = Path(__file__).parent / "page"
@@ -40,7 +40,7 @@ def to_html(report: Report) -> str:
         report=report,
         origin=_ORIGINS[report.origin],
         command=shlex.join(report.command),
-        cards=fold_cards(report),
+        groups=fold_gpus(report),
         style=Markup((_PAGE / "style.css").read_text(encoding="utf-8")),
         charts=charts,
         words=words,

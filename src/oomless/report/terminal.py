@@ -10,12 +10,12 @@ from typing import TextIO
 from ..diagnose.model import Remedy, Report
 from ..sizes import format_size
 from . import words
-from .cards import Bar, Card, fold_cards
+from .gpu_bars import Bar, GpuGroup, fold_gpus
 from .screen import Screen
 from .text import shorten
 
 _MARKS = {"ok": ("✓", "green"), "fails": ("✗", "red"), "unsure": ("?", "yellow")}
-_MOST_CARDS = 4
+_MOST_GPUS = 4
 _MOST_FINDINGS = 3
 _MOST_DETAILS = 4
 _MOST_REMEDIES = 5
@@ -36,10 +36,10 @@ def print_report(report: Report, file: TextIO) -> None:
 
 
 def _gpus(screen: Screen, report: Report) -> None:
-    cards = [card for card in fold_cards(report) if card.bars()]
-    if not cards:
+    groups = [group for group in fold_gpus(report) if group.bars()]
+    if not groups:
         return
-    first, others = cards[0], cards[1:_MOST_CARDS]
+    first, others = groups[0], groups[1:_MOST_GPUS]
     screen.block("GPU")
     title = first.title if len(report.gpus) > 1 or first.gpu.index else ""
     overhead = first.gpu.overhead_bytes if first.gpu.phases or not first.gpu.breakdown else None
@@ -47,26 +47,26 @@ def _gpus(screen: Screen, report: Report) -> None:
     if title or about:
         screen.paragraph(": ".join(part for part in (title, about.strip()) if part))
     rows = [(first, bar) for bar in first.bars()]
-    for card in others:
-        if bar := card.fullest():
-            differs = card.description != first.description
-            remark = ", ".join(part for part in (bar.remark, differs and card.description) if part)
-            rows.append((card, Bar(card.title, bar.bytes, remark, bar.alarm)))
+    for group in others:
+        if bar := group.fullest():
+            differs = group.description != first.description
+            remark = ", ".join(part for part in (bar.remark, differs and group.description) if part)
+            rows.append((group, Bar(group.title, bar.bytes, remark, bar.alarm)))
     label_width = max(screen.text(bar.label).cell_len for _, bar in rows)
-    for number, (card, bar) in enumerate(rows, 1):
-        _bar(screen, card, bar, min(label_width, screen.width // 3))
+    for number, (group, bar) in enumerate(rows, 1):
+        _bar(screen, group, bar, min(label_width, screen.width // 3))
         if number == len(first.bars()) and first.gpu.phases and first.parts():
             parts = ", ".join(f"{label} {format_size(size)}" for label, size in first.parts()[:_MOST_ITEMS])
             screen.paragraph(f"{'When it ran out' if first.failure else 'At the peak'}: {parts}", "dim")
-    if hidden := sum(len(card.alike) for card in cards[_MOST_CARDS:]):
+    if hidden := sum(len(group.alike) for group in groups[_MOST_GPUS:]):
         screen.paragraph(f"and {hidden} more, none of them fuller", "dim")
 
 
-def _bar(screen: Screen, card: Card, bar: Bar, label_width: int) -> None:
+def _bar(screen: Screen, group: GpuGroup, bar: Bar, label_width: int) -> None:
     label = screen.clipped(bar.label, label_width)
     label.pad_right(label_width + 1 - label.cell_len)
     cells = max(min(screen.width - label_width - 20, 28), 4)
-    drawn = screen.bar(bar.bytes / card.scale, cells, "red" if bar.alarm else "cyan")
+    drawn = screen.bar(bar.bytes / group.scale, cells, "red" if bar.alarm else "cyan")
     figure = screen.text(f"{format_size(bar.bytes):>9}", "bold red" if bar.alarm else "")
     remark = screen.text(f" {bar.remark}", "bold red" if bar.alarm else "dim")
     if label.cell_len + drawn.cell_len + figure.cell_len + remark.cell_len <= screen.width or not bar.remark:
@@ -146,7 +146,7 @@ def _doubts(screen: Screen, report: Report) -> None:
     _items(screen, "Unseen", [part for part in report.not_reached if part not in said])
     screen.block("Shapes")
     if report.invented_shapes:
-        screen.paragraph("These sizes came from made-up values, and real data may give others:")
+        screen.paragraph("These sizes came from synthetic values, and real data may give others:")
     for shape in report.invented_shapes[:_MOST_FINDINGS]:
         _code(screen, shape.file or "an unknown line", shape.line, words.shape_words(shape))
     _more(screen, len(report.invented_shapes) - _MOST_FINDINGS)

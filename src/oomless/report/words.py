@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..diagnose.model import Finding, Holder, Host, InventedShape, Location, Remedy, Report, WaitingThread
+from ..diagnose.model import Finding, Holder, Host, Location, Remedy, Report, SyntheticShape, WaitingThread
 from ..sizes import format_size
 
 
@@ -53,7 +53,7 @@ def holder_name(holder: Holder) -> str:
     return ", ".join(part for part in (holder.name, holder.module, category) if part)
 
 
-def shape_words(shape: InventedShape) -> str:
+def shape_words(shape: SyntheticShape) -> str:
     return f"{shape.operator} gave {'×'.join(map(str, shape.shape)) or 'a scalar'}"
 
 

@@ -1,1 +1,1 @@
-"""The virtual GPU: the card catalogue, and the stand-in for the CUDA libraries."""
+"""The virtual GPU: the GPU catalog, and the CUDA stub for the CUDA libraries."""

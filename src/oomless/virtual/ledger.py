@@ -1,4 +1,4 @@
-"""Creates and reads the file in which a job's processes account for each card. native/core/ledger.h has the layout."""
+"""Creates and reads the file in which a job's processes account for each GPU. native/core/ledger.h has the layout."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cards import MAX_CARDS, Card
+from .catalog import MAX_GPUS, GpuSpec
 
-_HEADER = struct.Struct("IIII")  # cards, holdings, the bell, padding
-_CARD = struct.Struct("64sQQQQii")  # name, capacity, context, peak used, peak overhead, capability, multiprocessors
-_HOLDING = struct.Struct("iiQQQ")  # pid, card, and the bytes of its context, libraries and allocator
+_HEADER = struct.Struct("IIII")  # GPUs, holdings, the bell, padding
+_GPU = struct.Struct("64sQQQQii")  # name, capacity, context, peak used, peak overhead, capability, multiprocessors
+_HOLDING = struct.Struct("iiQQQ")  # pid, GPU, and the bytes of its context, libraries and allocator
 _FLOCK = struct.Struct("hhqqi4x")
-_HOLDINGS_OFFSET = _HEADER.size + MAX_CARDS * _CARD.size
+_HOLDINGS_OFFSET = _HEADER.size + MAX_GPUS * _GPU.size
 _MAX_HOLDINGS = 16384
 
 
@@ -29,7 +29,7 @@ class ProcessUsage:
 
 
 @dataclass(frozen=True)
-class CardUsage:
+class GpuUsage:
     index: int
     capacity_bytes: int
     used_bytes: int
@@ -38,34 +38,34 @@ class CardUsage:
     processes: list[ProcessUsage]
 
 
-def create_ledger(path: Path, cards: Sequence[Card]) -> None:
+def create_ledger(path: Path, gpus: Sequence[GpuSpec]) -> None:
     with path.open("wb") as file:
-        file.write(_HEADER.pack(len(cards), 0, 0, 0))
-        for card in cards:
-            major, minor = card.compute_capability
-            sizes = (card.capacity_bytes, card.context_bytes, 0, 0)
-            file.write(_CARD.pack(card.label.encode()[:63], *sizes, 10 * major + minor, card.multiprocessors))
+        file.write(_HEADER.pack(len(gpus), 0, 0, 0))
+        for gpu in gpus:
+            major, minor = gpu.compute_capability
+            sizes = (gpu.capacity_bytes, gpu.context_bytes, 0, 0)
+            file.write(_GPU.pack(gpu.label.encode()[:63], *sizes, 10 * major + minor, gpu.multiprocessors))
         file.truncate(_HOLDINGS_OFFSET + _MAX_HOLDINGS * _HOLDING.size)
 
 
-def read_ledger(path: Path) -> list[CardUsage]:
+def read_ledger(path: Path) -> list[GpuUsage]:
     with path.open("rb", buffering=0) as file:
-        card_count, holding_count, *_ = _HEADER.unpack(file.read(_HEADER.size))
+        gpu_count, holding_count, *_ = _HEADER.unpack(file.read(_HEADER.size))
         holders = _live_holdings(file.fileno(), holding_count)
-        cards = file.read(card_count * _CARD.size)
+        gpus = file.read(gpu_count * _GPU.size)
     usage = []
-    for index, (_, capacity, _, peak_used, peak_overhead, *_) in enumerate(_CARD.iter_unpack(cards)):
+    for index, (_, capacity, _, peak_used, peak_overhead, *_) in enumerate(_GPU.iter_unpack(gpus)):
         used = sum(held.context_bytes + held.library_bytes + held.allocator_bytes for held in holders[index])
-        usage.append(CardUsage(index, capacity, used, peak_used, peak_overhead, holders[index]))
+        usage.append(GpuUsage(index, capacity, used, peak_used, peak_overhead, holders[index]))
     return usage
 
 
 def _live_holdings(descriptor: int, count: int) -> defaultdict[int, list[ProcessUsage]]:
     holders = defaultdict(list)
     holdings = os.pread(descriptor, count * _HOLDING.size, _HOLDINGS_OFFSET)
-    for slot, (pid, card, *sizes) in enumerate(_HOLDING.iter_unpack(holdings)):
+    for slot, (pid, gpu, *sizes) in enumerate(_HOLDING.iter_unpack(holdings)):
         if pid and _is_locked(descriptor, _HOLDINGS_OFFSET + slot * _HOLDING.size):
-            holders[card].append(ProcessUsage(pid, *sizes))
+            holders[gpu].append(ProcessUsage(pid, *sizes))
     return holders
 
 

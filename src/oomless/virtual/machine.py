@@ -1,4 +1,4 @@
-"""A set of virtual cards: the environment that puts a job on them, and what the job did to them."""
+"""A set of virtual GPUs: the environment that puts a job on them, and what the job did to them."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UserError
-from .cards import Card
-from .ledger import CardUsage, ProcessUsage, create_ledger, read_ledger
+from .catalog import GpuSpec
+from .ledger import GpuUsage, ProcessUsage, create_ledger, read_ledger
 from .touched import TouchedPages
 
-__all__ = ["SUBSTITUTIONS", "CardUsage", "Denial", "ProcessUsage", "Refusal", "VirtualMachine"]
+__all__ = ["SUBSTITUTIONS", "Denial", "GpuUsage", "ProcessUsage", "Refusal", "VirtualMachine"]
 
 BUILT = Path(__file__).resolve().parent / "built"
 
 # A library that is already loaded answers every later request for its name, so the real ones are never opened.
 _PRELOADED = ("libcuda.so.1", "libnvidia-ml.so.1", "libnvrtc.so.12", "libnvrtc.so.13")
 
-_MOST_VISIBLE = 120  # PyTorch does not start with more cards in one machine
+_MOST_VISIBLE = 120  # PyTorch does not start with more GPUs in one machine
 
 SUBSTITUTIONS: tuple[str, ...] = (
     "Kernels do nothing, and copies and collectives above the copy limit (1 MiB by default) are skipped.",
@@ -28,8 +28,8 @@ SUBSTITUTIONS: tuple[str, ...] = (
     "job's own cuDNN where it is 9.10 or later, and cudnn.benchmark keeps the plan that cuDNN ranks first.",
     "NVRTC compiles nothing, so USE_PYTORCH_KERNEL_CACHE=0 keeps its empty kernels out of PyTorch's cache.",
     "TORCH_DISABLE_NATIVE_JIT=1 makes eager operators use PyTorch's built-in kernels instead of compiling their own.",
-    "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual card. Of more than "
-    f"{_MOST_VISIBLE} cards, it is set to the first {_MOST_VISIBLE}, which is as many as PyTorch accepts.",
+    "A CUDA_VISIBLE_DEVICES inherited from the shell is dropped unless it lists every virtual GPU. Of more than "
+    f"{_MOST_VISIBLE} GPUs, it is set to the first {_MOST_VISIBLE}, which is as many as PyTorch accepts.",
 )
 
 
@@ -45,7 +45,7 @@ class Denial:
     """Memory outside PyTorch's allocator that did not fit."""
 
     pid: int
-    card: int
+    gpu: int
     what: str  # "context" or "library"
     requested_bytes: int
     free_bytes: int
@@ -53,12 +53,12 @@ class Denial:
 
 
 class VirtualMachine:
-    def __init__(self, cards: Sequence[Card], folder: Path) -> None:
+    def __init__(self, gpus: Sequence[GpuSpec], folder: Path) -> None:
         """Every process of the job must be able to write to `folder`."""
-        self.cards = list(cards)
+        self.gpus = list(gpus)
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
-        create_ledger(self.folder / "ledger", self.cards)
+        create_ledger(self.folder / "ledger", self.gpus)
         for log in ("refusals", "denials"):
             (self.folder / log).write_bytes(b"")
         self._touched = TouchedPages(self.folder)
@@ -84,14 +84,14 @@ class VirtualMachine:
         )
         # Values come from many small operators, between which spinning threads would starve the loader's workers.
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        # The caller's value describes the real machine. One that only reorders the virtual cards does no harm.
-        if sorted(base.get("CUDA_VISIBLE_DEVICES", "").split(",")) != sorted(map(str, range(len(self.cards)))):
+        # The caller's value describes the real machine. One that only reorders the virtual GPUs does no harm.
+        if sorted(base.get("CUDA_VISIBLE_DEVICES", "").split(",")) != sorted(map(str, range(len(self.gpus)))):
             environment.pop("CUDA_VISIBLE_DEVICES", None)
-        if len(self.cards) > _MOST_VISIBLE:
+        if len(self.gpus) > _MOST_VISIBLE:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(_MOST_VISIBLE)))
         return environment
 
-    def usage(self) -> list[CardUsage]:
+    def usage(self) -> list[GpuUsage]:
         return read_ledger(self.folder / "ledger")
 
     def refusals(self) -> list[Refusal]:
@@ -99,13 +99,13 @@ class VirtualMachine:
 
     def denials(self) -> list[Denial]:
         return [
-            Denial(int(pid), int(card), what, int(requested), int(free), float(time))
-            for pid, card, what, requested, free, time in self._rows("denials", 6)
+            Denial(int(pid), int(gpu), what, int(requested), int(free), float(time))
+            for pid, gpu, what, requested, free, time in self._rows("denials", 6)
         ]
 
     def host_bytes(self, pid: int) -> int:
-        """The share of a process's PSS that touched device pages take, which a real card would hold."""
-        if not any(process.pid == pid for card in self.usage() for process in card.processes):
+        """The share of a process's PSS that touched device pages take, which a real GPU would hold."""
+        if not any(process.pid == pid for gpu in self.usage() for process in gpu.processes):
             return 0
         return self._touched.bytes_of(pid)
 

@@ -1,4 +1,4 @@
-"""The host RAM that device memory takes once small data has been written to it."""
+"""The CPU RAM that device memory takes once small data has been written to it."""
 
 from __future__ import annotations
 

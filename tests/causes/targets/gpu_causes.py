@@ -1,4 +1,4 @@
-"""Each scenario runs out of a 2 GiB card for one reason. With `near`, it does almost the same and is healthy."""
+"""Each scenario runs out of a 2 GiB GPU for one reason. With `near`, it does almost the same and is healthy."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""A small trainer with a switch for each way to run out of a 2 GiB card. A sample saves 1 MiB in each of its layers."""
+"""A small trainer with a switch for each way to run out of a 2 GiB GPU. A sample saves 1 MiB in each of its layers."""
 
 import argparse
 
@@ -14,7 +14,7 @@ parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--ignore", choices=["batch", "accumulate"])
 parser.add_argument("--validation-batch", type=int, default=0, help="validate, with no no_grad")
 parser.add_argument("--weights", type=int, default=0, help="MiB of further parameters")
-parser.add_argument("--ballast", type=int, default=0, help="MiB that lie on the card")
+parser.add_argument("--ballast", type=int, default=0, help="MiB that lie on the GPU")
 parser.add_argument("--long", type=int, default=1, help="how many times longer one sample is")
 parser.add_argument("--batch-norm", action="store_true")
 parser.add_argument("--resume", action="store_true")

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 
-from oomless.probe.watch.host.datasets import inspect_loader
+from oomless.probe.observe.host.datasets import inspect_loader
 
 COUNT = 20_000
 Row = collections.namedtuple("Row", "name box")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from oomless.errors import UserError
-from oomless.launch.isolation import Sandbox
+from oomless.rehearse.sandbox import Sandbox
 
 scratch, *command = sys.argv[1:]
 try:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from oomless.launch.isolation import Sandbox
+from oomless.rehearse.sandbox import Sandbox
 
 OUTER = "198.51.100.7"
 SET_FLAGS, SET_ADDRESS, UP = 0x8914, 0x8916, 1

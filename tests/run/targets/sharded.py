@@ -39,7 +39,7 @@ def train(local_rank, world_size=None):
         optimizer.step()
         optimizer.zero_grad()
     dist.barrier()
-    print(f"rank {dist.get_rank()} of {world_size} saw {torch.cuda.device_count()} cards")
+    print(f"rank {dist.get_rank()} of {world_size} saw {torch.cuda.device_count()} GPUs")
     dist.destroy_process_group()
 
 
@@ -47,5 +47,5 @@ if __name__ == "__main__":
     if "LOCAL_RANK" in os.environ:
         train(int(os.environ["LOCAL_RANK"]))
     else:
-        cards = torch.cuda.device_count()
-        torch.multiprocessing.spawn(train, (cards,), nprocs=cards)
+        gpus = torch.cuda.device_count()
+        torch.multiprocessing.spawn(train, (gpus,), nprocs=gpus)

@@ -1,4 +1,4 @@
-"""Trains small models on the CPU and on the card, and prints how far their weights end up apart."""
+"""Trains small models on the CPU and on the GPU, and prints how far their weights end up apart."""
 
 import copy
 import json
@@ -86,8 +86,8 @@ def weights(model):
 
 def compare(model, inputs, **options):
     model(inputs)
-    on_cpu, on_card = (train(model, inputs, device, **options) for device in ("cpu", "cuda"))
-    return {"moved": (on_cpu - weights(model)).abs().max().item(), "apart": (on_cpu - on_card).abs().max().item()}
+    on_cpu, on_gpu = (train(model, inputs, device, **options) for device in ("cpu", "cuda"))
+    return {"moved": (on_cpu - weights(model)).abs().max().item(), "apart": (on_cpu - on_gpu).abs().max().item()}
 
 
 def with_dropout(model, inputs, seed, **options):

@@ -1,4 +1,4 @@
-"""One training step of a bf16 transformer with seven billion parameters, built on the card."""
+"""One training step of a bf16 transformer with seven billion parameters, built on the GPU."""
 
 import resource
 

@@ -1,4 +1,4 @@
-"""Checks the values that a script sees on the card. It prints each check that holds, and goes on after a failure."""
+"""Checks the values that a script sees on the GPU. It prints each check that holds, and goes on after a failure."""
 
 import io
 import math
@@ -28,7 +28,7 @@ def checked(function):
         traceback.print_exc()
 
 
-def invented(*shape):
+def synthetic(*shape):
     return torch.rand(*shape, 8, device="cuda").matmul(nn.Linear(8, 1024, device="cuda").weight.t())[..., 0]
 
 
@@ -37,12 +37,12 @@ def resident_bytes():
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def same(on_card, on_cpu):
-    torch.testing.assert_close(on_card.cpu(), on_cpu)
+def same(on_gpu, on_cpu):
+    torch.testing.assert_close(on_gpu.cpu(), on_cpu)
 
 
 @checked
-def sizes_pass_through_the_card():
+def sizes_pass_through_the_gpu():
     size = torch.empty(2, dtype=torch.long, device="cuda")
     size[0], size[1] = 640, 480
     assert size.tolist() == [640, 480]
@@ -90,8 +90,8 @@ def random_programs_agree_with_the_cpu():
     for move, first, second, place in torch.randint(44, (600, 4), generator=torch.Generator().manual_seed(1)).tolist():
         for pool in pools:
             pool[place % 4] = moves[move % 11](pool[first % 4], pool[second % 4])
-    for on_cpu, on_card in zip(*pools):
-        same(on_card, on_cpu)
+    for on_cpu, on_gpu in zip(*pools):
+        same(on_gpu, on_cpu)
 
 
 @checked
@@ -123,7 +123,7 @@ def modes_and_subclasses_compute():
 
 
 @checked
-def the_card_may_be_the_default():
+def the_gpu_may_be_the_default():
     torch.set_default_tensor_type(torch.cuda.HalfTensor)
     try:
         assert torch.arange(4).float().cumsum(0).tolist() == [0, 1, 3, 6]
@@ -133,17 +133,17 @@ def the_card_may_be_the_default():
 
 
 @checked
-def a_dataset_on_the_card_is_true():
+def a_dataset_on_the_gpu_is_true():
     loader = DataLoader(TensorDataset(torch.arange(6, device="cuda")), batch_size=2)
     assert [batch.tolist() for (batch,) in loader] == [[0, 1], [2, 3], [4, 5]]
 
 
 @checked
-def invented_values_are_plausible():
-    x = invented(2000)
+def synthetic_values_are_plausible():
+    x = synthetic(2000)
     assert x.min() > 0 and x.max() < 1 and x.std() > 0
     assert math.isfinite((x - 5).log().sum().item()) and math.isfinite((x / (x - x)).mean().item())
-    torch.distributions.Categorical(probs=invented(100, 100).softmax(-1), validate_args=True).sample()
+    torch.distributions.Categorical(probs=synthetic(100, 100).softmax(-1), validate_args=True).sample()
     huge = torch.empty(40_000_000, device="cuda")
     assert huge.isfinite().all() and not huge.isnan().any()
     assert huge.cpu().min() > 0
@@ -151,7 +151,7 @@ def invented_values_are_plausible():
 
 @checked
 def kernels_that_test_their_operands_pass():
-    assert torch.normal(invented(2000), invented(2000)).isfinite().all()
+    assert torch.normal(synthetic(2000), synthetic(2000)).isfinite().all()
     assert torch.multinomial(torch.tensor([0.0, 0, 1], device="cuda"), 1).item() == 2
 
 
@@ -175,8 +175,8 @@ def replicas_get_their_buffers():
 
 
 @checked
-def solvers_accept_invented_matrices():
-    matrix = invented(40, 40)
+def solvers_accept_synthetic_matrices():
+    matrix = synthetic(40, 40)
     for solve in (torch.linalg.cholesky, torch.linalg.inv, torch.linalg.eigvals, torch.linalg.svdvals):
         assert solve(matrix).isfinite().all()
 
@@ -219,7 +219,7 @@ def the_scaler_never_skips():
 @checked
 def host_memory_is_bounded():
     before, host = resident_bytes(), torch.empty(100_000, dtype=torch.long)
-    kept = [host.fill_(n).cuda() for n in range(1500)]  # 1.2 GB, in pieces that the stand-in really copies
+    kept = [host.fill_(n).cuda() for n in range(1500)]  # 1.2 GB, in pieces that the CUDA stub really copies
     assert resident_bytes() - before < 650 << 20
     assert kept[-1][0].item() == 1499
 
@@ -237,7 +237,7 @@ def turns(key, work, count=6):
 @checked
 def replay_repeats_what_was_read():
     x = torch.arange(10, device="cuda")
-    results, computed = turns("steady", lambda _: (x[x > 6].tolist(), len((invented(2000) > 0.5).nonzero())))
+    results, computed = turns("steady", lambda _: (x[x > 6].tolist(), len((synthetic(2000) > 0.5).nonzero())))
     assert results == [([7, 8, 9], results[0][1])] * 6
     assert computed == [True, True, False, False, False, False]
 
@@ -251,7 +251,7 @@ def replay_is_declined_where_true_values_change():
 
 @checked
 def replay_stops_at_a_new_read():
-    results, computed = turns("logging", lambda turn: invented(2000).mean().item() if turn == 3 else 0.5)
+    results, computed = turns("logging", lambda turn: synthetic(2000).mean().item() if turn == 3 else 0.5)
     assert computed == [True, False, False, True, False, False] and 0 < results[3] < 1
 
 

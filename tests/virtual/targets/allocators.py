@@ -1,4 +1,4 @@
-"""The allocator back end named in the environment, on a 1GiB card, and a tensor passed to a spawned process."""
+"""The allocator back end named in the environment, on a 1GiB GPU, and a tensor passed to a spawned process."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""A CUDA tensor passed to a spawned process, on a 2GiB card."""
+"""A CUDA tensor passed to a spawned process, on a 2GiB GPU."""
 
 import torch
 import torch.multiprocessing as mp

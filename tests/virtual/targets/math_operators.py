@@ -1,6 +1,6 @@
 """Runs the operators that call the math libraries, and prints what each allocated as JSON.
 
-Expects four cards: compute capability 8.6, 9.0, 7.5, and a small one. Arguments select cases by name.
+Expects four GPUs: compute capability 8.6, 9.0, 7.5, and a small one. Arguments select cases by name.
 """
 
 import json
@@ -91,15 +91,15 @@ def workspaces():
 
 @case
 def planners():
-    """How many child processes there are, after convolutions on two kinds of card."""
-    for card in (AMPERE, TURING):
-        with torch.cuda.device(card):
+    """How many child processes there are, after convolutions on two kinds of GPU."""
+    for gpu in (AMPERE, TURING):
+        with torch.cuda.device(gpu):
             workspace(batch=2)
     return sum(len(path.read_text().split()) for path in Path("/proc/self/task").glob("*/children"))
 
 
 @case
-def full_card():
+def full_gpu():
     """Input and output fit, and the preferred workspace does not."""
     with torch.cuda.device(SMALL):
         roomy = workspace(64, torch.float16)
@@ -144,12 +144,12 @@ def recurrent_memory():
 @case
 def attention():
     figures = {}
-    for card in (AMPERE, HOPPER):
+    for gpu in (AMPERE, HOPPER):
         for backend in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"):
-            with torch.cuda.device(card), sdpa_kernel(getattr(SDPBackend, backend)):
+            with torch.cuda.device(gpu), sdpa_kernel(getattr(SDPBackend, backend)):
                 q, k, v = (empty(4, 8, 2048, 64, dtype=torch.bfloat16, grad=True) for _ in range(3))
                 out = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=0.125)
-                figures[f"{backend} {card}"] = temporary(lambda out=out: out.backward(out.detach(), retain_graph=True))
+                figures[f"{backend} {gpu}"] = temporary(lambda out=out: out.backward(out.detach(), retain_graph=True))
     return figures
 
 

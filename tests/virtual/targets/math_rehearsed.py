@@ -1,4 +1,4 @@
-"""Operators that read results back from the card, and a convolution whose workspace does not fit."""
+"""Operators that read results back from the GPU, and a convolution whose workspace does not fit."""
 
 import torch
 import torch.nn.functional as F

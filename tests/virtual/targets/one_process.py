@@ -23,7 +23,7 @@ def check_queries_open_no_context():
     a100, t4 = torch.cuda.get_device_properties(A100), torch.cuda.get_device_properties(T4)
     assert (t4.name, t4.major, t4.minor, t4.multi_processor_count) == ("Tesla T4", 7, 5, 40)
     assert (a100.total_memory, a100.multi_processor_count) == (40326 * MIB, 108)
-    assert STAND_IN.oomless_card_index(A100) == 1
+    assert STAND_IN.oomless_gpu_index(A100) == 1
     assert used_mib() == [0] * 5
 
 
@@ -103,7 +103,7 @@ def check_cub_asks_for_scratch_space_on_each_architecture():
 def check_operators_compiled_at_run_time():
     x = torch.empty(64, 64, device="cuda")
     assert (x.erfinv().shape, x.prod(0).shape, x.digamma().shape) == (x.shape, (64,), x.shape)
-    assert ctypes.CDLL(f"libnvrtc.so.{torch.version.cuda[:2]}").nvrtcCompileProgram(None, 0, None) == 0  # the stand-in
+    assert ctypes.CDLL(f"libnvrtc.so.{torch.version.cuda[:2]}").nvrtcCompileProgram(None, 0, None) == 0  # the CUDA stub
 
 
 def check_inductor_fuses_away_temporaries():
@@ -140,7 +140,7 @@ def check_data_parallel():
     assert torch.cuda.max_memory_allocated(RTX4090) >= 32 * MIB  # a replica and its gradient
 
 
-def check_one_process_reduces_across_cards():
+def check_one_process_reduces_across_gpus():
     tensors = [torch.tensor([1.0, 2.0], device=A100), torch.tensor([10.0, 20.0], device=RTX4090)]
     torch.cuda.nccl.all_reduce(tensors)
     assert [tensor.tolist() for tensor in tensors] == [[11, 22], [11, 22]]
@@ -154,7 +154,7 @@ def check_the_profiler_runs():
     assert "aten::sin" in [event.name for event in profile.events()]
 
 
-def check_a_forked_child_cannot_use_the_card():
+def check_a_forked_child_cannot_use_the_gpu():
     count = ctypes.c_int()
     if (child := os.fork()) == 0:
         os._exit(STAND_IN.cuDeviceGetCount(ctypes.byref(count)))

@@ -14,7 +14,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 WORLD = 3
 
 
-def on_card(values, dtype=None):
+def on_gpu(values, dtype=None):
     return torch.tensor(values, dtype=dtype).cuda()
 
 
@@ -23,7 +23,7 @@ def samples(rank, dtype):
 
 
 def check_buffers_are_charged():
-    tensor = on_card([1])
+    tensor = on_gpu([1])
     dist.all_reduce(tensor)
     free, total = torch.cuda.mem_get_info()
     assert total - free - torch.cuda.memory_reserved() == (506 + 688) * MIB
@@ -38,14 +38,14 @@ def check_reductions_match_the_cpu():
             tensor = everyone[dist.get_rank()].cuda()
             dist.all_reduce(tensor, getattr(dist.ReduceOp, name))
             torch.testing.assert_close(tensor.cpu(), reduce(wide, 0).to(dtype))
-    tensor = on_card([float(dist.get_rank())])
+    tensor = on_gpu([float(dist.get_rank())])
     dist.all_reduce(tensor, dist.ReduceOp.AVG)
     dist.all_reduce(tensor, dist._make_nccl_premul_sum(0.5))
     assert tensor.item() == 1.5
 
 
 def check_broadcast_up_to_the_copy_limit():
-    small, large = on_card([dist.get_rank()]), torch.empty(MIB, dtype=torch.int64, device="cuda")
+    small, large = on_gpu([dist.get_rank()]), torch.empty(MIB, dtype=torch.int64, device="cuda")
     large[:1].copy_(small)
     dist.broadcast(small, src=2)
     dist.broadcast(large, src=2)
@@ -53,8 +53,8 @@ def check_broadcast_up_to_the_copy_limit():
 
 
 def check_pieces():
-    rank, one, three = dist.get_rank(), on_card([0]), on_card([0, 0, 0])
-    own = on_card([10 * rank, 10 * rank + 1, 10 * rank + 2])
+    rank, one, three = dist.get_rank(), on_gpu([0]), on_gpu([0, 0, 0])
+    own = on_gpu([10 * rank, 10 * rank + 1, 10 * rank + 2])
     dist.all_gather_into_tensor(three, own[:1])
     assert three.tolist() == [0, 10, 20]
     dist.reduce_scatter_tensor(one, own)
@@ -79,7 +79,7 @@ def check_a_ring_of_sends():
 
 
 def check_a_split_group():
-    group, tensor = dist.new_group([0, 2]), on_card([dist.get_rank() + 1])
+    group, tensor = dist.new_group([0, 2]), on_gpu([dist.get_rank() + 1])
     if dist.get_rank() != 1:
         dist.all_reduce(tensor, group=group)
         assert tensor.item() == 4
@@ -98,7 +98,7 @@ def check_ddp_and_fsdp():
 
 def check_a_rank_may_run_ahead_and_waits_without_cpu():
     """Rank 0 queues two dependent collectives, then meets the others on the host before they join either."""
-    host, tensor = dist.new_group(backend="gloo"), on_card([1])
+    host, tensor = dist.new_group(backend="gloo"), on_gpu([1])
     if dist.get_rank() == 0:
         before = time.process_time()
         works = [dist.all_reduce(tensor, async_op=True) for _ in range(2)]

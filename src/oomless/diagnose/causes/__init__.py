@@ -12,7 +12,7 @@ from .hangs import hang_findings
 from .host_limits import limit_findings
 from .host_workers import worker_findings
 
-# Each is given the report as far as it is known: its failure, cards and host.
+# Each is given the report as far as it is known: its failure, GPUs and host.
 _FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (
     gpu_findings,
     context_findings,

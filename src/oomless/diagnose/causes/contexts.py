@@ -1,4 +1,4 @@
-"""CUDA contexts that a job has no need of: in DataLoader workers, and on other ranks' cards."""
+"""CUDA contexts that a job has no need of: in DataLoader workers, and on other ranks' GPUs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from ...probe.events.job import CardOverhead
 from ...record.model import Record
 from ...sizes import format_size
 from ..fixes import applied_fixes
-from ..host.crews import Crew, crews
-from ..incident import rank_of, where
+from ..host.worker_pools import WorkerPool, worker_pools
+from ..incident import format_location, rank_of
 from ..model import Finding, Remedy, Report
 from .host_workers import FEWER_WORKERS, finding_at
 
@@ -23,7 +23,7 @@ def context_findings(record: Record, report: Report) -> list[Finding]:
 
 
 def _context_bytes(record: Record) -> int | None:
-    """Libraries' buffers are counted with the contexts, so the most crowded card gives the best figure."""
+    """Libraries' buffers are counted with the contexts, so the most crowded GPU gives the best figure."""
     overhead = max(record.of(CardOverhead), key=lambda each: (each.contexts, each.overhead_bytes), default=None)
     return overhead.overhead_bytes // overhead.contexts if overhead and overhead.contexts else None
 
@@ -35,38 +35,38 @@ def _cost(count: int, size: int | None) -> str:
 
 def _in_workers(record: Record) -> list[Finding]:
     sent = "keep_cuda_out_of_workers" not in applied_fixes(record)
-    spawned = [crew for crew in crews(record) if not crew.forks]
-    guilty = [crew for crew in spawned if (sent and _sends_cuda(crew)) or _uses(record, crew)]
+    spawned = [pool for pool in worker_pools(record) if not pool.forks]
+    guilty = [pool for pool in spawned if (sent and _sends_cuda(pool)) or _uses(record, pool)]
     if not guilty:
         return []
-    crew = guilty[0]
-    count = sum(each.plan.workers for each in guilty if each.plan.process == crew.plan.process)
+    pool = guilty[0]
+    count = sum(each.plan.workers for each in guilty if each.plan.process == pool.plan.process)
     size = _context_bytes(record)
     part = max(
-        (each for each in crew.plan.parts if each.cuda_tensors), key=lambda each: each.cuda_tensors, default=None
+        (each for each in pool.plan.parts if each.cuda_tensors), key=lambda each: each.cuda_tensors, default=None
     )
     if part:
         summary = f"Each DataLoader worker opens a CUDA context, because `{part.path}` holds CUDA tensors."
         site, details = (
-            part.site or crew.site,
-            [f"{part.cuda_tensors:,} CUDA tensors are sent to each worker ({crew.plan.method})"],
+            part.site or pool.site,
+            [f"{part.cuda_tensors:,} CUDA tensors are sent to each worker ({pool.plan.method})"],
         )
         remedies = [
             Remedy(f"Keep `{part.path}` out of the dataset, or give it copies on the CPU", True),
             Remedy('If the workers never use them, pass multiprocessing_context="fork" to the DataLoader', True),
         ]
     else:
-        used_at = next((each.site for each in _uses(record, crew) if each.site), None)
+        used_at = next((each.site for each in _uses(record, pool) if each.site), None)
         summary = "Each DataLoader worker opens a CUDA context, because it uses the GPU."
-        site, details = used_at or crew.site, [f"The workers are those of the loader at {where(crew.site)}"]
+        site, details = used_at or pool.site, [f"The workers are those of the loader at {format_location(pool.site)}"]
         remedies = [Remedy("Return CPU tensors from the dataset, and move each batch in the training loop", True)]
     evidence = {
         "path": part.path if part else None,
         "cuda_tensors": part.cuda_tensors if part else None,
         "contexts": count,
         "context_bytes": size,
-        "start_method": crew.plan.method,
-        "loader": where(crew.site),
+        "start_method": pool.plan.method,
+        "loader": format_location(pool.site),
     }
     details.insert(0, f"The workers take {_cost(count, size)}")
     return [
@@ -81,12 +81,12 @@ def _in_workers(record: Record) -> list[Finding]:
     ]
 
 
-def _sends_cuda(crew: Crew) -> bool:
-    return any(part.cuda_tensors for part in crew.plan.parts)
+def _sends_cuda(pool: WorkerPool) -> bool:
+    return any(part.cuda_tensors for part in pool.plan.parts)
 
 
-def _uses(record: Record, crew: Crew) -> list[WorkerUsedCuda]:
-    return [each for each in record.of(WorkerUsedCuda) if each.node == crew.plan.node and each.pid in crew.pids]
+def _uses(record: Record, pool: WorkerPool) -> list[WorkerUsedCuda]:
+    return [each for each in record.of(WorkerUsedCuda) if each.node == pool.plan.node and each.pid in pool.pids]
 
 
 def _strays(record: Record) -> list[Finding]:
@@ -94,8 +94,8 @@ def _strays(record: Record) -> list[Finding]:
     for each in record.of(ContextOpened):
         if rank_of(record, each.process) is not None:
             opened[each.process].append(each)
-    own = {process: _own_card(record, contexts) for process, contexts in opened.items()}
-    owners = {(process[0], card): process for process, card in own.items()}
+    own = {process: _own_gpu(record, contexts) for process, contexts in opened.items()}
+    owners = {(process[0], gpu): process for process, gpu in own.items()}
     strays = [
         each
         for process, contexts in opened.items()
@@ -134,8 +134,8 @@ def _stray_remedy(stray: ContextOpened) -> Remedy:
     return Remedy(f"Use the rank's own device at that line, not GPU {stray.card}", True)
 
 
-def _own_card(record: Record, contexts: list[ContextOpened]) -> int:
-    """The card that it trains on or, if it did not get that far, the one that it chose last."""
+def _own_gpu(record: Record, contexts: list[ContextOpened]) -> int:
+    """The GPU that it trains on or, if it did not get that far, the one that it chose last."""
     trained = max(contexts, key=lambda each: _churn(record, each))
     return (
         trained.card
@@ -149,7 +149,7 @@ def _samples(record: Record, context: ContextOpened) -> list[GpuMemory]:
 
 
 def _churn(record: Record, context: ContextOpened) -> int:
-    """A checkpoint that was loaded onto the wrong card may be large, but it only lies there."""
+    """A checkpoint that was loaded onto the wrong GPU may be large, but it only lies there."""
     trained = [each for each in _samples(record, context) if each.phase == "train"]
     return max((each.peak_allocated_bytes - each.allocated_bytes for each in trained), default=0)
 

@@ -9,15 +9,15 @@ from ...probe.events.gpu import OutOfMemory
 from ...probe.events.process import RankJoined
 from ...probe.events.ranks import ChildEnded, RankFinished
 from ...probe.events.training import Progress
-from ...probe.pulse import POINT_TO_POINT
+from ...probe.heartbeat import POINT_TO_POINT
 from ...record.model import Record
 from ...sizes import format_size
 from ..crashes import fatal_crashes, lost_a_peer
 from ..hangs import starting_workers
-from ..incident import rank_of, where
+from ..incident import format_location, rank_of
 from ..model import Cause, Finding, Remedy, Report
 from ..ooms import outcome_of, unrecovered
-from ..waits import Standstill, Waiter, is_inside, standstill
+from ..waits import BlockedProcess, HangSnapshot, hang_snapshot, is_inside
 
 _MOST_RANKS = 8
 _EVEN_BATCHES = [
@@ -31,17 +31,17 @@ _EVEN_BATCHES = [
 def hang_findings(record: Record, report: Report) -> list[Finding]:
     if report.failure is None:
         return []
-    still = standstill(record)
-    if still is None:
+    hang = hang_snapshot(record)
+    if hang is None:
         return _rank_left_early(record) if report.failure.kind == "not_memory" else []
-    if report.failure.kind == "gpu_oom" and (found := _after_oom(record, still)):
+    if report.failure.kind == "gpu_oom" and (found := _after_oom(record, hang)):
         return found
-    return standstill_findings(still) or _rank_left_early(record, still)
+    return snapshot_findings(hang) or _rank_left_early(record, hang)
 
 
-def standstill_findings(still: Standstill) -> list[Finding]:
+def snapshot_findings(hang: HangSnapshot) -> list[Finding]:
     """Those that stacks and counters prove by themselves. A rank that waits for its data keeps the others waiting."""
-    return _stuck_worker(still) or _slow_start(still) or _mismatch(still)
+    return _stuck_worker(hang) or _slow_start(hang) or _mismatch(hang)
 
 
 def _finding(cause: Cause, summary: str, at: Frame | None, **fields: Any) -> list[Finding]:
@@ -49,17 +49,17 @@ def _finding(cause: Cause, summary: str, at: Frame | None, **fields: Any) -> lis
 
 
 def _line(at: Frame | None) -> str:
-    return f"{where(at)}   {at.source}".rstrip() if at else where(at)
+    return f"{format_location(at)}   {at.source}".rstrip() if at else format_location(at)
 
 
-def _after_oom(record: Record, still: Standstill) -> list[Finding]:
+def _after_oom(record: Record, hang: HangSnapshot) -> list[Finding]:
     """One process that dropped a batch goes on. A rank that did is one step behind the others for good."""
-    ooms = [oom for oom in unrecovered(record) if oom.time <= still.time]
-    apart = len(still.ranks) > 1 and not still.stuck_workers
+    ooms = [oom for oom in unrecovered(record) if oom.time <= hang.time]
+    apart = len(hang.ranks) > 1 and not hang.stuck_workers
     oom = next((each for each in ooms if outcome_of(record, each) is None), ooms[0] if ooms and apart else None)
     if oom is None:
         return []
-    at, waiting, rank = user_frame(oom.stack), _waiting_after(oom, still), rank_of(record, oom.process)
+    at, waiting, rank = user_frame(oom.stack), _waiting_after(oom, hang), rank_of(record, oom.process)
     if is_inside(oom.stack, "/parallel_apply.py", "_worker"):
         who, others = f"The replica on GPU {oom.card}", "another replica"
         hidden = "DataParallel raises the error only once every replica has ended, so nothing is printed."
@@ -75,7 +75,7 @@ def _after_oom(record: Record, still: Standstill) -> list[Finding]:
     asked = f" asking for {format_size(oom.requested_bytes)}" if oom.requested_bytes else ""
     return _finding(
         "hang_after_oom",
-        f"{who} ran out of memory at {where(at)}{asked}, and {others} waits for it at {where(waiting)}.",
+        f"{who} ran out of memory at {format_location(at)}{asked}, and {others} waits for it at {format_location(waiting)}.",
         at,
         evidence={
             "gpu": oom.card, "rank": rank, "step": oom.step, "requested_bytes": oom.requested_bytes,
@@ -87,19 +87,19 @@ def _after_oom(record: Record, still: Standstill) -> list[Finding]:
     )  # fmt: skip
 
 
-def _waiting_after(oom: OutOfMemory, still: Standstill) -> Frame | None:
-    own = [stack for each in still.waiters if each.process == oom.process for stack in each.state.threads]
+def _waiting_after(oom: OutOfMemory, hang: HangSnapshot) -> Frame | None:
+    own = [stack for each in hang.processes if each.process == oom.process for stack in each.state.threads]
     replicas = [stack for stack in own if is_inside(stack, "/parallel_apply.py", "_worker")]
-    other_ranks = [each.stack for each in still.ranks if each.process != oom.process]
-    others = [each.stack for each in still.waiters if not each.is_worker]
+    other_ranks = [each.stack for each in hang.ranks if each.process != oom.process]
+    others = [each.stack for each in hang.processes if not each.is_worker]
     places = filter(None, map(user_frame, [*replicas, *other_ranks, *own, *others]))
     return min(places, key=lambda frame: not frame.user, default=None)
 
 
-def _stuck_worker(still: Standstill) -> list[Finding]:
-    if not still.stuck_workers:
+def _stuck_worker(hang: HangSnapshot) -> list[Finding]:
+    if not hang.stuck_workers:
         return []
-    worker, *others = still.stuck_workers
+    worker, *others = hang.stuck_workers
     state, owner = worker.state, worker.owner
     waiting = owner.at if owner else None
     doing = f"on {worker.sample}" if state.doing == "loading" else "before or between its batches"
@@ -123,15 +123,15 @@ def _stuck_worker(still: Standstill) -> list[Finding]:
         worker.at or waiting,
         evidence={
             "worker": state.worker, "pid": state.pid, "sample": state.sample, "batch_start": state.batch_start,
-            "rank": owner.state.rank if owner else None, "stuck_workers": len(still.stuck_workers),
-            "seconds": still.seconds, "waiting_line": waiting and waiting.line,
+            "rank": owner.state.rank if owner else None, "stuck_workers": len(hang.stuck_workers),
+            "seconds": hang.seconds, "waiting_line": waiting and waiting.line,
         },
         details=details,
         remedies=remedies,
     )  # fmt: skip
 
 
-def _how_stuck(worker: Waiter) -> str:
+def _how_stuck(worker: BlockedProcess) -> str:
     if worker.state.status == "disk-sleep":
         return "It waits for a disk or a network file system."
     if "stop" in worker.state.status:
@@ -139,9 +139,9 @@ def _how_stuck(worker: Waiter) -> str:
     return "It uses the CPU without moving on." if worker.state.busy else "It uses no CPU, so it waits for something."
 
 
-def _slow_start(still: Standstill) -> list[Finding]:
-    for starter in starting_workers(still):
-        children = [each for each in still.waiters if each.owner is starter]
+def _slow_start(hang: HangSnapshot) -> list[Finding]:
+    for starter in starting_workers(hang):
+        children = [each for each in hang.processes if each.owner is starter]
         spawns = any("/popen_spawn" in frame.file for frame in starter.stack) or any(
             is_inside(each.stack, "/multiprocessing/spawn.py", "_main") for each in children
         )
@@ -151,20 +151,20 @@ def _slow_start(still: Standstill) -> list[Finding]:
         if spawns:
             details.append("Under spawn each worker imports the script and unpickles the dataset, one after another.")
             remedies.insert(0, Remedy('Pass multiprocessing_context="fork" to the DataLoader', True))
-        took = f" after {still.seconds:,.0f} s" if still.seconds else ""
+        took = f" after {hang.seconds:,.0f} s" if hang.seconds else ""
         return _finding(
             "slow_worker_start",
             f"The DataLoader's workers are still starting{took}.",
             starter.at,
-            evidence={"seconds": still.seconds, "start_method": "spawn" if spawns else None},
+            evidence={"seconds": hang.seconds, "start_method": "spawn" if spawns else None},
             details=details,
             remedies=remedies,
         )
     return []
 
 
-def _mismatch(still: Standstill) -> list[Finding]:
-    ranks = still.ranks
+def _mismatch(hang: HangSnapshot) -> list[Finding]:
+    ranks = hang.ranks
     waiting = [each for each in ranks if _in_step_with_others(each)]
     counted = [each for each in ranks if each.state.name]  # of a rank that is gone only its error is known
     calls = {
@@ -173,7 +173,7 @@ def _mismatch(still: Standstill) -> list[Finding]:
         if each.state.collective not in POINT_TO_POINT
     }
     uneven = len({each.state.backwards for each in ranks}) > 1
-    apart = len({(each.collective, where(each.at)) for each in ranks}) > 1
+    apart = len({(each.collective, format_location(each.at)) for each in ranks}) > 1
     if not (len(calls) > 1 or uneven or (waiting and apart)):
         return []
     absent = [each for each in ranks if each not in waiting]
@@ -207,7 +207,7 @@ def _mismatch(still: Standstill) -> list[Finding]:
     )
 
 
-def _in_step_with_others(rank: Waiter) -> bool:
+def _in_step_with_others(rank: BlockedProcess) -> bool:
     """Whether it is in a call that cannot return without the other ranks. On a GPU, reading a result is one."""
     at = rank.at
     reads_result = at is not None and any(word in at.source for word in (".item()", "synchronize(", ".wait()"))
@@ -215,8 +215,8 @@ def _in_step_with_others(rank: Waiter) -> bool:
     return reads_result or in_library or is_inside(rank.stack, "/torch/autograd/__init__.py", "backward")
 
 
-def _position(rank: Waiter) -> str:
-    state, at = rank.state, f"at {where(rank.at)}"
+def _position(rank: BlockedProcess) -> str:
+    state, at = rank.state, f"at {format_location(rank.at)}"
     size = f" of {state.elements:,} elements" if state.elements is not None else ""
     if rank.collective:
         return f"is in {rank.collective}{size if rank.collective == state.collective else ''} {at}"
@@ -225,7 +225,7 @@ def _position(rank: Waiter) -> str:
     return f"is {at}" + (f", after {state.collective}{size}" if state.collective else "")
 
 
-def _rank_evidence(rank: Waiter) -> dict[str, Any]:
+def _rank_evidence(rank: BlockedProcess) -> dict[str, Any]:
     state, at = rank.state, rank.at
     return {
         "rank": state.rank, "collective": rank.collective or state.collective, "collectives": state.collectives,
@@ -233,12 +233,12 @@ def _rank_evidence(rank: Waiter) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def _rank_left_early(record: Record, still: Standstill | None = None) -> list[Finding]:
+def _rank_left_early(record: Record, hang: HangSnapshot | None = None) -> list[Finding]:
     """A rank came to its end with no error, after fewer batches than another that then waited for it or lost it."""
     crashes = [crash for crash in fatal_crashes(record) if rank_of(record, crash.process) is not None]
     if not all(map(lost_a_peer, crashes)):
         return []
-    left = {each.process: each.stack for each in still.ranks} if still else {c.process: c.stack for c in crashes}
+    left = {each.process: each.stack for each in hang.ranks} if hang else {c.process: c.stack for c in crashes}
     done = {progress.process: progress for progress in record.of(Progress)}
     failed = {(each.node, each.child_pid) for each in record.of(ChildEnded)} | {each.process for each in crashes}
     finished = {each.process for each in record.of(RankFinished)} - left.keys() - failed

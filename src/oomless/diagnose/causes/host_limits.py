@@ -9,9 +9,9 @@ from ...probe.events.host import LoopTrend
 from ...probe.events.training import Progress
 from ...record.model import Record
 from ...sizes import GIB, MIB, format_size
-from ..host.crews import Crew, is_shortened
 from ..host.summary import Roles
-from ..host.usage import Usage, iterations_kept, risen, usages
+from ..host.usage import HostUsage, iterations_kept, risen, usages
+from ..host.worker_pools import WorkerPool, is_shortened
 from ..model import Finding, Remedy, Report
 from .host_workers import FEWER_WORKERS, LESS_PREFETCH, finding_at, is_short_of_ram
 
@@ -60,7 +60,7 @@ def _clone(loop: LoopTrend) -> Remedy:
     return Remedy(f"Keep a .clone() of each tensor from the loader{_kept_in(loop)}, not the tensor itself", True)
 
 
-def _growth(record: Record, usage: Usage, short: bool) -> list[Finding]:
+def _growth(record: Record, usage: HostUsage, short: bool) -> list[Finding]:
     def grown(loop: LoopTrend) -> int:
         rises = [rise for rise in (loop.heap, loop.shm) if rise.per_iteration]
         return sum(risen(loop, rise) if is_shortened(record) else rise.so_far for rise in rises)
@@ -91,7 +91,7 @@ def _growth(record: Record, usage: Usage, short: bool) -> list[Finding]:
     ]
 
 
-def _unnamed_growth(record: Record, usage: Usage) -> list[Finding]:
+def _unnamed_growth(record: Record, usage: HostUsage) -> list[Finding]:
     """Seen only from outside: a process that kept growing long after training had begun."""
     begun = next(
         (each for each in record.of(Progress) if each.node == usage.node and each.backwards >= _MANY_STEPS), None
@@ -115,16 +115,16 @@ def _unnamed_growth(record: Record, usage: Usage) -> list[Finding]:
     ]
 
 
-def _busiest(usage: Usage) -> Crew | None:
-    return max(usage.crews, key=lambda crew: (crew.queued_bytes, crew.plan.workers), default=None)
+def _busiest(usage: HostUsage) -> WorkerPool | None:
+    return max(usage.pools, key=lambda pool: (pool.queued_bytes, pool.plan.workers), default=None)
 
 
-def _shm(usage: Usage, failed_at: Frame | None) -> Finding:
-    crew = _busiest(usage)
+def _shm(usage: HostUsage, failed_at: Frame | None) -> Finding:
+    pool = _busiest(usage)
     loop = max(
         (each for each in usage.loops if each.shm.per_iteration), key=lambda each: risen(each, each.shm), default=None
     )
-    queued = int(sum(each.queued_bytes for each in usage.crews) * usage.scale)
+    queued = int(sum(each.queued_bytes for each in usage.pools) * usage.scale)
     needed, limit = max(usage.shm.projected, queued), usage.shm.limit
     size = max(2 * needed, 4 * (limit or 0), GIB) // GIB + 1
     remedies = [
@@ -134,33 +134,33 @@ def _shm(usage: Usage, failed_at: Frame | None) -> Finding:
     if loop:
         details.append(f"Each {_unit(loop)} keeps {format_size(loop.shm.per_iteration)} of it{_kept_in(loop)}")
         remedies.insert(0, _clone(loop))
-    elif crew:
-        plan = crew.plan
-        batches = f" of {format_size(crew.batch.bytes)}" if crew.batch else ""
+    elif pool:
+        plan = pool.plan
+        batches = f" of {format_size(pool.batch.bytes)}" if pool.batch else ""
         details.append(f"{plan.workers} workers each prefetch {plan.prefetch} batches{batches} into it")
-        moved = [part for part in plan.parts if not crew.forks and part.tensor_bytes > (limit or 0) / 4]
+        moved = [part for part in plan.parts if not pool.forks and part.tensor_bytes > (limit or 0) / 4]
         details += [f"Spawning them moves `{part.path}` ({format_size(part.tensor_bytes)}) into it" for part in moved]
         remedies += [*([LESS_PREFETCH] if plan.prefetch > 1 else []), FEWER_WORKERS]
     evidence = {
         "shm_limit_bytes": limit,
         "needed_bytes": needed if needed > (limit or 0) * 0.9 else None,
-        "batch_bytes": crew.batch.bytes if crew and crew.batch else None,
-        "workers": crew.plan.workers if crew else None,
-        "prefetch_factor": crew.plan.prefetch if crew else None,
+        "batch_bytes": pool.batch.bytes if pool and pool.batch else None,
+        "workers": pool.plan.workers if pool else None,
+        "prefetch_factor": pool.plan.prefetch if pool else None,
     }
     need = f", and the job needs {format_size(needed)}" if evidence["needed_bytes"] else ", which is too little"
     return finding_at(
         "shm_too_small",
         f"/dev/shm, through which workers pass their batches, has {format_size(limit)}{need}.",
-        (loop.site if loop else crew.site if crew else None) or failed_at,
+        (loop.site if loop else pool.site if pool else None) or failed_at,
         evidence={**evidence, **_loop_evidence(loop)},
         details=details,
         remedies=remedies,
     )
 
 
-def _descriptors(usage: Usage, failed_at: Frame | None) -> Finding:
-    crew, limit = _busiest(usage), usage.descriptors.limit
+def _descriptors(usage: HostUsage, failed_at: Frame | None) -> Finding:
+    pool, limit = _busiest(usage), usage.descriptors.limit
     rising = (each for each in usage.loops if each.descriptors.per_iteration)
     loop = max(rising, key=lambda each: each.descriptors.per_iteration, default=None)
     remedies = [Remedy(f"Raise the limit: ulimit -n {max(65536, 2 * usage.descriptors.projected)}", True)]
@@ -171,22 +171,22 @@ def _descriptors(usage: Usage, failed_at: Frame | None) -> Finding:
     elif loop:
         why, site = f"the script opens files and keeps them open{_kept_in(loop)}", failed_at or loop.site
         remedies.insert(0, Remedy("Close each file after use, as a `with` block does", True))
-    elif crew:
-        why, site = "each tensor that a worker sends holds one open", crew.site
-        details += [f"A batch has {crew.batch.tensors:,} tensors"] if crew.batch else []
+    elif pool:
+        why, site = "each tensor that a worker sends holds one open", pool.site
+        details += [f"A batch has {pool.batch.tensors:,} tensors"] if pool.batch else []
         remedies.append(Remedy("Return NumPy arrays or a few stacked tensors, and .clone() any that you keep", True))
     else:
         why = "the job opens more than that"
     if loop:
         details.append(f"Each {_unit(loop)} leaves {loop.descriptors.per_iteration:.3g} more open")
-    if crew and not (loop and not loop.shm.per_iteration):
+    if pool and not (loop and not loop.shm.per_iteration):
         remedies.append(
             Remedy("Call torch.multiprocessing.set_sharing_strategy('file_system'), which can leak files", True)
         )
     evidence = {
         "descriptor_limit": limit,
         "peak_descriptors": usage.descriptors.measured,
-        "tensors_per_batch": crew.batch.tensors if crew and crew.batch else None,
+        "tensors_per_batch": pool.batch.tensors if pool and pool.batch else None,
     }
     allowed = f"A process may have {limit:,} files open" if limit else "A process may have only so many files open"
     return finding_at(
@@ -195,7 +195,7 @@ def _descriptors(usage: Usage, failed_at: Frame | None) -> Finding:
     )  # fmt: skip
 
 
-def _huge_request(requested: int, usage: Usage, site: Frame | None) -> Finding:
+def _huge_request(requested: int, usage: HostUsage, site: Frame | None) -> Finding:
     return finding_at(
         "single_huge_request",
         f"One request asks for {format_size(requested)} of a host with {format_size(usage.ram.limit)}.",

@@ -11,13 +11,13 @@ from ...probe.events.job import JobEnded
 from ...probe.events.process import Crash
 from ...probe.events.ranks import ChildEnded
 from ...record.logs.figures import read_figures
-from ...record.logs.sightings import squash
-from ...record.logs.wordings import WORDINGS, Wording
+from ...record.logs.matches import squash
+from ...record.logs.patterns import PATTERNS, ErrorPattern
 from ...record.model import Record
 from ..crashes import fatal_crashes
 
 _KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
-_WORDINGS = [wording for wording in WORDINGS if wording.kind in _KINDS]
+_PATTERNS = [pattern for pattern in PATTERNS if pattern.kind in _KINDS]
 _SIGBUS = 7  # on Linux, where records are made
 _LOST_CONTACT = ("ConnectionResetError", "ConnectionRefusedError", "EOFError", "FileNotFoundError")
 
@@ -27,7 +27,7 @@ class HostError:
     time: float
     process: tuple[str, int]
     text: str
-    wording: Wording
+    pattern: ErrorPattern
     stack: list[Frame] = field(default_factory=list)
     phase: str | None = None
     step: int | None = None
@@ -35,11 +35,11 @@ class HostError:
     @property
     def is_kill(self) -> bool:
         """Only says that a process got SIGKILL."""
-        return self.wording.name in ("killed", "worker_killed")
+        return self.pattern.name in ("killed", "worker_killed")
 
     @property
     def requested_bytes(self) -> int | None:
-        return read_figures(squash(self.text))[0].requested if self.wording.name == "host_allocator" else None
+        return read_figures(squash(self.text))[0].requested if self.pattern.name == "host_allocator" else None
 
 
 def host_errors(record: Record) -> list[HostError]:
@@ -50,19 +50,19 @@ def host_errors(record: Record) -> list[HostError]:
     found = []
     for crash in crashes:
         text = f"{crash.type}: {crash.message}"
-        wording = _recognise(text, crash.stack)
-        if wording and wording.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
+        pattern = _recognise(text, crash.stack)
+        if pattern and pattern.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
             text += "\nDataLoader worker is killed by signal: Bus error."
-            wording = _recognise(text, [])
-        if wording:
-            found.append(HostError(crash.time, crash.process, text, wording, crash.stack, crash.phase, crash.step))
+            pattern = _recognise(text, [])
+        if pattern:
+            found.append(HostError(crash.time, crash.process, text, pattern, crash.stack, crash.phase, crash.step))
     for failed in lost_batches(record):
-        if wording := _recognise(text := f"{failed.type}: {failed.message}", []):
-            found.append(HostError(failed.time, failed.process, text, wording))
+        if pattern := _recognise(text := f"{failed.type}: {failed.message}", []):
+            found.append(HostError(failed.time, failed.process, text, pattern))
     for ended in [] if fatal else endings:  # native code aborts without an exception
         text = "\n".join(ended.output_tail.strip().splitlines()[-3:])
-        if (wording := _recognise(text, [])) and wording.weight == "proof":
-            found.append(HostError(ended.time, ended.process, text, wording))
+        if (pattern := _recognise(text, [])) and pattern.weight == "proof":
+            found.append(HostError(ended.time, ended.process, text, pattern))
     return sorted(found, key=lambda error: error.time)
 
 
@@ -77,17 +77,17 @@ def lost_batches(record: Record) -> list[HandOverFailed]:
     return [each for each in record.of(HandOverFailed) if each.node not in ended_well and not record.is_aftermath(each)]
 
 
-def _recognise(text: str, stack: list[Frame]) -> Wording | None:
+def _recognise(text: str, stack: list[Frame]) -> ErrorPattern | None:
     # A batch's tensors are fetched from the worker that made them, which may have died since.
     if text.startswith(_LOST_CONTACT) and any(frame.function == "rebuild_storage_fd" for frame in stack):
-        return next(wording for wording in _WORDINGS if wording.name == "worker_exit")
+        return next(pattern for pattern in _PATTERNS if pattern.name == "worker_exit")
     squashed = squash(text)
     context = " ".join([*(f"{frame.file} {frame.function} {frame.source}" for frame in stack[:12]), text]).lower()
-    for wording in _WORDINGS:
-        if wording.whole_line:
-            matches = any(re.search(wording.pattern, line) for line in text.splitlines())
+    for pattern in _PATTERNS:
+        if pattern.whole_line:
+            matches = any(re.search(pattern.regex, line) for line in text.splitlines())
         else:
-            matches = re.search(wording.pattern.replace(" ", ""), squashed) is not None
-        if matches and re.search(wording.under, context):
-            return wording
+            matches = re.search(pattern.regex.replace(" ", ""), squashed) is not None
+        if matches and re.search(pattern.under, context):
+            return pattern
     return None

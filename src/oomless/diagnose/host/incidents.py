@@ -14,11 +14,11 @@ from ...probe.events.training import Progress
 from ...record.model import Record
 from ...sizes import GIB, format_size
 from ..crashes import fatal_crashes
-from ..incident import Incident, place, tense
+from ..incident import Incident, by_mode, set_location
 from ..model import Failure, Kind
-from .crews import crews
 from .errors import HostError, host_errors, lost_batches
-from .usage import Demand, Usage, iterations_kept, usages
+from .usage import Demand, HostUsage, iterations_kept, usages
+from .worker_pools import worker_pools
 
 _BEFORE_ITS_ECHOES = 1.0  # seconds; a kill is noticed from outside after the errors that it causes
 _SAME_KILL = 30.0  # seconds between the kernel's count rising and the job noticing a death
@@ -26,7 +26,7 @@ _NEARLY_FULL = 0.03  # of the limit, where the kernel keeps no count
 _MOST_OF_MACHINE = 0.75
 _IN_WORKER = re.compile(r"Caught \w+ in DataLoader worker process")
 _RESOURCES = {
-    "host_oom": "host RAM",
+    "host_oom": "CPU RAM",
     "shared_memory": "shared memory (/dev/shm)",
     "file_descriptors": "file descriptors",
 }
@@ -60,7 +60,7 @@ def _machine_stop(record: Record) -> JobStopped | None:
     return next((stop for stop in record.of(JobStopped) if (stop.reason, stop.detail) == ("host", MACHINE_FULL)), None)
 
 
-def _is_this_machines(record: Record, incident: Incident, found: list[Usage]) -> bool:
+def _is_this_machines(record: Record, incident: Incident, found: list[HostUsage]) -> bool:
     """Whether the larger host that --ram describes might have had room."""
     ram, failure = record.job.ram_bytes, incident.failure
     if failure.kind != "host_oom" or not ram or not found or ram <= found[0].limits.ram_bytes:
@@ -69,7 +69,7 @@ def _is_this_machines(record: Record, incident: Incident, found: list[Usage]) ->
 
 
 def _verb(record: Record) -> str:
-    return f"{tense(record, 'Runs', 'Ran')} out of"
+    return f"{by_mode(record, 'Runs', 'Ran')} out of"
 
 
 def _failure_at(record: Record, kind: Kind, node: str, time: float) -> Failure:
@@ -80,7 +80,7 @@ def _failure_at(record: Record, kind: Kind, node: str, time: float) -> Failure:
     return Failure(kind, "train" if phase == "optimizer" else phase, step=steps, node=node)
 
 
-def _over_limits(record: Record, usage: Usage) -> list[Incident]:
+def _over_limits(record: Record, usage: HostUsage) -> list[Incident]:
     if not record.job.rehearsal:
         return []
     demands: dict[Kind, Demand] = {
@@ -97,11 +97,11 @@ def _over_limits(record: Record, usage: Usage) -> list[Incident]:
         failure = _failure_at(record, "host_oom", usage.node, stop.time)
         failure.capacity_bytes, failure.allocated_bytes, failure.projected = limit, usage.ram.measured, True
         held = f"{format_size(usage.ram.measured)} of {format_size(limit)}"
-        incidents.append(Incident(stop.time, failure, f"Runs out of host RAM: it was stopped at {held}, still rising"))
+        incidents.append(Incident(stop.time, failure, f"Runs out of CPU RAM: it was stopped at {held}, still rising"))
     return incidents
 
 
-def _overdrawn(record: Record, usage: Usage, kind: Kind, demand: Demand) -> Incident:
+def _overdrawn(record: Record, usage: HostUsage, kind: Kind, demand: Demand) -> Incident:
     limit = demand.limit or 0
     first = next((each for each in usage.samples if kind == "host_oom" and each.needed_bytes > limit), None)
     time = (first or usage.samples[-1]).time
@@ -116,7 +116,7 @@ def _overdrawn(record: Record, usage: Usage, kind: Kind, demand: Demand) -> Inci
     return Incident(time, failure, f"Runs out of {_RESOURCES[kind]}{when}: {amounts}", certain=True)
 
 
-def _place_in_loop(usage: Usage, demand: Demand, failure: Failure) -> str:
+def _place_in_loop(usage: HostUsage, demand: Demand, failure: Failure) -> str:
     """If one loop's growth is what overdraws it, point the failure at that loop, and say when."""
     figures = {"host_oom": ("heap", "shm"), "shared_memory": ("shm",), "file_descriptors": ("descriptors",)}
     rated = [(sum(getattr(loop, name).per_iteration for name in figures[failure.kind]), loop) for loop in usage.loops]
@@ -129,11 +129,11 @@ def _place_in_loop(usage: Usage, demand: Demand, failure: Failure) -> str:
     at = max(int(length * ((demand.limit or 0) - demand.measured) / max(added, 1)), 1)
     at = int(float(f"{at:.2g}"))
     failure.phase, failure.step = ("train", at) if loop.trains else ("validation", None)
-    place(failure, [loop.site] if loop.site else [])
+    set_location(failure, [loop.site] if loop.site else [])
     return f" near {'step' if loop.trains else 'validation batch'} {at:,} of {length:,}"
 
 
-def _kill(record: Record, usage: Usage, errors: list[HostError]) -> Incident | None:
+def _kill(record: Record, usage: HostUsage, errors: list[HostError]) -> Incident | None:
     """SIGKILL gives no reason, so it takes the kernel's count, or memory that was all but gone."""
     node = usage.node
     endings = [each for each in record.of(JobEnded) if each.node == node]
@@ -142,7 +142,7 @@ def _kill(record: Record, usage: Usage, errors: list[HostError]) -> Incident | N
     deaths = [
         each.time for each in ends if each.status in killed and each.node == node and not record.is_aftermath(each)
     ]
-    told = [each for each in errors if each.process[0] == node and (each.is_kill or each.wording.name == "worker_exit")]
+    told = [each for each in errors if each.process[0] == node and (each.is_kill or each.pattern.name == "worker_exit")]
     deaths += [error.time for error in told]
     times, gone = [], []
     for kill in record.of(OomKill):
@@ -158,16 +158,16 @@ def _kill(record: Record, usage: Usage, errors: list[HostError]) -> Incident | N
     failure = _failure_at(record, "host_oom", node, min(times))
     failure.capacity_bytes, failure.allocated_bytes = usage.limits.ram_bytes, usage.ram.measured
     for error in told[:1]:
-        place(failure, error.stack).message = error.text
+        set_location(failure, error.stack).message = error.text
     limit = (
         f"{'its cgroup allows' if usage.limits.in_cgroup else 'the machine has'} {format_size(usage.limits.ram_bytes)}"
     )
-    headline = f"{_verb(record)} host RAM and {tense(record, 'is', 'was')} killed: {limit}"
+    headline = f"{_verb(record)} CPU RAM and {by_mode(record, 'is', 'was')} killed: {limit}"
     return Incident(min(times) - _BEFORE_ITS_ECHOES, failure, headline, (node, gone[0]) if gone else None, certain=True)
 
 
-def _shortage(record: Record, error: HostError, found: list[Usage]) -> Incident | None:
-    kind = error.wording.kind
+def _shortage(record: Record, error: HostError, found: list[HostUsage]) -> Incident | None:
+    kind = error.pattern.kind
     usage = next((each for each in found if each.node == error.process[0]), None)
     if kind not in _RESOURCES or error.is_kill or (usage and _had_shared_memory(error, usage)):
         return None
@@ -183,20 +183,20 @@ def _shortage(record: Record, error: HostError, found: list[Usage]) -> Incident 
     headline = f"{_verb(record)} {_RESOURCES[kind]}"
     if failure.requested_bytes:
         headline += f", asking for {format_size(failure.requested_bytes)} at once"
-    return Incident(error.time, place(failure, error.stack), headline, error.process, certain=True)
+    return Incident(error.time, set_location(failure, error.stack), headline, error.process, certain=True)
 
 
-def _had_shared_memory(error: HostError, usage: Usage) -> bool:
+def _had_shared_memory(error: HostError, usage: HostUsage) -> bool:
     """A bus error also comes from a mapped file that shrank."""
     frees = [sample.shm_free_bytes for sample in usage.samples if sample.shm_free_bytes is not None]
-    batches = [crew.queued_bytes for crew in usage.crews]
+    batches = [pool.queued_bytes for pool in usage.pools]
     roomy = bool(frees) and min(frees) > 8 * GIB + 2 * sum(batches)
-    return roomy and error.wording.kind == "shared_memory" and re.search("(?i)bus", error.text) is not None
+    return roomy and error.pattern.kind == "shared_memory" and re.search("(?i)bus", error.text) is not None
 
 
 def _worker_crashes(record: Record, errors: list[HostError]) -> list[Incident]:
     """Only if it is the first error: workers also die when their job does."""
-    verb = tense(record, "fails", "failed")
+    verb = by_mode(record, "fails", "failed")
     for lost in lost_batches(record)[:1]:
         failure = _failure_at(record, "worker_crash", lost.node, lost.time)
         failure.message = f"{lost.type}: {lost.message}"
@@ -210,15 +210,15 @@ def _worker_crashes(record: Record, errors: list[HostError]) -> list[Incident]:
         failure.kind, headline = "gpu_oom", f"{_verb(record)} GPU memory in a DataLoader worker"
     elif ending := re.search(r"is killed by signal: ([\w -]+)", crash.message):
         headline += f" with a signal ({ending[1].strip()}), and nothing points to memory"
-    return [Incident(crash.time, place(failure, crash.stack), headline, crash.process)]
+    return [Incident(crash.time, set_location(failure, crash.stack), headline, crash.process)]
 
 
 def _is_workers(record: Record, crash: Crash, errors: list[HostError]) -> bool:
-    if _IN_WORKER.search(crash.message) or any(crash.pid in crew.pids for crew in crews(record)):
+    if _IN_WORKER.search(crash.message) or any(crash.pid in pool.pids for pool in worker_pools(record)):
         return True
     told = any(
         (each.time, each.process) == (crash.time, crash.process)
-        and (each.wording.kind == "worker_crash" or "worker (pid" in each.text)
+        and (each.pattern.kind == "worker_crash" or "worker (pid" in each.text)
         for each in errors
     )
     return told and not re.search("Terminated|forked subprocess", crash.message)

@@ -10,7 +10,7 @@ from ...probe.events.process import RankJoined
 from ...probe.events.ranks import RankAssigned
 from ...record.model import Record
 from ..model import Host, HostProcess
-from .usage import Demand, Usage, usages
+from .usage import Demand, HostUsage, usages
 
 _WORKER_NAME = "pt_data_worker"
 _MOST_PROCESSES = 64
@@ -51,11 +51,11 @@ def _share(demand: Demand) -> float:
 class Roles:
     """Names the processes of one machine. The workers of each new epoch take the names of the last."""
 
-    def __init__(self, record: Record, usage: Usage) -> None:
+    def __init__(self, record: Record, usage: HostUsage) -> None:
         ranked: list[RankAssigned | RankJoined] = [*record.of(RankAssigned), *record.of(RankJoined)]
         self._ranks = {each.pid: each.rank for each in ranked if each.node == usage.node}
-        self._owners = {crew.plan.pid for crew in usage.crews}
-        self._workers = {pid: crew.plan.pid for crew in usage.crews for pid in crew.pids}
+        self._owners = {pool.plan.pid for pool in usage.pools}
+        self._workers = {pid: pool.plan.pid for pool in usage.pools for pid in pool.pids}
 
     def owner(self, process: ProcessSample) -> int | None:
         """The process that it loads batches for, if it is a worker."""
@@ -81,7 +81,7 @@ class Roles:
         return f"rank {self._ranks[pid]}" if pid in self._ranks else "main"
 
 
-def _processes(record: Record, usage: Usage) -> list[HostProcess]:
+def _processes(record: Record, usage: HostUsage) -> list[HostProcess]:
     roles, node = Roles(record, usage), usage.node if len(record.of(JobStarted)) > 1 else None
     found: dict[str, HostProcess] = {}
     stride = len(usage.samples) // _MOST_POINTS + 1

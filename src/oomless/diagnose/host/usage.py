@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...probe.events.host import HostLimits, HostSample, LoopTrend, Rise
+from ...probe.events.host import GrowthRate, HostLimits, HostSample, LoopTrend
 from ...probe.events.process import RankJoined
 from ...probe.events.ranks import RankAssigned, RanksLeftOut
 from ...record.model import Record
 from ..fixes import extra_host_bytes
-from .crews import Crew, crews, is_shortened, latest_loops
+from .worker_pools import WorkerPool, is_shortened, latest_loops, worker_pools
 
 _MARGIN = 0.05  # of a limit
 _ERROR = 0.15  # of what a projection adds
@@ -43,11 +43,11 @@ class Demand:
 
 
 @dataclass
-class Usage:
+class HostUsage:
     node: str
     limits: HostLimits
     samples: list[HostSample]
-    crews: list[Crew]
+    pools: list[WorkerPool]
     loops: list[LoopTrend]
     scale: float  # real ranks for each that ran
     pss: Demand
@@ -68,34 +68,34 @@ def iterations_kept(loop: LoopTrend) -> int:
     return min(count, keeper.most_iterations) if keeper and keeper.most_iterations is not None else count
 
 
-def risen(loop: LoopTrend, rise: Rise) -> int:
+def risen(loop: LoopTrend, rise: GrowthRate) -> int:
     """By the end of the job."""
     return int(rise.per_iteration * iterations_kept(loop))
 
 
-def usages(record: Record) -> list[Usage]:
+def usages(record: Record) -> list[HostUsage]:
     """The machine that is shortest of RAM comes first."""
     found = []
     for node, limits in {each.node: each for each in record.of(HostLimits)}.items():
         if samples := [sample for sample in record.of(HostSample) if sample.node == node]:
-            found.append(_Projection(record, limits, samples).usage())
+            found.append(_HostProjection(record, limits, samples).usage())
     return sorted(found, key=lambda usage: -usage.ram.projected / (usage.ram.limit or 1))
 
 
-class _Projection:
+class _HostProjection:
     def __init__(self, record: Record, limits: HostLimits, samples: list[HostSample]) -> None:
         self._record, self._limits, self._samples = record, limits, samples
         node = limits.node
-        self._crews = [crew for crew in crews(record) if crew.plan.node == node]
+        self._pools = [pool for pool in worker_pools(record) if pool.plan.node == node]
         self._loops = [loop for loop in latest_loops(record).values() if loop.node == node]
         left_out = record.first(RanksLeftOut)
         self._scale = left_out.local_real / max(left_out.local_live, 1) if left_out else 1.0
         self._ranks = {each.pid for each in (*record.of(RankJoined), *record.of(RankAssigned)) if each.node == node}
 
-    def usage(self) -> Usage:
+    def usage(self) -> HostUsage:
         limit = self._record.job.ram_bytes or self._limits.ram_bytes
-        return Usage(
-            self._limits.node, self._limits, self._samples, self._crews, self._loops, self._scale,
+        return HostUsage(
+            self._limits.node, self._limits, self._samples, self._pools, self._loops, self._scale,
             pss=self._memory(lambda sample: sample.pss_bytes, limit, with_queues=False),
             ram=self._memory(lambda sample: sample.needed_bytes, limit, with_queues=True),
             shm=self._shm(limit),
@@ -107,9 +107,9 @@ class _Projection:
         shm, doubtful_shm = self._growth(lambda loop: loop.shm, sum)
 
         def whole(sample: HostSample) -> float:
-            working = self._crews_in(sample)
-            later = heap + shm + sum(crew.copied_later() + crew.kept_later() for crew in working)
-            later += sum(crew.queued_later() for crew in working) if with_queues else 0
+            working = self._pools_in(sample)
+            later = heap + shm + sum(pool.copied_later() + pool.kept_later() for pool in working)
+            later += sum(pool.queued_later() for pool in working) if with_queues else 0
             of_ranks = self._of_ranks(sample) + (sample.unmapped_shm_bytes if with_queues else 0)
             return figure(sample) + later * self._scale + of_ranks * (self._scale - 1)
 
@@ -120,7 +120,7 @@ class _Projection:
     def _shm(self, ram_bytes: int) -> Demand:
         kept, doubtful = self._growth(lambda loop: loop.shm, sum)
         fullest = max(
-            sample.shm_bytes + sum(crew.queued_later() for crew in self._crews_in(sample)) for sample in self._samples
+            sample.shm_bytes + sum(pool.queued_later() for pool in self._pools_in(sample)) for sample in self._samples
         )
         limit = self._limits.shm_bytes
         if limit and limit >= self._limits.ram_bytes * _DEFAULT_SHM:
@@ -133,7 +133,9 @@ class _Projection:
         kept, doubtful = self._growth(lambda loop: loop.descriptors, max)
         return Demand(tightest.descriptors, tightest.descriptors + kept, tightest.descriptor_limit, doubtful)
 
-    def _growth(self, rise_of: Callable[[LoopTrend], Rise], combine: Callable[[list[int]], int]) -> tuple[int, int]:
+    def _growth(
+        self, rise_of: Callable[[LoopTrend], GrowthRate], combine: Callable[[list[int]], int]
+    ) -> tuple[int, int]:
         """What the loops would still add, and the part of it that is unconfirmed."""
         loops = self._loops if is_shortened(self._record) else []
 
@@ -147,9 +149,9 @@ class _Projection:
 
         return total(loops), total(loops) - total([loop for loop in loops if loop.sure])
 
-    def _crews_in(self, sample: HostSample) -> list[Crew]:
+    def _pools_in(self, sample: HostSample) -> list[WorkerPool]:
         alive = {process.pid for process in sample.processes}
-        return [crew for crew in self._crews if crew.pids & alive]
+        return [pool for pool in self._pools if pool.pids & alive]
 
     def _of_ranks(self, sample: HostSample) -> int:
         """Another rank would share the files that these map."""

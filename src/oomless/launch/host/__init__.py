@@ -1,8 +1,7 @@
 """Samples the host from outside the job, so that the evidence survives the OOM killer."""
 
-from .guard import HostGuard
 from .monitor import HostMonitor
-from .real_cards import RealCardMonitor
+from .real_gpus import RealGpuMonitor
 from .warnings import HostWarnings
 
-__all__ = ["HostGuard", "HostMonitor", "HostWarnings", "RealCardMonitor"]
+__all__ = ["HostMonitor", "HostWarnings", "RealGpuMonitor"]

@@ -30,7 +30,7 @@ def shm_free_bytes() -> int | None:
 
 
 @dataclass
-class _Reading:
+class _ProcessReading:
     process: ProcessSample
     file_bytes: int
     mapped_shm_bytes: int
@@ -40,7 +40,7 @@ class _Reading:
 
 class Sampler:
     def __init__(self, not_the_jobs: Callable[[int], int], private_shm_bytes: Callable[[], int | None]) -> None:
-        """`not_the_jobs` tells how much of a process's PSS only a rehearsal needs, such as a virtual card's pages."""
+        """`not_the_jobs` tells how much of a process's PSS only a rehearsal needs, such as a virtual GPU's pages."""
         self._not_the_jobs, self._private_shm_bytes = not_the_jobs, private_shm_bytes
         self.disturbed = False  # a process ended during the last sample, so others' shares rose under it
 
@@ -70,7 +70,7 @@ class Sampler:
             processes=largest[:_MOST_PROCESSES],
         )
 
-    def _read(self, process: psutil.Process) -> _Reading | None:
+    def _read(self, process: psutil.Process) -> _ProcessReading | None:
         pid, folder = process.pid, Path(f"/proc/{process.pid}")
         name = read_bytes(folder / "comm").decode(errors="replace").strip()
         try:
@@ -87,7 +87,7 @@ class Sampler:
         private = figures.get("Private_Dirty", 0)
         sample = ProcessSample(pid, parent, name, max(figures["Pss"] - ours, 0), max(private - ours, 0))
         files, shared = figures.get("Pss_File", 0), figures.get("Pss_Shmem", 0)
-        return _Reading(sample, files, shared, descriptors, limit if limit > 0 else None)
+        return _ProcessReading(sample, files, shared, descriptors, limit if limit > 0 else None)
 
 
 def _figures_of_old_kernel(process: psutil.Process) -> dict[str, int]:
@@ -103,7 +103,7 @@ def _has_memory(pid: int) -> bool:
     return _sizes(pid)[:1] not in (b"", b"0")
 
 
-def _open_shm_bytes(readings: list[_Reading]) -> int:
+def _open_shm_bytes(readings: list[_ProcessReading]) -> int:
     """The files in /dev/shm that the job holds open. Others on the machine may use it too."""
     try:
         device = os.stat(_SHM).st_dev

@@ -1,4 +1,4 @@
-"""What a card's memory is made of, and who keeps it."""
+"""What a GPU's memory is made of, and who keeps it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from .base import Event, Frame
 
 
 @dataclass
-class Kept:
+class TensorHolder:
     """GPU memory that a variable keeps alive, beyond the model, its optimizer and the forward pass under way."""
 
     name: str
@@ -41,7 +41,7 @@ class Census(Event):
     categories: dict[str, int]
     lines: list[Share] = field(default_factory=list)  # each list largest first
     modules: list[Share] = field(default_factory=list)
-    kept: list[Kept] = field(default_factory=list)
+    kept: list[TensorHolder] = field(default_factory=list)
     graph_bytes: int = 0  # saved for backward by the forward pass under way
     model_call: Frame | None = None  # the user's line that started it
     uses_gradients: bool = False  # validation calls backward or grad on it

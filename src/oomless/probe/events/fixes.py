@@ -11,7 +11,7 @@ from .base import Event
 class FixApplied(Event):
     fix: str
     target: str = ""  # a call site, a block or a path into the dataset
-    size_bytes: int | None = None  # kept off the card, or shared
+    size_bytes: int | None = None  # kept off the GPU, or shared
     detail: str = ""
 
 

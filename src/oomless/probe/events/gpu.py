@@ -1,4 +1,4 @@
-"""What PyTorch's allocator holds, and when it fails. `card` is the machine's index, not the process's."""
+"""What PyTorch's allocator holds, and when it fails. `GPU` is the machine's index, not the process's."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ class CardOpened(Event):
 
 @dataclass
 class GpuMemory(Event):
-    """The highest stretch of one phase since the last such event."""
+    """The highest interval of one phase since the last such event."""
 
     card: int
     phase: str
     step: int
     peak_allocated_bytes: int
     peak_reserved_bytes: int
-    allocated_bytes: int  # at the end of that stretch
+    allocated_bytes: int  # at the end of that interval
     categories: dict[str, int] = field(default_factory=dict)
     tuning: bool = False  # cuDNN tried plans here, with as much workspace as was free
     batch_bytes: int | None = None  # None unless it holds the model's work on a batch; 0 without a loader

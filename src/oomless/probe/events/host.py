@@ -126,7 +126,7 @@ class HandOverFailed(Event):
 
 
 @dataclass
-class Keeper:
+class LeakOwner:
     """A container that grows."""
 
     path: str
@@ -143,11 +143,11 @@ class WorkerTrend(Event):
     batches: int
     copied_per_batch: int  # from the pages that it shared with its parent
     kept_per_batch: int
-    keeper: Keeper | None = None
+    keeper: LeakOwner | None = None
 
 
 @dataclass
-class Rise:
+class GrowthRate:
     per_iteration: float = 0
     so_far: int = 0
 
@@ -161,17 +161,17 @@ class LoopTrend(Event):
     trains: bool
     per_pass: int
     total: int  # over all passes
-    heap: Rise
-    shm: Rise
-    descriptors: Rise
+    heap: GrowthRate
+    shm: GrowthRate
+    descriptors: GrowthRate
     outlives_pass: bool | None  # None if no second pass has shown it
-    keeper: Keeper | None = None
+    keeper: LeakOwner | None = None
     sure: bool = True  # False if the rise may yet level off
 
 
 @dataclass
 class ContextOpened(Event):
-    """A rank has a context on a card."""
+    """A rank has a context on a GPU."""
 
     card: int
     site: Frame | None
@@ -194,7 +194,7 @@ class CardUser:
 
 @dataclass
 class CardUse(Event):
-    """What NVML says of a real card. It is written when others' use changes, and after an error."""
+    """What NVML says of a real GPU. It is written when others' use changes, and after an error."""
 
     card: int
     capacity_bytes: int

@@ -51,7 +51,7 @@ class JobEnded(Event):
 
 @dataclass
 class CardOverhead(Event):
-    """The most that contexts and libraries have held on a virtual card at once."""
+    """The most that contexts and libraries have held on a virtual GPU at once."""
 
     card: int
     overhead_bytes: int
@@ -60,7 +60,7 @@ class CardOverhead(Event):
 
 @dataclass
 class CardDenied(Event):
-    """A context or a library's buffer did not fit on a virtual card."""
+    """A context or a library's buffer did not fit on a virtual GPU."""
 
     job_pid: int
     card: int

@@ -40,6 +40,14 @@ class Crash(Event):
 
 
 @dataclass
+class FeatureOff(Event):
+    """A private interface of CPython or torch failed its self-test, so the parts that need it were not installed."""
+
+    feature: str
+    reason: str
+
+
+@dataclass
 class Fault(Event):
     """A part of oomless failed and was switched off."""
 

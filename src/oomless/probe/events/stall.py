@@ -26,7 +26,7 @@ class ProcessState:
     threads: list[list[Frame]] = field(default_factory=list)  # the main thread first; in each, innermost first
     rank: int | None = None
     worker: int | None = None
-    doing: str = ""  # one of pulse.ACTIVITIES
+    doing: str = ""  # one of heartbeat.ACTIVITIES
     batches: int = 0
     backwards: int = 0
     collectives: int = 0  # called from Python, which leaves out those of DistributedDataParallel

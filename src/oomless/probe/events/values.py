@@ -1,4 +1,4 @@
-"""Where the values that a rehearsal invented could have changed what the job did."""
+"""Where the synthetic values could have changed what the job did."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .base import Event, Frame
 
 @dataclass
 class ShapeInvented(Event):
-    """The size of a result depended on invented values. Written for the first and the largest at each place."""
+    """The size of a result depended on synthetic values. Written for the first and the largest at each place."""
 
     operator: str
     shape: list[int]
@@ -19,7 +19,7 @@ class ShapeInvented(Event):
 
 @dataclass
 class InventedRead(Event):
-    """Invented values reached Python. Written once for each place."""
+    """Synthetic values reached Python. Written once for each place."""
 
     inner: Frame
     site: Frame | None
@@ -47,7 +47,7 @@ class InventedExit(Event):
 
 @dataclass
 class NotComputed(Event):
-    """With `--values all`: the host could not compute an operator, so its results were invented."""
+    """With `--values all`: the host could not compute an operator, so its results were synthetic."""
 
     operator: str
     reason: str

@@ -6,31 +6,12 @@ gets an exception. It never computes something else in silence.
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
-
-from ..guard import report_fault
+from ..parts import install_parts
 from ..settings import Settings
-
-# Each module, and the keys of the plan that need it.
-_PARTS = {
-    "limits": ("expandable_segments", "raise_descriptor_limit"),
-    "checkpoints": ("load_to_cpu",),
-    "datasets": ("share_datasets",),
-    "worker_tensors": ("keep_cuda_out_of_workers",),
-    "passes": ("drop_graph", "recompute", "offload_above", "survey"),
-}
+from .table import FIXES, is_on
 
 
 def install(settings: Settings) -> None:
     plan = settings.plan or {}
-    for part, keys in _PARTS.items():
-        if any(_is_on(plan.get(key)) for key in keys):
-            try:
-                importlib.import_module(f".{part}", __package__).install(plan, settings)
-            except Exception:
-                report_fault(f"fixes.{part}")
-
-
-def _is_on(value: Any) -> bool:
-    return bool(value) or type(value) is int  # a budget may be zero
+    parts = {fix.part for key, fix in FIXES.items() if is_on(plan.get(key))}
+    install_parts(__name__, sorted(parts | ({"passes"} if plan.get("survey") else set())), plan, settings)

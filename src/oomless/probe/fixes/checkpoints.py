@@ -1,7 +1,7 @@
 """Loads checkpoints to the CPU, without changing what the script sees.
 
-A tensor that would have gone to a card is parked: it says that it is there, and its bytes wait in host RAM. Copying
-from it, as `load_state_dict` does, reads those. Any other use first moves it to its card, as loading would have.
+A tensor that would have gone to a GPU is lazy: it says that it is there, and its bytes wait in CPU RAM. Copying
+from it, as `load_state_dict` does, reads those. Any other use first moves it to its GPU, as loading would have.
 """
 
 from __future__ import annotations
@@ -14,18 +14,19 @@ from collections import OrderedDict
 from typing import Any, Callable
 
 import torch
-from torch.utils._pytree import tree_map
 
-from ..patch import around
+from ..compat import tensors
+from ..compat.tensors import bytes_of, has_one_user, no_subclass_overrides, storage_of, tree_map, untyped, wrapper_like
+from ..hooks import signals, targets
+from ..inspect.objects import Reached, walk
 from ..settings import Settings
 from .call_sites import CallSites
 from .outcomes import applied, declined
-from .saving import Layout, bytes_of, is_ordinary, storage_of
+from .saving import TensorLayout, is_ordinary
 
 FIX = "load_to_cpu"
 _PROPERTIES = ("shape", "dtype", "device", "is_cuda", "ndim", "layout", "is_sparse", "is_meta", "is_quantized")
 _METHODS = ("size", "dim", "numel", "nelement", "element_size", "stride", "is_floating_point", "__len__", "__hash__")
-_without_overrides = getattr(torch._C, "DisableTorchFunctionSubclass", None) or torch._C.DisableTorchFunction
 
 
 class _Bytes:
@@ -38,86 +39,86 @@ class _Bytes:
         return _Bytes(self.data.clone(), self.device)
 
 
-class Parked(torch.Tensor):
-    _bytes: _Bytes
-    _layout: Layout
-    _moved: Any
+class LazyCudaTensor(torch.Tensor):
+    stored_bytes: _Bytes
+    stored_layout: TensorLayout
+    moved_tensor: Any
 
     @staticmethod
-    def of(stored: _Bytes, like: Any) -> Parked:
-        parked = torch.Tensor._make_wrapper_subclass(
-            Parked,
-            like.shape,
-            strides=like.stride(),
-            storage_offset=like.storage_offset(),
-            dtype=like.dtype,
-            device=stored.device,
-        )
-        parked._bytes, parked._layout, parked._moved = stored, Layout(like), None
-        return parked
+    def of(stored: _Bytes, like: Any) -> LazyCudaTensor:
+        lazy = wrapper_like(LazyCudaTensor, like, stored.device)
+        lazy.stored_bytes, lazy.stored_layout, lazy.moved_tensor = stored, TensorLayout(like), None
+        return lazy
 
-    def _values(self) -> Any:
-        return self._layout.over(self._bytes.data) if self._moved is None else self._moved
+    def current_values(self) -> Any:
+        return self.stored_layout.over(self.stored_bytes.data) if self.moved_tensor is None else self.moved_tensor
 
-    def _on_card(self) -> Any:
-        if self._moved is None:
-            self._bytes.data = self._bytes.data.to(self._bytes.device)
-            self._moved = self._values()
-        return self._moved
+    def moved_to_gpu(self) -> Any:
+        if self.moved_tensor is None:
+            self.stored_bytes.data = self.stored_bytes.data.to(self.stored_bytes.device)
+            self.moved_tensor = self.current_values()
+        return self.moved_tensor
 
-    def _become_ordinary(self) -> Any:
-        """Where torch allows it, this very object becomes the tensor on the card. Otherwise it forwards to that."""
-        moved = self._on_card()
-        if moved._use_count() == 1 if hasattr(moved, "_use_count") else False:
-            with contextlib.suppress(AttributeError, RuntimeError), _without_overrides():
+    def become_ordinary(self) -> Any:
+        """Where torch allows it, this very object becomes the tensor on the GPU. Otherwise it forwards to that."""
+        moved = self.moved_to_gpu()
+        if has_one_user(moved):
+            with contextlib.suppress(AttributeError, RuntimeError), no_subclass_overrides():
                 torch.utils.swap_tensors(self, moved)
                 vars(moved).clear()
                 return self
         return moved
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return Parked.of(copy.deepcopy(self._bytes, memo), self._values())
+        return LazyCudaTensor.of(copy.deepcopy(self.stored_bytes, memo), self.current_values())
 
     @classmethod
     def __torch_function__(cls, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         asked = getattr(function.__self__, "__name__", "") if name == "__get__" else name
-        if asked in (_PROPERTIES if name == "__get__" else _METHODS) and args[0]._moved is None:
-            with _without_overrides():
+        if asked in (_PROPERTIES if name == "__get__" else _METHODS) and args[0].moved_tensor is None:
+            with no_subclass_overrides():
                 return function(*args, **kwargs)
-        if name == "copy_" and len(args) > 1 and isinstance(args[1], Parked):
-            return function(_ordinary(args[0]), args[1]._values(), *args[2:], **kwargs)
-        if name in ("to", "cuda", "cpu") and isinstance(args[0], Parked) and _leaves(args[0], name, args[1:], kwargs):
-            values = args[0]._values()
+        if name == "copy_" and len(args) > 1 and isinstance(args[1], LazyCudaTensor):
+            return function(_ordinary(args[0]), args[1].current_values(), *args[2:], **kwargs)
+        if (
+            name in ("to", "cuda", "cpu")
+            and isinstance(args[0], LazyCudaTensor)
+            and _leaves(args[0], name, args[1:], kwargs)
+        ):
+            values = args[0].current_values()
             moved = function(values, *args[1:], **kwargs)
             return moved.clone() if moved is values else moved
         return function(*tree_map(_ordinary, args), **tree_map(_ordinary, kwargs))
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """For what passes by `__torch_function__`, such as `torch.tensor(parked)`."""
+        """For what passes by `__torch_function__`, such as `torch.tensor(lazy)`."""
         args, kwargs = tree_map(
-            lambda each: each._on_card() if isinstance(each, Parked) else each, (args, kwargs or {})
+            lambda each: each.moved_to_gpu() if isinstance(each, LazyCudaTensor) else each, (args, kwargs or {})
         )
         return function(*args, **kwargs)
 
 
 def _ordinary(value: Any) -> Any:
-    return value._become_ordinary() if isinstance(value, Parked) else value
+    return value.become_ordinary() if isinstance(value, LazyCudaTensor) else value
 
 
-def _leaves(parked: Parked, method: str, args: Any, kwargs: dict[str, Any]) -> bool:
+def _leaves(lazy: LazyCudaTensor, method: str, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether the call asks for a copy on another device, which need not pass through the tensor's own."""
     if method == "cpu":
         return True
     target = kwargs.get("device", args[0] if args else "cuda" if method == "cuda" else None)
-    return isinstance(target, (str, int, torch.device)) and _indexed(target) != parked._bytes.device
+    return isinstance(target, (str, int, torch.device)) and _indexed(target) != lazy.stored_bytes.device
 
 
 def _indexed(name: Any) -> Any:
     device = torch.device(name)
     is_vague = device.type == "cuda" and device.index is None
     return torch.device("cuda", torch.cuda.current_device()) if is_vague else device
+
+
+NEEDS = (tensors.FEATURE,)
 
 
 def install(plan: dict[str, Any], settings: Settings) -> None:
@@ -138,12 +139,12 @@ def install(plan: dict[str, Any], settings: Settings) -> None:
         declined(FIX, site, reason)
         return loaded
 
-    around(torch, "load", load)
-    around(torch.autograd, "backward", _backward)
+    targets.LOAD.intercept(load)
+    signals.backward_starting.connect(_restore_data)
 
 
 class _Data:
-    """Stands in for `Tensor.data` from loading until training, as `weight.data = parked` passes by all overrides."""
+    """Stands in for `Tensor.data` from loading until training, as `weight.data = lazy` passes by all overrides."""
 
     real = torch.Tensor.data
 
@@ -154,10 +155,9 @@ class _Data:
         _Data.real.__set__(tensor, _ordinary(value))
 
 
-def _backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _restore_data() -> None:
     if isinstance(vars(torch.Tensor).get("data"), _Data):
         del torch.Tensor.data
-    return original(*args, **kwargs)
 
 
 class _Unsuitable(Exception):
@@ -169,7 +169,7 @@ class _Loading:
         if callable(map_location):
             raise _Unsuitable("its map_location is a function")
         self._map_location = map_location
-        self._storages: dict[int, _Bytes] = {}  # by address in host RAM
+        self._storages: dict[int, _Bytes] = {}  # by address in CPU RAM
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def load(self, read: Callable[[Any], Any], site: str) -> Any:
@@ -177,7 +177,7 @@ class _Loading:
         if isinstance(loaded, torch.jit.ScriptModule):
             raise _Unsuitable("it is TorchScript")
         if self._storages:
-            loaded = self._parked(loaded)
+            loaded = self._lazy(loaded)
             torch.Tensor.data = _Data()
             applied(FIX, site, sum(each.data.numel() for each in self._storages.values()))
         return loaded
@@ -192,45 +192,41 @@ class _Loading:
             raise _Unsuitable(f"it asks for the device {device}")
         if storage.nbytes() == 0:
             return torch.serialization.default_restore_location(storage, str(device))
-        untyped = storage._untyped() if hasattr(storage, "_untyped") else storage
-        self._storages[storage.data_ptr()] = _Bytes(bytes_of(untyped), _indexed(device))
+        self._storages[storage.data_ptr()] = _Bytes(bytes_of(untyped(storage)), _indexed(device))
         return storage
 
-    def _parked(self, value: Any) -> Any:
+    def _lazy(self, value: Any) -> Any:
         if id(value) in self._done:
             return self._done[id(value)][1]
         self._done[id(value)] = value, value
         if isinstance(value, torch.Tensor):
-            self._done[id(value)] = value, self._parked_tensor(value)
+            self._done[id(value)] = value, self._lazy_tensor(value)
         elif type(value) is tuple:
-            self._done[id(value)] = value, tuple(map(self._parked, value))
+            self._done[id(value)] = value, tuple(map(self._lazy, value))
         elif type(value) in (dict, OrderedDict, list):
             for key, part in list(enumerate(value) if isinstance(value, list) else value.items()):
-                value[key] = self._parked(part)
+                value[key] = self._lazy(part)
         elif _holds_tensors(value):
             raise _Unsuitable(f"it holds tensors inside a {type(value).__name__}")
         return self._done[id(value)][1]
 
-    def _parked_tensor(self, tensor: Any) -> Any:
+    def _lazy_tensor(self, tensor: Any) -> Any:
         if not is_ordinary(tensor.data) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise _Unsuitable("it holds a sparse, quantised or subclassed tensor")
         stored = self._storages.get(storage_of(tensor).data_ptr())
         if stored is None:
             return tensor
-        parked = Parked.of(stored, tensor)
+        lazy = LazyCudaTensor.of(stored, tensor)
         if type(tensor) is torch.Tensor and not tensor.requires_grad and not vars(tensor):
-            return parked
-        tensor.data = parked._on_card()  # autograd must see the real thing
+            return lazy
+        tensor.data = lazy.moved_to_gpu()  # autograd must see the real thing
         return tensor
 
 
 def _holds_tensors(value: Any) -> bool:
-    seen, waiting = set(), [value]
-    while waiting:
-        each = waiting.pop()
-        if isinstance(each, torch.Tensor) or torch.is_storage(each):
-            return True
-        if id(each) not in seen and not isinstance(each, (type, types.ModuleType, types.FunctionType)):
-            seen.add(id(each))
-            waiting += gc.get_referents(each)
-    return False
+    def referents(owner: Reached) -> list[Reached]:
+        is_code = isinstance(owner.value, (type, types.ModuleType, types.FunctionType))
+        return [] if is_code else [Reached("", part) for part in gc.get_referents(owner.value)]
+
+    found = walk([Reached("", value)], referents)
+    return any(isinstance(each.value, torch.Tensor) or torch.is_storage(each.value) for each in found)

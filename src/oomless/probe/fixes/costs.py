@@ -6,13 +6,10 @@ import atexit
 import dataclasses
 import threading
 import time
-from typing import Any, Callable
-
-import torch
 
 from ..channel import emit
 from ..events.fixes import FixCost
-from ..patch import around
+from ..hooks import signals
 
 _SECONDS_BETWEEN_EVENTS = 30.0
 
@@ -23,7 +20,8 @@ class Costs:
         self._lock = threading.RLock()  # host copies are freed from any thread, and by the collector
         self._host_bytes = self._pass_bytes = self._told_peak = 0
         self._told_at = 0.0
-        around(torch.autograd, "backward", self._backward)
+        signals.backward_starting.connect(self._before_backward)
+        signals.backward_done.connect(self._after_backward)
         atexit.register(self.tell)
 
     def offloaded(self, size: int) -> None:
@@ -51,12 +49,12 @@ class Costs:
         if self.totals.peak_host_bytes > self._told_peak:
             self.tell()
 
-    def _backward(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _before_backward(self) -> None:
         self.totals.passes += 1
         self.totals.offloading_passes += self._pass_bytes > 0
         self._pass_bytes = 0
-        result = original(*args, **kwargs)
+
+    def _after_backward(self) -> None:
         is_power_of_two = self.totals.passes & (self.totals.passes - 1) == 0
         if is_power_of_two or time.monotonic() - self._told_at > _SECONDS_BETWEEN_EVENTS:
             self.tell()
-        return result

@@ -15,17 +15,14 @@ import types
 import weakref
 from typing import Any, Callable
 
-from torch.utils.data import dataloader
-from torch.utils.data._utils import fetch
-
 from ..guard import guarded
-from ..patch import around
+from ..hooks import targets
+from ..inspect.sites import is_user
 from ..settings import Settings
 from ..shared.region import give_heap_back
 from ..shared.replace import Found, find_containers
-from ..sites import is_user
 from .outcomes import applied, declined
-from .stand_ins import FIX, UnchangingReader, stand_in_for
+from .proxies import FIX, UnchangingReader, proxy_for
 
 _FEWEST_OBJECTS = 5000
 _forking = False
@@ -33,10 +30,10 @@ _looked_at: weakref.WeakSet[Any] = weakref.WeakSet()  # loaders without workers
 
 
 def install(plan: dict[str, Any], settings: Settings) -> None:
-    around(dataloader._MultiProcessingDataLoaderIter, "__init__", _start_workers)
-    around(dataloader._SingleProcessDataLoaderIter, "__init__", _start_alone)
-    around(fetch._MapDatasetFetcher, "fetch", _fetch)
-    around(fetch._IterableDatasetFetcher, "fetch", _fetch)
+    targets.START_WORKERS.intercept(_start_workers)
+    targets.START_ALONE.intercept(_start_alone)
+    targets.FETCH_BY_INDEX.intercept(_fetch)
+    targets.FETCH_FROM_STREAM.intercept(_fetch)
     os.register_at_fork(after_in_child=_after_fork)
 
 
@@ -84,15 +81,15 @@ def _replace(found: Found, owned: bool, lent: list[Found] | None) -> None:
     if table is None:
         declined(FIX, found.path, str(found.obstacle))
         return
-    path = found.path.replace("._target", "")  # a stand-in that gave way is shared again
-    stand_in, size = stand_in_for(path, found.container, table), len(table.data)
+    path = found.path.replace("._target", "")  # a proxy that gave way is shared again
+    proxy, size = proxy_for(path, found.container, table), len(table.data)
     if owned and not table.contents.aliased:
-        found.put(stand_in)
+        found.put(proxy)
         found.container = None
         applied(FIX, path, size)
     elif lent is not None:
         lent.append(found)
-        found.put(stand_in)
+        found.put(proxy)
         applied(FIX, path, size, "for workers only, as other parts of the script refer to it or to its items")
 
 

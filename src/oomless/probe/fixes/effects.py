@@ -17,11 +17,12 @@ from typing import Any, Iterable
 import torch
 from torch import nn
 
-from ..sites import is_probe, is_user
-from .saving import is_ordinary, version
+from ..compat.modules import buffers_of, has_global_forward_hooks, hooks_of, parameters_of
+from ..compat.tensors import version
+from ..inspect.sites import is_probe, is_user
+from .saving import is_ordinary
 
 LARGEST_COPIED_BUFFER = 1 << 18  # elements
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _OF_TORCH = frozenset(vars(nn.Module()))
 _ATOMS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
 _INERT = (nn.Module, types.ModuleType, types.FunctionType, types.MethodType, logging.Logger)
@@ -34,12 +35,11 @@ _TALKS = "it talks to other replicas or threads"
 
 
 def known_effect(modules: Iterable[Any]) -> str | None:
-    """What shows without running them."""
-    everywhere = (getattr(nn.modules.module, f"_global{name}", None) for name in _HOOKS[:2])
-    if any(everywhere):
+    """Name a side effect that shows without running the modules."""
+    if has_global_forward_hooks():
         return "the script has hooks on all modules, which would run twice"
     for module in modules:
-        hooks = [hook for name in _HOOKS for hook in vars(module).get(name, {}).values()]
+        hooks = hooks_of(module)
         if any("SpectralNorm" in type(each).__name__ for each in (module, *hooks)):
             return "spectral norm takes a step of its power iteration in each call"
         if hooks:
@@ -51,7 +51,7 @@ def known_effect(modules: Iterable[Any]) -> str | None:
     return None
 
 
-class State:
+class ModuleState:
     """All that the modules and their arguments hold, to be compared later."""
 
     def __init__(self, modules: list[Any], arguments: Any) -> None:
@@ -61,8 +61,8 @@ class State:
     def _marks(self) -> dict[Any, Any]:
         marks: dict[Any, Any] = {_ARGUMENTS: _mark(self._arguments, _DEPTH + 2)}
         for module in self._modules:
-            large = {name: each for name, each in module._buffers.items() if not is_copied(each)}
-            for name, value in (*vars(module).items(), *module._parameters.items(), *large.items()):
+            large = {name: each for name, each in buffers_of(module).items() if not is_copied(each)}
+            for name, value in (*vars(module).items(), *parameters_of(module).items(), *large.items()):
                 if name not in _OF_TORCH:
                     marks[id(module), f"{type(module).__name__}.{name}"] = _mark(value, _DEPTH)
         return marks
@@ -127,16 +127,16 @@ def _numpy_mark(value: Any) -> Any:
     return value.tobytes() if is_small else id(value)
 
 
-class Trial:
+class SideEffectTracer:
     """Follows every call that a block makes, for effects that its state does not show. It is slow, so done once."""
 
     def __init__(self, modules: list[Any]) -> None:
         self.effect: str | None = None
-        self._weights = {each.data_ptr() for module in modules for each in module._parameters.values() if _has(each)}
+        self._weights = {each.data_ptr() for module in modules for each in parameters_of(module).values() if _has(each)}
         self._globals: dict[str, tuple[Any, Any]] = {}
         self._outer = sys.getprofile()
 
-    def __enter__(self) -> Trial:
+    def __enter__(self) -> SideEffectTracer:
         if self._outer is None or callable(self._outer):  # one written in C could not be put back
             sys.setprofile(self)
         else:

@@ -15,9 +15,11 @@ from typing import Any, Callable
 import torch
 from torch import nn
 
+from ..compat.modules import is_replica
+from ..compat.variables import local_variables
 from ..guard import guarded
-from ..patch import around
-from ..variables import local_variables
+from ..hooks import targets
+from ..hooks.patch import Method
 from .call_sites import CallSites
 from .outcomes import applied, declined, failure
 from .saving import is_taken, saving
@@ -42,7 +44,7 @@ class GraphDropper:
         self._followed: set[tuple[type, str]] = set()
         self._replicas_site: str | None = None
         self._switching = threading.local()
-        around(nn.Module, "train", self._train)
+        targets.MODULE_TRAIN.intercept(self._train)
 
     def through_wrapper(self, call: Callable[[], Any]) -> Any:
         """DataParallel's replicas run in threads whose stacks do not show the site."""
@@ -55,7 +57,7 @@ class GraphDropper:
     @guarded
     def hooks_for(self, module: Any) -> saving | None:
         site, frames = self._sites.current()
-        if site is None and getattr(module, "_is_replica", False):
+        if site is None and is_replica(module):
             site = self._replicas_site
         if site is None or not torch.is_grad_enabled():
             return None
@@ -102,7 +104,7 @@ class GraphDropper:
             is_method = inspect.isfunction(inspect.getattr_static(kind, name, None))
             if is_own and is_method and (kind, name) not in self._followed:
                 self._followed.add((kind, name))
-                around(kind, name, self._run_pass)
+                Method(kind, name).intercept(self._run_pass)
 
 
 def is_wrapper(module: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import allocator_settings
-from ..guard import guarded
+from ..hooks import signals
 from ..settings import Settings
 from .outcomes import applied, declined
 
@@ -36,7 +36,7 @@ def _raise_descriptor_limit() -> None:
 def _expandable_segments() -> None:
     """The launcher has set the variable, since torch may read it while it is being imported."""
     if tuple(int(part) for part in torch.__version__.split(".")[:2]) >= (2, 1):
-        torch.cuda._lazy_call(_report_segments)
+        signals.cuda_started.connect(_report_segments)
         return
     # Older allocators stop at an option that they do not know.
     name, options = allocator_settings.current(os.environ)
@@ -44,7 +44,6 @@ def _expandable_segments() -> None:
     declined("expandable_segments", "", f"they need torch 2.1, and this is {torch.__version__}")
 
 
-@guarded
 def _report_segments() -> None:
     name, options = allocator_settings.current(os.environ)
     if allocator_settings.EXPANDABLE in options:

@@ -1,4 +1,4 @@
-"""Moves saved activations to host RAM while a card holds more than a budget, so that only large batches pay."""
+"""Moves saved activations to CPU RAM while a GPU holds more than a budget, so that only large batches pay."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..compat.tensors import base_of, bytes_of, storage_of, version
 from .costs import Costs
 from .outcomes import applied, declined
-from .saving import Kept, Layout, Saved, bytes_of, is_ordinary, saving, storage_of, version
+from .saving import Saved, SavedTensor, TensorLayout, is_ordinary, saving
 
 FIX = "offload_above"
 _SMALLEST = 64 << 10
-_LARGEST_SURROUNDING = 4  # a slice of a storage many times its size belongs to something that stays on the card
+_LARGEST_SURROUNDING = 4  # a slice of a storage many times its size belongs to something that stays on the GPU
 
 
-class _Place:
+class _OffloadedStorage:
     """Where one storage waits for backward. Several operators may have saved it."""
 
     def __init__(self, storage: Any) -> None:
@@ -30,15 +31,15 @@ class _Place:
 
 
 class _Offloaded:
-    def __init__(self, offloader: Offloader, place: _Place, tensor: Any) -> None:
-        self._offloader, self._place, self._layout = offloader, place, Layout(tensor)
+    def __init__(self, offloader: Offloader, place: _OffloadedStorage, tensor: Any) -> None:
+        self._offloader, self._place, self._layout = offloader, place, TensorLayout(tensor)
 
     def get(self) -> Any:
         return self._layout.over(self._offloader.fetch(self._place))
 
 
-class _Staying(Kept):
-    def __init__(self, tensor: Any, place: _Place) -> None:
+class _Staying(SavedTensor):
+    def __init__(self, tensor: Any, place: _OffloadedStorage) -> None:
         super().__init__(tensor)
         self._place = place  # so that the next operator to save it makes no needless copy
 
@@ -46,8 +47,8 @@ class _Staying(Kept):
 class Offloader:
     def __init__(self, budget: int, costs: Costs) -> None:
         self._budget, self._costs = budget, costs
-        self._places: weakref.WeakValueDictionary[tuple[int, int], _Place] = weakref.WeakValueDictionary()
-        self._latest: weakref.WeakValueDictionary[Any, _Place] = weakref.WeakValueDictionary()  # by device
+        self._places: weakref.WeakValueDictionary[tuple[int, int], _OffloadedStorage] = weakref.WeakValueDictionary()
+        self._latest: weakref.WeakValueDictionary[Any, _OffloadedStorage] = weakref.WeakValueDictionary()  # by device
         self._unasked: dict[Any, int] = {}  # by device
         self._lock = threading.Lock()
 
@@ -57,13 +58,13 @@ class Offloader:
 
     def save(self, tensor: Any) -> Saved:
         if not tensor.is_cuda or _is_weight(tensor):
-            return Kept(tensor)
+            return SavedTensor(tensor)
         if not is_ordinary(tensor):
             declined(FIX, "sparse, nested and subclassed tensors", "their layout could not be restored exactly")
-            return Kept(tensor)
+            return SavedTensor(tensor)
         storage = storage_of(tensor)
         if not _SMALLEST <= storage.nbytes() <= _LARGEST_SURROUNDING * tensor.numel() * tensor.element_size():
-            return Kept(tensor)
+            return SavedTensor(tensor)
         key = (storage.data_ptr(), version(tensor))
         with self._lock:
             place = self._places.get(key)
@@ -73,8 +74,8 @@ class Offloader:
                 self._places[key] = place
         return _Offloaded(self, place, tensor) if place.on_host else _Staying(tensor, place)
 
-    def _place(self, storage: Any) -> _Place:
-        place = _Place(storage)
+    def _place(self, storage: Any) -> _OffloadedStorage:
+        place = _OffloadedStorage(storage)
         if self._has_room(place) or torch.cuda.is_current_stream_capturing():
             return place
         if self._costs.totals.host_is_real:
@@ -86,7 +87,7 @@ class Offloader:
         applied(FIX)
         return place
 
-    def _has_room(self, place: _Place) -> bool:
+    def _has_room(self, place: _OffloadedStorage) -> bool:
         """Asking the allocator is slow, so it is asked again only once a good part of the room has been saved into."""
         unasked = self._unasked.get(place.device, 0) - place.size
         if unasked < 0:
@@ -95,8 +96,8 @@ class Offloader:
         self._unasked[place.device] = unasked
         return unasked >= 0
 
-    def fetch(self, place: _Place) -> Any:
-        """The latest fetched storage stays on its card, because the next operator often needs it too."""
+    def fetch(self, place: _OffloadedStorage) -> Any:
+        """The latest fetched storage stays on its GPU, because the next operator often needs it too."""
         if place.fetched is None:
             latest = self._latest.get(place.device)
             if latest is not None:
@@ -109,5 +110,5 @@ class Offloader:
 
 
 def _is_weight(tensor: Any) -> bool:
-    base = tensor if tensor._base is None else tensor._base
+    base = base_of(tensor)
     return isinstance(base, torch.nn.Parameter) or type(base.grad_fn).__name__ == "BroadcastBackward"

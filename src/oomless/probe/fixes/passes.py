@@ -8,10 +8,11 @@ import threading
 from typing import Any, Callable, Iterator
 
 import torch
-from torch import nn
 
 from ..block_names import BlockName, parse_block
-from ..patch import around
+from ..compat import modules, tensors, variables
+from ..compat.modules import children_of
+from ..hooks import targets
 from ..settings import Settings
 from . import saving as _saving
 from .costs import Costs
@@ -21,41 +22,44 @@ from .offload import Offloader
 from .outcomes import declined
 from .recompute import FIX as RECOMPUTE
 from .recompute import Recomputer
-from .saving import Kept, is_taken, saving
-from .survey import Surveyor, is_plain_sequential
+from .saving import SavedTensor, is_taken, saving
+from .survey import ActivationProfiler, is_plain_sequential
 
 _Call = Callable[..., Any]
 
 
-class _Pass:
+class _ForwardPass:
     def __init__(self) -> None:
         self.blocks: dict[int, str] = {}  # by the id of the module
         self.slices: dict[int, dict[int, tuple[str, range]]] = {}  # by the id of the Sequential, then the first layer
-        self.surveyor: Surveyor | None = None
+        self.profiler: ActivationProfiler | None = None
         self.in_block = False
         self.calls = 0
 
 
-class _Thread(threading.local):
-    current: _Pass | None = None
+class _CurrentPass(threading.local):
+    current: _ForwardPass | None = None
+
+
+NEEDS = (modules.FEATURE, tensors.FEATURE, variables.READING)
 
 
 def install(plan: dict[str, Any], settings: Settings) -> None:
     _saving.install()
     passes = _Passes(plan, settings)
-    around(nn.Module, "__call__", passes.call)
+    targets.MODULE_CALL.intercept(passes.call)
     if any("[" in name for name in plan.get("recompute", ())):
-        around(nn.Sequential, "forward", passes.sequential)
+        targets.SEQUENTIAL_FORWARD.intercept(passes.sequential)
 
 
 class _Passes:
     def __init__(self, plan: dict[str, Any], settings: Settings) -> None:
-        self._thread = _Thread()
+        self._thread = _CurrentPass()
         self._surveys = bool(plan.get("survey")) and settings.rehearsal
         self._costs = Costs(host_is_real=not settings.rehearsal or settings.values == "all")
         budget = plan.get("offload_above")
         self._offloader = None if budget is None else Offloader(budget, self._costs)
-        self._recomputer = Recomputer(self._offloader.save if self._offloader else Kept, self._again)
+        self._recomputer = Recomputer(self._offloader.save if self._offloader else SavedTensor, self._again)
         self._dropper = GraphDropper(plan["drop_graph"], self.method) if plan.get("drop_graph") else None
         self._names: dict[str, list[tuple[str, BlockName]]] = {}
         for name in plan.get("recompute", ()):
@@ -78,12 +82,12 @@ class _Passes:
         hooks = self._dropper.hooks_for(module) if self._dropper and self._thread.current is None else None
         if hooks is None:
             return call()
-        with self._within(_Pass()), hooks:
+        with self._within(_ForwardPass()), hooks:
             return call()
 
-    def _outermost(self, model: Any, run: Callable[[_Pass], Any]) -> Any:
+    def _outermost(self, model: Any, run: Callable[[_ForwardPass], Any]) -> Any:
         hooks = self._dropper.hooks_for(model) if self._dropper else None
-        with self._within(_Pass()) as new:
+        with self._within(_ForwardPass()) as new:
             if hooks is not None or not torch.is_grad_enabled():
                 with hooks or contextlib.nullcontext():
                     return run(new)
@@ -93,10 +97,10 @@ class _Passes:
             finally:
                 self._costs.totals.module_calls += new.calls
                 self._costs.tell_new_peak()
-                if new.surveyor is not None:
-                    new.surveyor.finish()
+                if new.profiler is not None:
+                    new.profiler.finish()
 
-    def _prepare(self, new: _Pass, model: Any) -> saving | None:
+    def _prepare(self, new: _ForwardPass, model: Any) -> saving | None:
         for name, block in self._names.get(type(model).__name__, ()):
             _mark(new, model, name, block)
         if is_taken():
@@ -104,14 +108,14 @@ class _Passes:
                 declined(OFFLOAD, type(model).__name__, "the script has its own hooks on saved tensors there")
             return None
         if self._surveys:
-            new.surveyor = Surveyor(model)
-            return saving(new.surveyor.save)
+            new.profiler = ActivationProfiler(model)
+            return saving(new.profiler.save)
         return None if self._offloader is None else self._offloader.begin_pass()
 
-    def _inside(self, current: _Pass, original: _Call, module: Any, args: Any, kwargs: Any) -> Any:
-        current.calls += not module._modules  # layers, not the containers around them
-        if current.surveyor is not None:
-            return current.surveyor.call(module, functools.partial(original, module, *args, **kwargs), (args, kwargs))
+    def _inside(self, current: _ForwardPass, original: _Call, module: Any, args: Any, kwargs: Any) -> Any:
+        current.calls += not children_of(module)  # layers, not the containers around them
+        if current.profiler is not None:
+            return current.profiler.call(module, functools.partial(original, module, *args, **kwargs), (args, kwargs))
         name = current.blocks.get(id(module))
         if name is None:
             return original(module, *args, **kwargs)
@@ -132,7 +136,7 @@ class _Passes:
                 input, at = layers[at](input), at + 1
         return input
 
-    def _block(self, current: _Pass, name: str, layers: list[Any], call: _Call, args: Any, kwargs: Any) -> Any:
+    def _block(self, current: _ForwardPass, name: str, layers: list[Any], call: _Call, args: Any, kwargs: Any) -> Any:
         if current.in_block or not torch.is_grad_enabled():
             return call(*args, **kwargs)
         current.in_block = True
@@ -142,7 +146,7 @@ class _Passes:
             current.in_block = False
 
     @contextlib.contextmanager
-    def _within(self, new: _Pass) -> Iterator[_Pass]:
+    def _within(self, new: _ForwardPass) -> Iterator[_ForwardPass]:
         before, self._thread.current = self._thread.current, new
         try:
             yield new
@@ -151,7 +155,7 @@ class _Passes:
 
     @contextlib.contextmanager
     def _again(self) -> Iterator[None]:
-        with self._within(_Pass()) as new:
+        with self._within(_ForwardPass()) as new:
             yield
         self._costs.totals.recomputed_blocks += 1
         self._costs.totals.recomputed_calls += new.calls
@@ -163,11 +167,11 @@ def _in_turn(layers: list[Any], value: Any) -> Any:
     return value
 
 
-def _mark(new: _Pass, model: Any, name: str, block: BlockName) -> None:
+def _mark(new: _ForwardPass, model: Any, name: str, block: BlockName) -> None:
     """Blocks are looked up in each pass, because DataParallel makes new replicas for each."""
     module = model
     for part in block.path:
-        module = module._modules.get(part) if module is not None else None
+        module = children_of(module).get(part) if module is not None else None
     if module is None:
         declined(RECOMPUTE, name, f"a {block.model} that was called has no such module")
     elif block.layers is None:

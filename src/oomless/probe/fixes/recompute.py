@@ -1,4 +1,4 @@
-"""Runs a block again in backward, in place of keeping what it saved.
+"""Activation checkpointing: runs a block again in backward, in place of keeping what it saved.
 
 The graph is the one that the script builds, so gradients are summed in the same order. A block keeps its saved tensors
 until it returns, and lets go of them only if it had no side effect. Declining is therefore always possible.
@@ -7,17 +7,18 @@ until it returns, and lets go of them only if it had no side effect. Declining i
 from __future__ import annotations
 
 import contextlib
-import copy
 import threading
 import weakref
 from typing import Any, Callable
 
 import torch
 
-from .effects import State, Trial, known_effect
+from ..compat.modules import tensors_of
+from ..inspect.objects import map_leaves
+from .effects import ModuleState, SideEffectTracer, known_effect
+from .forward_state import ForwardState
 from .outcomes import applied, declined, failure
-from .saving import Kept, Saved, is_taken, saving
-from .surroundings import Surroundings
+from .saving import Saved, SavedTensor, is_taken, saving
 
 FIX = "recompute"
 _tried: dict[str, str | None] = {}  # each block's side effect, as its trial found it
@@ -26,9 +27,9 @@ _tried: dict[str, str | None] = {}  # each block's side effect, as its trial fou
 class _Slot:
     """Stands for one saved tensor."""
 
-    def __init__(self, block: _Block, tensor: Any) -> None:
-        self.block: _Block | None = block
-        self.saved: Saved | None = Kept(tensor)
+    def __init__(self, block: _CheckpointedCall, tensor: Any) -> None:
+        self.block: _CheckpointedCall | None = block
+        self.saved: Saved | None = SavedTensor(tensor)
         self.kind = _kind(tensor)
 
     def get(self) -> Any:
@@ -38,7 +39,7 @@ class _Slot:
         return self.saved.get()
 
 
-class _Input:
+class _SavedInput:
     def __init__(self, saved: Saved, requires_grad: bool) -> None:
         self.saved, self.requires_grad = saved, requires_grad
 
@@ -54,35 +55,34 @@ class Recomputer:
         if effect is not None:
             declined(FIX, name, effect)
             return call(*args, **kwargs)
-        return _Block(self, name, call).forward(modules, (args, kwargs))
+        return _CheckpointedCall(self, name, call).forward(modules, (args, kwargs))
 
 
-class _Block:
+class _CheckpointedCall:
     """One call of a block."""
 
     def __init__(self, recomputer: Recomputer, name: str, call: Callable[..., Any]) -> None:
         self._recomputer, self._name, self._call = recomputer, name, call
         self._slots: list[weakref.ref[_Slot]] = []
-        self._lock = threading.Lock()  # each card has its own thread in backward
-        self._moment: tuple[Surroundings, State] | None = None
+        self._lock = threading.Lock()  # each GPU has its own thread in backward
+        self._moment: tuple[ForwardState, ModuleState] | None = None
         self._inputs: Any = None
 
     def forward(self, modules: list[Any], arguments: Any) -> Any:
-        own = [each for module in modules for each in (*module._parameters.values(), *module._buffers.values())]
-        own = [each for each in own if each is not None]
-        devices = {each.device for each in (*tensors_in(arguments), *own) if each.is_cuda}
-        surroundings, state = Surroundings(modules, devices), State(modules, arguments)
-        trial = None if self._name in _tried else Trial(modules)
+        own = [each for module in modules for each in tensors_of(module)]
+        devices = {each.device for each in (*split_arguments(arguments)[0], *own) if each.is_cuda}
+        forward_state, state = ForwardState(modules, devices), ModuleState(modules, arguments)
+        trial = None if self._name in _tried else SideEffectTracer(modules)
         with saving(self._pack), trial or contextlib.nullcontext():
             output = self._call(*arguments[0], **arguments[1])
         if trial is not None:
             _tried[self._name] = trial.effect
         effect = _tried[self._name] or state.effect()
-        if surroundings.settle() and threading.current_thread() is not threading.main_thread():
+        if forward_state.settle() and threading.current_thread() is not threading.main_thread():
             effect = effect or "it draws from a random stream that other replicas draw from too"
         if effect is None:
-            state.hold_only(objects_in(arguments))
-            self._moment = surroundings, state
+            state.hold_only(split_arguments(arguments)[1])
+            self._moment = forward_state, state
             self._let_go(arguments, set(map(id, own)))
         else:
             self._keep_all(effect)
@@ -93,9 +93,9 @@ class _Block:
         self._slots.append(weakref.ref(slot))
         return slot
 
-    def _live_slots(self) -> list[tuple[_Slot, Kept]]:
+    def _live_slots(self) -> list[tuple[_Slot, SavedTensor]]:
         slots = (reference() for reference in self._slots)
-        return [(slot, slot.saved) for slot in slots if slot is not None and isinstance(slot.saved, Kept)]
+        return [(slot, slot.saved) for slot in slots if slot is not None and isinstance(slot.saved, SavedTensor)]
 
     def _keep_all(self, effect: str) -> None:
         declined(FIX, self._name, effect)
@@ -105,7 +105,7 @@ class _Block:
     def _let_go(self, arguments: Any, own: set[int]) -> None:
         applied(FIX, self._name)
         save = self._recomputer.save
-        self._inputs = _mapped(arguments, torch.Tensor, lambda each: _Input(save(each), each.requires_grad), {})
+        self._inputs = _mapped(arguments, torch.Tensor, lambda each: _SavedInput(save(each), each.requires_grad))
         for slot, kept in self._live_slots():
             if id(kept.tensor) in own:
                 slot.block = None
@@ -116,10 +116,10 @@ class _Block:
         with self._lock:
             if self._moment is None:
                 return
-            surroundings, state = self._moment
-            args, kwargs = _mapped(self._inputs, _Input, self._restored, {})
-            again: list[Kept] = []
-            with self._recomputer.again(), surroundings.restored(), saving(_collecting(again)):
+            forward_state, state = self._moment
+            args, kwargs = _mapped(self._inputs, _SavedInput, self._restored)
+            again: list[SavedTensor] = []
+            with self._recomputer.again(), forward_state.restored(), saving(_collecting(again)):
                 changed = state.changed()
                 if changed is not None:
                     raise failure(FIX, self._name, f"the script changes {changed} between forward and backward")
@@ -132,15 +132,15 @@ class _Block:
                 slot.block, slot.saved = None, kept
             self._moment = self._inputs = None
 
-    def _restored(self, stored: _Input) -> Any:
-        if isinstance(stored.saved, Kept) and stored.saved.has_changed():
+    def _restored(self, stored: _SavedInput) -> Any:
+        if isinstance(stored.saved, SavedTensor) and stored.saved.has_changed():
             raise failure(FIX, self._name, "the script changes its input in place after the call")
         return stored.saved.get().detach().requires_grad_(stored.requires_grad)
 
 
-def _collecting(into: list[Kept]) -> Callable[[Any], Saved]:
+def _collecting(into: list[SavedTensor]) -> Callable[[Any], Saved]:
     def pack(tensor: Any) -> Saved:
-        into.append(Kept(tensor))
+        into.append(SavedTensor(tensor))
         return into[-1]
 
     return pack
@@ -150,36 +150,21 @@ def _kind(tensor: Any) -> tuple[Any, ...]:
     return tensor.dtype, tensor.device, None if getattr(tensor, "is_nested", False) else tuple(tensor.shape)
 
 
-def tensors_in(value: Any) -> list[Any]:
+def split_arguments(arguments: Any) -> tuple[list[Any], list[Any]]:
+    """The distinct tensors in a call's arguments, and the other objects, which the script may yet change."""
     found: list[Any] = []
-    _mapped(value, torch.Tensor, found.append, {})
-    return found
+    map_leaves(arguments, found.append)
+    tensors = {id(each): each for each in found if isinstance(each, torch.Tensor)}
+    return list(tensors.values()), [each for each in found if id(each) not in tensors]
 
 
-def objects_in(value: Any) -> list[Any]:
-    """The parts that `_mapped` passes on as they are, and that the script may yet change."""
-    if type(value) in (list, tuple) or _is_named_tuple(value) or isinstance(value, dict):
-        return [each for part in (value.values() if isinstance(value, dict) else value) for each in objects_in(part)]
-    return [] if isinstance(value, torch.Tensor) else [value]
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """Copy nested containers with each `kind` changed. One that is passed twice stays one, for `query is key`."""
+    done: dict[int, Any] = {}
 
+    def once(leaf: Any) -> Any:
+        if isinstance(leaf, kind) and id(leaf) not in done:
+            done[id(leaf)] = change(leaf)
+        return done.get(id(leaf), leaf)
 
-def _mapped(value: Any, kind: type, change: Callable[[Any], Any], done: dict[int, Any]) -> Any:
-    """A copy of nested containers with each `kind` changed. One that is passed twice stays one, for `query is key`."""
-    if isinstance(value, kind):
-        if id(value) not in done:
-            done[id(value)] = change(value)
-        return done[id(value)]
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(part, kind, change, done) for part in value)
-    if _is_named_tuple(value):
-        return value._make(_mapped(part, kind, change, done) for part in value)
-    if isinstance(value, dict):
-        result = copy.copy(value)
-        for key, part in value.items():
-            result[key] = _mapped(part, kind, change, done)
-        return result
-    return value
-
-
-def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_make")
+    return map_leaves(value, once)

@@ -8,14 +8,16 @@ from typing import Any, Callable, Protocol
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 
-from ..patch import around
+from ..compat.autograd import allows_saved_tensors_hooks
+from ..compat.tensors import storage_of, tensor_over, version
+from ..hooks import targets
 
 
 class Saved(Protocol):
     def get(self) -> Any: ...
 
 
-class Kept:
+class SavedTensor:
     """A tensor that stays where it is. Hooks switch off autograd's check for changes in place, so it is made here."""
 
     def __init__(self, tensor: Any) -> None:
@@ -35,39 +37,20 @@ class Kept:
         return self.tensor
 
 
-def version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
 def is_ordinary(tensor: Any) -> bool:
     """Whether its storage, shape and strides say all about it."""
     special = tensor.is_quantized or getattr(tensor, "is_nested", False) or tensor.is_conj() or tensor.is_neg()
     return type(tensor) is torch.Tensor and tensor.layout == torch.strided and not special
 
 
-def storage_of(tensor: Any) -> Any:
-    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()._untyped()
-
-
-def view_of(storage: Any, dtype: Any, offset: int, shape: Any, strides: Any) -> Any:
-    if not hasattr(torch.Tensor, "untyped_storage"):  # before torch 2
-        typed = getattr(torch.storage, "TypedStorage", None) or torch.storage._TypedStorage
-        storage = typed(wrap_storage=storage, dtype=dtype)
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
-
-
-def bytes_of(storage: Any) -> Any:
-    return view_of(storage, torch.uint8, 0, (storage.nbytes(),), (1,))
-
-
-class Layout:
+class TensorLayout:
     """Where a tensor lies in its storage. Kernels are chosen by strides and alignment, so both are kept."""
 
     def __init__(self, tensor: Any) -> None:
         self._parts = (tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
 
     def over(self, data: Any) -> Any:
-        return view_of(storage_of(data), *self._parts)
+        return tensor_over(storage_of(data), *self._parts)
 
 
 class saving(saved_tensors_hooks):
@@ -85,8 +68,8 @@ _others = _Others()
 
 
 def install() -> None:
-    around(saved_tensors_hooks, "__enter__", _counting(+1))
-    around(saved_tensors_hooks, "__exit__", _counting(-1))
+    targets.SAVED_TENSORS_HOOKS_ENTER.intercept(_counting(+1))
+    targets.SAVED_TENSORS_HOOKS_EXIT.intercept(_counting(-1))
 
 
 def _counting(step: int) -> Callable[..., Any]:
@@ -100,4 +83,4 @@ def _counting(step: int) -> Callable[..., Any]:
 
 def is_taken() -> bool:
     """Whether the job handles saved tensors itself here, as torch.utils.checkpoint and torch.func do."""
-    return _others.hooks > 0 or not getattr(torch._C._autograd, "_saved_tensors_hooks_is_enabled", lambda: True)()
+    return _others.hooks > 0 or not allows_saved_tensors_hooks()

@@ -14,10 +14,11 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..channel import emit
+from ..compat.tensors import base_of, storage_of, version
 from ..events.fixes import Block, Survey
-from .effects import State, Trial, known_effect
-from .recompute import objects_in, tensors_in
-from .saving import Kept, Layout, Saved, is_ordinary, is_taken, storage_of, version
+from .effects import ModuleState, SideEffectTracer, known_effect
+from .recompute import split_arguments
+from .saving import Saved, SavedTensor, TensorLayout, is_ordinary, is_taken
 
 _GROWTH = 1.05  # a pass is recorded if it saves this much more than any before
 _largest: dict[str, int] = {}
@@ -26,14 +27,14 @@ _effects: dict[str, str | None] = {}
 
 class _Blank:
     def __init__(self, tensor: Any, size: int) -> None:
-        self._layout, self._size, self._device = Layout(tensor), size, tensor.device
+        self._layout, self._size, self._device = TensorLayout(tensor), size, tensor.device
 
     def get(self) -> Any:
         return self._layout.over(torch.empty(self._size, dtype=torch.uint8, device=self._device))
 
 
-class Surveyor:
-    """Of one forward pass."""
+class ActivationProfiler:
+    """Measures one forward pass."""
 
     def __init__(self, model: Any) -> None:
         self._model = type(model).__name__
@@ -42,12 +43,12 @@ class Surveyor:
         self._open: list[tuple[int, Any, list[int]]] = []  # the calls in progress: place, module, calls made so far
         self._seen: dict[int, Any] = {}
         self._inputs: list[tuple[Block, Any, int]] = []
-        self._objects: list[tuple[Block, State]] = []
+        self._objects: list[tuple[Block, ModuleState]] = []
 
     def save(self, tensor: Any) -> Saved:
-        base = tensor if tensor._base is None else tensor._base
+        base = base_of(tensor)
         if not tensor.is_cuda or isinstance(base, nn.Parameter) or not is_ordinary(tensor):
-            return Kept(tensor)
+            return SavedTensor(tensor)
         storage = storage_of(tensor)
         earlier = self._seen.get(storage.data_ptr())
         if earlier is None or earlier.expired():
@@ -60,7 +61,9 @@ class Surveyor:
         block = self._enter(module, arguments)
         modules = list(module.modules())
         is_new = block.name not in _effects
-        state, trial = (State(modules, _without_tensors(*arguments)), Trial(modules)) if is_new else (None, None)
+        state, trial = (
+            (ModuleState(modules, _without_tensors(*arguments)), SideEffectTracer(modules)) if is_new else (None, None)
+        )
         try:
             with trial or contextlib.nullcontext():
                 output = call()
@@ -68,7 +71,7 @@ class Surveyor:
             self._open.pop()
         if state is not None and trial is not None:
             _effects[block.name] = known_effect(modules) or trial.effect or state.effect()
-            self._objects.append((block, State([], objects_in(arguments))))
+            self._objects.append((block, ModuleState([], split_arguments(arguments)[1])))
         block.unsafe = block.unsafe or _effects[block.name]
         if block.unsafe and self._open:
             parent = self._blocks[self._open[-1][0]]
@@ -83,7 +86,7 @@ class Surveyor:
             _, parent, calls = self._open[-1]
             block.position = calls[0] if is_plain_sequential(parent) else None
             calls[0] += 1
-        for tensor in tensors_in(arguments):
+        for tensor in split_arguments(arguments)[0]:
             if tensor.is_cuda and is_ordinary(tensor):
                 block.input_bytes += storage_of(tensor).nbytes()
                 self._inputs.append((block, _counter_of(tensor), version(tensor)))

@@ -7,13 +7,12 @@ use of its values raises.
 from __future__ import annotations
 
 import threading
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, Callable
 
 import torch
-from torch.utils.data import dataloader
 
-from ..patch import around
+from ..compat import stdlib, tensors
+from ..hooks import targets
 from ..settings import Settings
 from ..shared.region import is_starting_process
 from .outcomes import applied, failure
@@ -24,10 +23,10 @@ _METHODS = ("size", "dim", "numel", "element_size", "is_floating_point", "__len_
 
 
 class Withheld(torch.Tensor):
-    _device: Any
+    real_device: Any
 
     def __repr__(self) -> str:
-        return f"<tensor of shape {list(self.shape)} on {self._device}, kept out of this worker by oomless>"
+        return f"<tensor of shape {list(self.shape)} on {self.real_device}, kept out of this worker by oomless>"
 
     def __deepcopy__(self, memo: Any) -> Withheld:
         return self
@@ -37,25 +36,28 @@ class Withheld(torch.Tensor):
         name = getattr(function, "__name__", "")
         asked = getattr(function.__self__, "__name__", "") if name == "__get__" else name
         if asked in ("device", "is_cuda"):
-            return args[0]._device if asked == "device" else True
+            return args[0].real_device if asked == "device" else True
         if asked not in (*_PROPERTIES, *_METHODS):
             raise failure(FIX, "the dataset", f"a worker uses one of its CUDA tensors (`{asked}`)")
-        with torch._C.DisableTorchFunction():
+        with tensors.no_torch_function():
             return function(*args, **(kwargs or {}))
 
 
 def _withheld(shape: Any, dtype: Any, device: Any, requires_grad: bool) -> Withheld:
-    placeholder = torch.Tensor._make_subclass(Withheld, torch.empty(shape, dtype=dtype, device="meta"), requires_grad)
-    placeholder._device = device
+    placeholder = tensors.as_subclass(Withheld, torch.empty(shape, dtype=dtype, device="meta"), requires_grad)
+    placeholder.real_device = device
     return placeholder
 
 
+NEEDS = (stdlib.REDUCERS, tensors.FEATURE)
+
+
 def install(plan: dict[str, Any], settings: Settings) -> None:
-    around(dataloader._MultiProcessingDataLoaderIter, "__init__", _start_workers)
+    targets.START_WORKERS.intercept(_start_workers)
 
 
 def _start_workers(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    reducers = stdlib.process_reducers()
     usual = {kind: reducers[kind] for kind in (torch.Tensor, torch.nn.Parameter)}
     thread, sizes = threading.current_thread(), {}
 

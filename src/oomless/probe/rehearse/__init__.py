@@ -1,21 +1,16 @@
-"""What only a rehearsal does: values for small tensors, and shortened loops."""
+"""What only a rehearsal does: values for small tensors, shortened loops, and representative ranks."""
 
 from __future__ import annotations
 
-import importlib
-
-import torch
-
-from ..guard import report_fault
+from ..parts import install_parts
 from ..settings import Settings
+from . import budget
 
 
 def install(settings: Settings) -> None:
-    parts = ["values", "ranks"] if torch.version.cuda else []
-    parts += ["saves"] if settings.full else ["saves", "batches", "loops"]
-    parts += ["host", "updates"]
-    for part in parts:
-        try:
-            importlib.import_module(f".{part}", __name__).install(settings)
-        except Exception:
-            report_fault(f"rehearse.{part}")
+    import torch  # the loop policy beside this must import without it
+
+    budget.settings = settings
+    parts = ["values", "ranks.launchers"] if torch.version.cuda else []
+    parts += ["saves"] if settings.full else ["saves", "batches", "loops.tracer"]
+    install_parts(__name__, [*parts, "host", "updates"], settings)

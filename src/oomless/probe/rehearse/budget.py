@@ -6,13 +6,11 @@ import time
 
 from ..settings import Settings
 
+CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
+
 settings = Settings()
 loaded_at = time.monotonic()
 _start: float | None = None
-
-
-def configure(given: Settings) -> None:
-    vars(settings).update(vars(given))
 
 
 def start() -> None:
@@ -26,5 +24,5 @@ def share(fraction: float) -> float:
 
 
 def spent() -> float:
-    """As a fraction of the planned time."""
+    """The fraction of the planned time that has gone."""
     return 0.0 if _start is None else (time.monotonic() - _start) / settings.seconds

@@ -6,15 +6,20 @@ import contextlib
 import os
 import time
 import weakref
-from typing import Any
+from typing import Any, Callable
 
-from .. import channel, pulse
+from .. import channel, heartbeat
+from ..compat import dataloader
+from ..compat.dataloader import batches_asked, workers_of
 from ..events.host import HELD, SAMPLED, WORKER_STATUS, QueuesFilled
 from ..events.loops import LoopCut
+from ..hooks import signals
+from ..hooks.epochs import LoaderEpoch
+from ..observe import heartbeat_writer
+from ..observe.host import trends
 from ..settings import Settings
-from ..watch import beats, loaders, signals
-from ..watch.host import in_worker, rates, trends
-from . import holds, values
+from . import budget, keep_running, values
+from .keep_running import Need
 
 _ALL_BATCHES = 10**9
 _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
@@ -28,9 +33,9 @@ def _path(name: str, pid: int) -> str:
     return os.path.join(channel.folder, name.format(pid=pid))
 
 
-class _State:
+class _HostState:
     def __init__(self) -> None:
-        self.iterators: weakref.WeakKeyDictionary[loaders.Pass, Any] = weakref.WeakKeyDictionary()
+        self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
         self.left_out: dict[tuple[str, int], tuple[int, int]] = {}  # by outer loop: iterations run, and left out
         self.writes = 0
@@ -38,22 +43,21 @@ class _State:
         self.held_bytes = 0
 
 
-_state = _State()
+_state = _HostState()
+
+
+NEEDS = (dataloader.FEATURE,)
 
 
 def install(settings: Settings) -> None:
-    in_worker.batch_done.connect(_write_status)
-    signals.pass_started.connect(_on_pass)
+    signals.worker_measured.connect(_write_status)
+    signals.epoch_started.connect(_on_epoch)
     signals.batch_fetched.connect(_on_batch)
-    signals.stretch_closed.connect(_write_held)
-    rates.not_the_jobs.append(values.held_bytes)
+    signals.interval_ended.connect(_write_held)
     os.register_at_fork(after_in_child=_forget)
     if not settings.full:
-        from .batches.feed import is_replaying
-
-        trends.loops.is_real = lambda current: not is_replaying(current)
-        holds.add(_is_undecided)
-        holds.loop_cut.connect(_on_cut)
+        keep_running.add(_need_of)
+        keep_running.loop_cut.connect(_on_cut)
         signals.backward_done.connect(_expect_steps)
         signals.exiting.connect(_write_trends)
 
@@ -79,14 +83,14 @@ def _read_status(pid: int) -> tuple[int, bool]:
     return -1, True
 
 
-def _on_pass(current: loaders.Pass, loader: Any, iterator: Any) -> None:
+def _on_epoch(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
     loop = trends.loops.by_loader.get(current.loader)
-    if loop is None or loop.passes > 1:
+    if loop is None or loop.epochs > 1:
         return
     with contextlib.suppress(Exception):  # a stream has no length
         loop.length = len(loader)
     loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else _LIKELY_STEPS
-    if len(trends.loops.all) <= _MOST_LOADERS and getattr(iterator, "_workers", None):
+    if len(trends.loops.all) <= _MOST_LOADERS and workers_of(iterator):
         _state.iterators[current] = weakref.ref(iterator)
 
 
@@ -95,58 +99,67 @@ def _expect_steps() -> None:
         trends.loops.without_loader.series.expected = _LIKELY_STEPS
 
 
-def _iterator_of(current: loaders.Pass | None) -> Any:
+def _iterator_of(current: LoaderEpoch | None) -> Any:
     return _state.iterators[current]() if current in _state.iterators and current else None
 
 
-def _on_batch(current: loaders.Pass, batch: Any) -> None:
-    """A real GPU keeps the workers waiting with full queues, at least at the start. Kernels that do nothing do not."""
+def _on_batch(current: LoaderEpoch, batch: Any) -> None:
+    """Have the host sampled with full queues, as a real GPU would leave them. Kernels that do nothing do not."""
     iterator = _iterator_of(current) if current.batches == 1 else None
     if iterator is None:
         return
-    _wait_until_all_have_started()
-    channel.emit(QueuesFilled(current.loader.number, _wait_for_workers(iterator)))
-    answer, deadline = _path(SAMPLED, os.getpid()), time.monotonic() + _SAMPLE_SECONDS
-    while not os.path.exists(answer) and time.monotonic() < deadline:
-        time.sleep(0.01)
+    # Of every loader, or the answer would depend on whether a worker or the first step gets to the GPU first.
+    _wait(lambda: not any(map(_has_unstarted_workers, _state.iterators.values())), _START_SECONDS)
+    channel.emit(QueuesFilled(current.loader.number, _fill_queues(iterator)))
+    answer = _path(SAMPLED, os.getpid())
+    _wait(lambda: os.path.exists(answer), _SAMPLE_SECONDS)
     with contextlib.suppress(OSError):
         os.unlink(answer)
 
 
-def _wait_until_all_have_started() -> None:
-    """Of every loader. Or the answer would hang on whether a worker or the first step gets to the card first."""
-    deadline = time.monotonic() + _START_SECONDS
-    for iterator in filter(None, [reference() for reference in _state.iterators.values()]):
-        for worker in iterator._workers[: iterator._send_idx]:
-            while _read_status(worker.pid)[0] < 0 and worker.is_alive() and time.monotonic() < deadline:
-                beats.count(pulse.BEATS)
-                time.sleep(0.01)
-
-
-def _wait_for_workers(iterator: Any) -> int:
-    """Returns the number of batches that were still missing. Spawned workers may take long to make their first."""
-    start = changed = time.monotonic()
-    asked, workers, started = iterator._send_idx, iterator._workers, 0
-    shares = [len(range(number, asked, len(workers))) for number in range(len(workers))]
-    while True:
-        made = [max(_read_status(worker.pid)[0], 0) for worker in workers]
-        missing, now = sum(max(share - count, 0) for share, count in zip(shares, made)), time.monotonic()
-        if sum(map(bool, made)) > started:
-            started, changed = sum(map(bool, made)), now
-        beats.count(pulse.BEATS)
-        if not missing or now - changed > _PREFETCH_SECONDS or now - start > _START_SECONDS:
-            time.sleep(0.02)  # for the last batch to reach its queue
-            return missing
+def _wait(is_done: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not is_done() and time.monotonic() < deadline:
+        heartbeat_writer.count(heartbeat.BEATS)
         time.sleep(0.01)
 
 
-def _is_undecided(current: loaders.Pass | None) -> bool:
+def _has_unstarted_workers(reference: Callable[[], Any]) -> bool:
+    iterator = reference()
+    asked = workers_of(iterator)[: batches_asked(iterator)] if iterator is not None else []
+    return any(_read_status(worker.pid)[0] < 0 and worker.is_alive() for worker in asked)
+
+
+def _fill_queues(iterator: Any) -> int:
+    """Let the workers prefetch, and return how many batches were still missing."""
+    workers = workers_of(iterator)
+    shares = [len(range(number, batches_asked(iterator), len(workers))) for number in range(len(workers))]
+    missing, started, changed = 0, 0, time.monotonic()
+
+    def is_done() -> bool:
+        """The wait starts anew with each worker's first batch, which may take long."""
+        nonlocal missing, started, changed
+        made = [max(_read_status(worker.pid)[0], 0) for worker in workers]
+        missing = sum(max(share - count, 0) for share, count in zip(shares, made))
+        if sum(map(bool, made)) > started:
+            started, changed = sum(map(bool, made)), time.monotonic()
+        return not missing or time.monotonic() - changed > _PREFETCH_SECONDS
+
+    _wait(is_done, _START_SECONDS)
+    time.sleep(0.02)  # for the last batch to reach its queue
+    return missing
+
+
+def _need_of(current: LoaderEpoch | None) -> Need:
     loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
-    if loop is None or loop.passes > 1:
-        return False
+    if loop is None or loop.epochs > 1:
+        return Need.NONE
+    if loop.series.on_trial:
+        return Need.REQUIRED
     iterator = _iterator_of(current)
-    wanted_by_worker = bool(iterator and current and current.batches < _MOST_BATCHES * 2)
-    return loop.series.undecided or (wanted_by_worker and _read_status(iterator._workers[0].pid)[1])
+    is_measuring = bool(iterator and current and current.batches < _MOST_BATCHES * 2)
+    wanted = loop.series.undecided or (is_measuring and _read_status(workers_of(iterator)[0].pid)[1])
+    return Need.WANTED if wanted else Need.NONE
 
 
 def _on_cut(cut: LoopCut, left_out: int) -> None:
@@ -155,7 +168,8 @@ def _on_cut(cut: LoopCut, left_out: int) -> None:
     else:
         fed_by = set(list(trends.loops.recent)[-cut.ran :])
         for loop in fed_by:
-            share = min(loop.ran_in_pass / max(cut.ran, 1), 1) if len(fed_by) > 1 else 1
+            share = min(loop.ran_in_epoch / max(cut.ran, 1), 1) if len(fed_by) > 1 else 1
+            loop.series.cut_short = loop.series.cut_short or (loop.series.on_trial and budget.spent() >= 1)
             loop.add(int(left_out * share))
     _state.writes += 1
     if _state.writes <= _MOST_WRITES:
@@ -168,7 +182,7 @@ def _repeat_passes(cut: LoopCut, left_out: int) -> None:
     earlier = earlier if cut.ran > ran else 0  # or it has been started anew
     _state.left_out[key] = (cut.ran, earlier + left_out)
     for loop in trends.loops.all:
-        if loop.trains or loop.passes > 1:
+        if loop.trains or loop.epochs > 1:
             loop.total += loop.total * left_out // max(cut.ran + earlier, 1)
 
 
@@ -179,4 +193,4 @@ def _write_trends() -> None:
 
 def _forget() -> None:
     global _state
-    _state = _State()
+    _state = _HostState()

@@ -6,13 +6,12 @@ import os
 import time
 from typing import Any, Callable
 
-import torch
-
-from .. import channel, sites
+from .. import channel
 from ..events.loops import CHECKPOINT_KEPT, CheckpointComplete
-from ..patch import around
+from ..hooks import signals, targets
+from ..inspect import sites
+from ..observe import phases
 from ..settings import Settings
-from ..watch import phases, signals
 
 _SLOW_SECONDS = 0.03
 _LONGEST_PAUSE = 600.0
@@ -22,8 +21,8 @@ _unreported = False
 
 
 def install(settings: Settings) -> None:
-    if not settings.full and settings.cuts == "all":
-        around(torch, "save", _save)
+    if not settings.full and settings.skip_mode == "all":
+        targets.SAVE.intercept(_save)
     if settings.pause_at_checkpoint:
         signals.checkpoint_saved.connect(_note_checkpoint)
         signals.backward_done.connect(_pause)
@@ -35,7 +34,7 @@ def _save(original: Callable[..., None], content: Any = None, *args: Any, **kwar
     path = os.path.abspath(args[0])
     place = (tuple((frame.f_code, frame.f_lineno) for frame in sites.frames()), tuple(content))
     slow, last = _saves.get(place, (False, ""))
-    if not slow or not _stands_in(last, path):
+    if not slow or not _can_reuse(last, path):
         start = time.monotonic()
         if os.path.isfile(path) and os.stat(path).st_nlink > 1 and last:
             os.unlink(path)  # writing through the link would change the other checkpoint too
@@ -45,8 +44,8 @@ def _save(original: Callable[..., None], content: Any = None, *args: Any, **kwar
     return None
 
 
-def _stands_in(last: str, path: str) -> bool:
-    """The weights are junk anyway, so an earlier checkpoint of the same make serves as well."""
+def _can_reuse(last: str, path: str) -> bool:
+    """Link `path` to an earlier checkpoint of the same make, which serves as well since the weights are junk."""
     try:
         if last != path:
             os.link(last, path)
@@ -61,7 +60,7 @@ def _note_checkpoint(_path: str | None) -> None:
 
 
 def _pause() -> None:
-    """Once training has resumed, all files of the checkpoint are written, by all ranks."""
+    """Wait for the launcher to keep the checkpoint. Once training has resumed, all files of the checkpoint are written."""
     global _unreported
     answer = os.path.join(channel.folder, CHECKPOINT_KEPT)
     if _unreported and not os.path.exists(answer):

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import argparse
 import collections
 import contextlib
-import functools
 import itertools
-import os
 import pickle
-import sys
-import types
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, TypeVar
 
+from ..inspect.objects import Reached, is_open, parts_of, walk
 from .containers import SharedDict, SharedList
 from .contents import Contents
 from .reader import Reader
@@ -28,9 +24,6 @@ _LARGEST_ITEM = 1 << 16  # bytes, on average: each read unpickles a whole item
 _MOST_CONTAINERS = 48  # each takes three descriptors
 _MOST_VISITS = 200_000
 _SAMPLE = 16
-_STANDARD = os.path.dirname(os.__file__) + os.sep
-_CLOSED = ("torch", "numpy", "pandas", "scipy", "pyarrow", "h5py", "oomless")  # they insist on real lists
-_OPEN = (types.SimpleNamespace, argparse.Namespace, functools.partial, collections.UserDict, collections.UserList)
 
 
 @dataclass
@@ -76,23 +69,22 @@ def share(dataset: Dataset) -> Dataset:
 
 
 def find_containers(dataset: Any) -> list[Found]:
-    """The largest first."""
+    """Find the dataset's large containers, the largest first."""
     found: dict[int, Found] = {}
-    seen = {id(dataset): dataset}
-    queue = collections.deque([("dataset", dataset)])
-    while queue and len(seen) < _MOST_VISITS:
-        path, owner = queue.popleft()
-        for step, part, place in itertools.islice(parts_of(owner), _MOST_VISITS):
+    places: dict[int, list[Callable[[Any], None]]] = collections.defaultdict(list)
+
+    def children(owner: Reached) -> Iterator[Reached]:
+        candidate = None if owner.value is dataset else _candidate(owner.path, owner.value)
+        if candidate is not None:
+            found[id(owner.value)], candidate.places = candidate, places[id(owner.value)]
+        for step, part, place in parts_of(owner.value) if candidate is None or candidate.obstacle else ():
             kind: Any = type(part)
-            if id(part) not in seen and is_open(kind):
-                seen[id(part)] = part
-                candidate = _candidate(path + step, part)
-                if candidate is not None:
-                    found[id(part)] = candidate
-                if candidate is None or candidate.obstacle is not None:
-                    queue.append((path + step, part))
-            if id(part) in found and place is not None:
-                found[id(part)].places.append(place)
+            if place is not None and kind in _KINDS and len(part) >= _FEWEST_ITEMS:
+                places[id(part)].append(place)
+            if is_open(kind):
+                yield Reached(owner.path + step, part)
+
+    collections.deque(walk([Reached("dataset", dataset)], children, _MOST_VISITS), maxlen=0)
     ordered = sorted((each for each in found.values() if each.places), key=lambda each: -each.objects)
     for each in [each for each in ordered if each.obstacle is None][_MOST_CONTAINERS:]:
         each.obstacle = f"only the largest {_MOST_CONTAINERS} containers of a dataset are shared"
@@ -117,51 +109,3 @@ def _candidate(path: str, part: Any) -> Found | None:
 
 def _foreign(contents: Contents) -> str | None:
     return contents.foreign and f"it holds a {contents.foreign}, whose copy may behave differently"
-
-
-@functools.lru_cache(maxsize=1024)
-def is_open(kind: type) -> bool:
-    """Whether to look inside objects of this type."""
-    if issubclass(kind, (list, tuple, dict, types.FunctionType, types.MethodType, *_OPEN)):
-        return True
-    module = str(kind.__module__)
-    if module.startswith("torch.utils.data") or module in ("__main__", "__mp_main__"):
-        return True
-    if module.partition(".")[0] in _CLOSED or module.startswith(str(__package__)) or issubclass(kind, Reader):
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None) or _STANDARD
-    return "-packages/" in file or not file.startswith(_STANDARD)
-
-
-def parts_of(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | None]]:
-    """Each part's step in a path, the part, and how to replace it. None of the owner's own code runs."""
-    kind = type(owner)
-    if kind is types.FunctionType:
-        for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or ()):
-            with contextlib.suppress(ValueError):  # an empty cell
-                yield f".<{name}>", cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
-        return
-    if issubclass(kind, dict):
-        for key, part in dict.items(owner):
-            name = f"{key!r:.40}" if type(key) in (str, int, bytes, float) else "..."  # a tensor's repr computes
-            yield f"[{name}]", part, functools.partial(dict.__setitem__, owner, key)
-    elif issubclass(kind, list):
-        for index, part in enumerate(list.__iter__(owner)):
-            yield f"[{index}]", part, functools.partial(list.__setitem__, owner, index)
-    elif issubclass(kind, tuple):
-        yield from ((f"[{index}]", part, None) for index, part in enumerate(tuple.__iter__(owner)))
-    yield from _attributes(owner)
-
-
-def _attributes(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | None]]:
-    with contextlib.suppress(AttributeError):
-        attributes = object.__getattribute__(owner, "__dict__")
-        if attributes is not owner:
-            for name, part in list(attributes.items()):
-                yield f".{name}", part, functools.partial(attributes.__setitem__, name)
-    for base in type(owner).__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, types.MemberDescriptorType) and name != "__dict__":
-                with contextlib.suppress(AttributeError):  # an empty slot
-                    place = functools.partial(slot.__set__, owner) if "__slots__" in vars(base) else None
-                    yield f".{name}", slot.__get__(owner), place

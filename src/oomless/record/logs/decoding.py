@@ -35,7 +35,7 @@ def read_text(source: Input) -> str:
     data = skim(chunks).replace(b"\0", b"")
     if source.head.startswith(_ARCHIVES) or len(_NOT_IN_TEXT.findall(data)) > _BINARY_SHARE * len(data) + 2:
         raise _binary(source)
-    # Bytes of other encodings are replaced. That loses nothing, since every wording is in ASCII.
+    # Bytes of other encodings are replaced. That loses nothing, since every pattern is in ASCII.
     text = data.decode("utf-8-sig", "replace")
     if not text.strip():
         raise UserError(f"{source.name} holds no output.", "Capture a job's output with `COMMAND > job.log 2>&1`.")

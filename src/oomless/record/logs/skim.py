@@ -11,7 +11,7 @@ _BLOCK = 32 * KIB
 _EDGE = 4  # blocks kept at each end, whatever they hold
 _HITS = 3  # blocks kept for each clue. So memory is bounded, and a word on every line hides no other
 _GAP = b"\n[...]\n"
-# Every wording holds one of these. With more than 64, the search falls back from SIMD to a fifth of the speed.
+# Every pattern holds one of these. With more than 64, the search falls back from SIMD to a fifth of the speed.
 _CLUES = (
     *(b"of memory", b"Of Memory", b"OF_MEMORY", b"MemoryError", b"ried to alloc", b"ot allocate", b"enough memory"),
     *(b"OOM", b"oom-kill", b"oom_kill", b"low on ", b"bad_alloc", b"buffer size", b"1455", b"Failed to CUDA"),

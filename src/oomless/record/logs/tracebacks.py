@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ..frames import Frame
+from ..frames import ExternalFrame
 from .lines import Line
 
 _HEADER = re.compile(r"(Original )?Traceback ?\(most recent")
@@ -32,21 +32,21 @@ class Traceback:
 
     start: int
     end: int
-    frames: list[Frame] = field(default_factory=list)  # outermost first
+    frames: list[ExternalFrame] = field(default_factory=list)  # outermost first
     error: str | None = None  # the line that names the exception, which is at `end`
     wrapper: str = ""  # such as "Caught KeyError in DataLoader worker process 0."
 
 
 def read_tracebacks(lines: list[Line]) -> list[Traceback]:
     """Also marks the lines that quote source code as ignored, since code may quote any message."""
-    reader = _Reader(lines)
+    reader = _TracebackParser(lines)
     index = 0
     while index < len(lines):
         index += reader.read(index)
     return [traceback for traceback in reader.tracebacks if traceback.frames or traceback.error]
 
 
-class _Reader:
+class _TracebackParser:
     def __init__(self, lines: list[Line]) -> None:
         self.lines = lines
         self.tracebacks: list[Traceback] = []
@@ -93,7 +93,7 @@ class _Reader:
             return 0
         traceback = self.open or self._begin(index)
         fields = match.groupdict()
-        traceback.frames.append(Frame(fields["file"], int(fields.get("line") or 0), fields["function"] or ""))
+        traceback.frames.append(ExternalFrame(fields["file"], int(fields.get("line") or 0), fields["function"] or ""))
         traceback.end = index + used - 1
         self.column, self.listing = (plain.start(), False) if plain else (0, True)
         for line in self.lines[index : index + used]:

@@ -10,15 +10,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..frames import Frame
+from ..frames import ExternalFrame
 
-Stack = tuple[Frame, ...]  # outermost first
+Stack = tuple[ExternalFrame, ...]  # outermost first
 
 _BLOCK = 512  # the allocator rounds every request up to this
 _SEGMENT_EVENTS = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _LEFT_OUT = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|S|so[\d.]*)$|^\?*$|^<(invalid|unwind)|/oomless/probe/")
 # The backward pass runs in a thread that has only native frames. This stands for them.
-_BACKWARD = Frame("", 0, "backward")
+_BACKWARD = ExternalFrame("", 0, "backward")
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Allocation:
 
 
 @dataclass
-class OutOfMemory:
+class TracedOom:
     event: int
     requested: int
     free: int | None
@@ -45,7 +45,7 @@ class Device:
     allocations: list[Allocation] = field(default_factory=list)
     reserved: list[int] = field(default_factory=list)  # before the first event, then after each
     times: list[int | None] = field(default_factory=list)  # of each event, in microseconds
-    ooms: list[OutOfMemory] = field(default_factory=list)
+    ooms: list[TracedOom] = field(default_factory=list)
     # At the dump:
     releasable: int = 0  # in segments that hold nothing
     holes: list[int] = field(default_factory=list)  # the free blocks of segments that hold something
@@ -55,7 +55,7 @@ def read_devices(snapshot: Any) -> list[Device]:
     """Raises LookupError, TypeError, AttributeError or ValueError if this is no snapshot."""
     if isinstance(snapshot, list):  # torch.cuda.memory_snapshot()
         snapshot = {"segments": snapshot}
-    reader = _Reader()
+    reader = _SnapshotParser()
     segments = defaultdict(list)
     for segment in reader.once(snapshot["segments"]):
         segments[_count(segment.get("device", 0))].append(segment)
@@ -69,10 +69,10 @@ def _count(value: Any) -> int:
     return value
 
 
-class _Reader:
+class _SnapshotParser:
     def __init__(self) -> None:
         self._seen: set[int] = set()
-        self._frames: dict[int, Frame | None] = {}
+        self._frames: dict[int, ExternalFrame | None] = {}
         self._stacks: dict[int, Stack] = {}
         self._distinct: dict[Stack, Stack] = {}
 
@@ -129,7 +129,7 @@ class _Reader:
             allocation.born, allocation.stack = number, self._stack(event) or allocation.stack
         elif action == "oom":
             free = _count(event["device_free"]) if "device_free" in event else None
-            device.ooms.append(OutOfMemory(number, size, free, self._stack(event)))
+            device.ooms.append(TracedOom(number, size, free, self._stack(event)))
 
     def _stack(self, owner: Any) -> Stack:
         raw = owner.get("frames")
@@ -142,7 +142,7 @@ class _Reader:
             self._stacks[id(raw)] = self._distinct.setdefault(tuple(frames), tuple(frames))
         return self._stacks[id(raw)]
 
-    def _frame(self, entry: Any) -> Frame | None:
+    def _frame(self, entry: Any) -> ExternalFrame | None:
         key = id(entry)
         if key not in self._frames:
             file, function = entry["filename"][-1000:], entry["name"][:200]
@@ -150,5 +150,5 @@ class _Reader:
                 raise TypeError("not a frame")
             native = _BACKWARD if "autograd::Engine::" in function else None
             line = _count(max(entry["line"] or 0, 0))
-            self._frames[key] = native if _LEFT_OUT.search(file) else Frame(file, line, function)
+            self._frames[key] = native if _LEFT_OUT.search(file) else ExternalFrame(file, line, function)
         return self._frames[key]

@@ -5,21 +5,21 @@ from __future__ import annotations
 import copy
 from typing import Any, Callable
 
-from torch.utils.data import DataLoader, dataloader
-
+from ...compat import dataloader, tensors
 from ...guard import guarded
-from ...patch import around
+from ...hooks import loaders, signals, targets
 from ...settings import Settings
-from ...watch import loaders, signals
-from .feed import feed_of, start_feed
-from .supply import supply_of
+from .cache import cache_of
+from .replayer import replayer_of, start_replayer
+
+NEEDS = (dataloader.FEATURE, tensors.FEATURE)
 
 
 def install(settings: Settings) -> None:
-    around(DataLoader, "_get_iterator", _make_iterator)
-    around(dataloader._SingleProcessDataLoaderIter, "_next_data", _next_batch)
-    around(dataloader._MultiProcessingDataLoaderIter, "_next_data", _next_batch)
-    signals.pass_started.connect(start_feed)
+    targets.LOADER_NEW_ITERATOR.intercept(_make_iterator)
+    targets.BATCH_FROM_DATASET.intercept(_next_batch)
+    targets.BATCH_FROM_WORKERS.intercept(_next_batch)
+    signals.epoch_started.connect(start_replayer)
 
 
 def _make_iterator(original: Callable[[Any], Any], loader: Any) -> Any:
@@ -28,8 +28,8 @@ def _make_iterator(original: Callable[[Any], Any], loader: Any) -> Any:
 
 @guarded
 def _without_workers(loader: Any) -> Any:
-    """A stand-in for the loader, if this pass can be served from the batches of earlier ones."""
-    if loaders.fetching.active or not supply_of(loader).begin_pass(loader):
+    """A copy of the loader without workers, if this epoch can be served from the batches of earlier ones."""
+    if loaders.fetching.active or not cache_of(loader).begin_epoch(loader):
         return None
     plain = copy.copy(loader)
     vars(plain).update(num_workers=0, timeout=0)
@@ -37,5 +37,5 @@ def _without_workers(loader: Any) -> Any:
 
 
 def _next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
-    feed = feed_of(iterator)
-    return original(iterator) if feed is None else feed.next(iterator, original)
+    replayer = replayer_of(iterator)
+    return original(iterator) if replayer is None else replayer.next(iterator, original)

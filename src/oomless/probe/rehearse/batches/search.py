@@ -14,11 +14,11 @@ import time
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data._utils import worker
 
+from ...compat.dataloader import index_sampler, is_batched, pose_as_worker
 from ...events.loops import VARIES
 from ...forked import in_children
-from ...watch.sizes import Size, size_of
+from ...inspect.sizes import Size, size_of
 from .. import budget
 
 _MOST_DRAWN = 400_000  # indices
@@ -37,7 +37,7 @@ _IF_VARIED = 0.25
 _searches: collections.Counter[tuple[type, int]] = collections.Counter()
 
 
-class Result(NamedTuple):
+class DatasetSearch(NamedTuple):
     searched: int
     samples: int
     smallest: int
@@ -49,8 +49,8 @@ class Result(NamedTuple):
     worst: list[tuple[Any, Any]]  # the indices and the batch; none if all samples are alike
 
 
-def search(loader: Any) -> Result | None:
-    """None if the dataset cannot be read outside its loader."""
+def search(loader: Any) -> DatasetSearch | None:
+    """Search the loader's dataset. None if it cannot be read outside its loader."""
     kind = (type(loader.dataset), _length(loader.dataset))
     _searches[kind] += 1
     (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
@@ -68,12 +68,12 @@ def search(loader: Any) -> Result | None:
     amounts = sorted(size.bytes for size in sizes.values())
     largest = max(sizes, key=lambda key: sizes[key])
     if loader.batch_size:  # a sampler of the user's own may fill each batch to a budget
-        batches = _with_stand_ins(batches, sizes)
+        batches = _with_substitutes(batches, sizes)
     chosen, one_in = _worst(batches, sizes) if amounts[0] < amounts[-1] else ([], 1.0)
     loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
     if any(batch is None for batch in loaded):
         return None
-    return Result(
+    return DatasetSearch(
         len(sizes), len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)), amounts[0],
         amounts[len(amounts) // 2], amounts[-1], largest if isinstance(largest, int) else None,
         _near_largest(amounts), one_in, list(zip(chosen, loaded)),
@@ -95,8 +95,8 @@ def _draw(loader: Any) -> tuple[list[list[Any]], bool]:
         if epoch and hasattr(loader.sampler, "set_epoch"):
             loader.sampler.set_epoch(epoch)
         first = len(batches)
-        for indices in itertools.islice(loader._index_sampler, _length(loader) or None):  # a sampler may never end
-            batches.append([_key(index) for index in indices] if loader._auto_collation else [_key(indices)])
+        for indices in itertools.islice(index_sampler(loader), _length(loader) or None):  # a sampler may never end
+            batches.append([_key(index) for index in indices] if is_batched(loader) else [_key(indices)])
             drawn += len(batches[-1])
             if drawn > _MOST_DRAWN or (epoch and time.monotonic() > deadline):
                 return batches, epoch > 0
@@ -128,7 +128,7 @@ def _search_order(batches: list[list[Any]]) -> list[Any]:
 
 def _act_as_worker(loader: Any) -> None:
     if loader.num_workers:
-        worker._worker_info = worker.WorkerInfo(id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset)
+        pose_as_worker(loader)
         if loader.worker_init_fn:
             loader.worker_init_fn(0)
 
@@ -171,7 +171,7 @@ def _near_largest(amounts: list[int]) -> int:
     return sum(amount >= amounts[-1] * _NEARLY for amount in amounts)
 
 
-def _with_stand_ins(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[list[Any]]:
+def _with_substitutes(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[list[Any]]:
     """Put a random searched sample in the place of each other one. Large ones then meet as often as they will."""
     searched, chance = list(sizes), random.Random(0)
     return [[key if key in sizes else chance.choice(searched) for key in batch] for batch in batches]
@@ -208,4 +208,4 @@ def _padded_bytes(batch: list[Size]) -> float:
 def _load(loader: Any, keys: list[Any]) -> Any:
     _act_as_worker(loader)
     samples = [_sample(loader.dataset, key) for key in keys]
-    return loader.collate_fn(samples if loader._auto_collation else samples[0])
+    return loader.collate_fn(samples if is_batched(loader) else samples[0])

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ... import sites
 from ...channel import emit
 from ...events.loops import OpenBranches
-from ...source import Condition
+from ...inspect import sites
+from ...inspect.source import Condition
 
 lines_run: dict[str, set[int]] = {}
 

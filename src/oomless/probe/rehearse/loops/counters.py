@@ -10,18 +10,18 @@ import ast
 import collections
 import contextlib
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from ... import sites
-from ...source import Condition
-from ...variables import local_variables, set_variable
-from . import formulas
+from ...compat.variables import local_variables, set_variable
+from ...inspect import sites
+from ...inspect.source import Condition
+from . import condition_solver
+from .policy import Place, Trigger
 
 _HELD = 3  # iterations for which an advanced counter is kept there, should the loop set it back
-_FIRINGS = 2  # the second validation shows what the first one left behind
 
 
-class Clock:
+class IterationCount:
     """The iterations of one loop, over all its passes."""
 
     def __init__(self) -> None:
@@ -29,14 +29,8 @@ class Clock:
         self.advanced_at = -_HELD
 
 
-class Due(NamedTuple):
-    iterations: float  # from now
-    strides: int
-    overdue: float  # iterations that were left out and that the counter has not counted
-
-
 class _Operand:
-    def __init__(self, node: ast.AST, value: Any, clock: Clock) -> None:
+    def __init__(self, node: ast.AST, value: Any, clock: IterationCount) -> None:
         self.node, self.value = node, value
         self.stride = self._last_change = 0
         self.period = 1.0  # iterations from one stride to the next
@@ -45,7 +39,7 @@ class _Operand:
         self._seen = (clock.passes, clock.ran)
         self._changed_at, self._counted = clock.ran, float(clock.skipped)
 
-    def observe(self, value: Any, clock: Clock) -> None:
+    def observe(self, value: Any, clock: IterationCount) -> None:
         change = value - self.value if type(value) is type(self.value) is int else 0
         same_pass, seen_at = self._seen[0] == clock.passes, self._seen[1]
         self.varies = self.varies or value != self.value
@@ -63,16 +57,16 @@ class _Operand:
                 self._counted = clock.skipped  # it starts anew, or is worked out from the loop's true position
         self._last_change, self._changed_at = change, clock.ran
 
-    def overdue(self, clock: Clock) -> float:
+    def overdue(self, clock: IterationCount) -> float:
         return clock.skipped - self._counted
 
 
-class Watch:
+class ConditionTracker:
     """One condition, as one loop meets it."""
 
-    def __init__(self, condition: Condition, clock: Clock) -> None:
+    def __init__(self, condition: Condition, clock: IterationCount) -> None:
         self.condition, self._clock = condition, clock
-        self._nodes = {name: node for test in condition.tests for name, node in formulas.operands(test)}
+        self._nodes = {name: node for test in condition.tests for name, node in condition_solver.operands(test)}
         self._operands: dict[str, _Operand] = {}
         self._outcomes: collections.Counter[tuple[bool | None, ...]] = collections.Counter()
         self._last_pass: dict[tuple[bool | None, ...], int] = {}  # in which each outcome was met
@@ -80,7 +74,6 @@ class Watch:
         self._targets: dict[str, int] = {}
         self._held = self._advanced_in = 0
         self._abandoned = False
-        self.firings = _FIRINGS
         self.costly = False  # a loop of its own ran when it fired
         self.ignored: set[str] = set()  # operands that an inner loop counts
 
@@ -94,19 +87,21 @@ class Watch:
 
     @property
     def unforeseeable(self) -> bool:
-        """Whether its outcome hangs on time, chance, a measured figure or a count whose pace is unknown."""
+        """Whether its outcome depends on time, chance, a measured figure or a count whose pace is unknown."""
         changing = {name: each for name, each in self._operands.items() if each.varies and name not in self.ignored}
         uneven = [name for name, each in changing.items() if each.only_rises and not each.stride]
         measured = any(isinstance(each.value, float) for each in changing.values())
         return self.condition.by_chance or self._abandoned or measured or any(map(self._may_count_up_to_it, uneven))
 
     def _may_count_up_to_it(self, name: str) -> bool:
-        """Not with `if boxes == 0`, where a size has only happened to rise so far."""
+        """Whether counting on could change the outcome. With `if boxes == 0`, a size has only happened to rise."""
         now, tests = self._after(0), self.condition.tests
         if None in self._outcome(now) or sum(each.varies for each in self._operands.values()) > 1:
             return True
-        is_plain = all(isinstance(test, ast.Compare) and formulas.name_of(test.left) == name for test in tests)
-        return not is_plain or bool(formulas.turning_points(tests, lambda more: {**now, name: now[name] + more}, 0))
+        is_plain = all(isinstance(test, ast.Compare) and condition_solver.name_of(test.left) == name for test in tests)
+        return not is_plain or bool(
+            condition_solver.candidate_steps(tests, lambda more: {**now, name: now[name] + more}, 0)
+        )
 
     @property
     def period(self) -> float:
@@ -123,14 +118,14 @@ class Watch:
         return self._held > 0
 
     def meet(self, frame: FrameType) -> None:
-        """The frame is about to run the condition's line."""
+        """Read the operands, and set any counter that is being advanced. The frame is about to run the line."""
         if self._seen_at == self._clock.ran or not self._nodes:
             return
         self._seen_at = self._clock.ran
         scope = collections.ChainMap(local_variables(frame), frame.f_globals)
         values = {}
         for name, node in self._nodes.items():
-            value = formulas.read(node, scope)
+            value = condition_solver.read(node, scope)
             if value is not None:
                 values[name] = value
                 self._operands.setdefault(name, _Operand(node, value, self._clock)).observe(value, self._clock)
@@ -140,24 +135,37 @@ class Watch:
         self._outcomes[outcome] += 1
         self._last_pass[outcome] = self._clock.passes
 
-    def due(self) -> Due | None:
-        """When the condition next has an outcome that has not been met often enough."""
+    def next_trigger(self, firings: int) -> Trigger | None:
+        """When the condition next has an outcome that has been met fewer than `firings` times."""
         counters = self.counters
         if not counters or self._abandoned:
             return None
         tests = self.condition.tests
-        points = formulas.turning_points(tests, self._after, self._ahead())
+        points = condition_solver.candidate_steps(tests, self._after, self._ahead())
         for start in sorted(points)[:24]:  # as in `step > 1000 and step % 300 == 0`
-            points |= formulas.turning_points(tests, self._after, start) if len(tests) > 1 else set()
+            points |= condition_solver.candidate_steps(tests, self._after, start) if len(tests) > 1 else set()
         usual = self._outcomes.most_common(1)[0][0]
         # Validation meets each epoch's changes.
         in_each_pass = self.costly or bool(self.condition.arms and sites.is_user(self.condition.file))
         for strides in sorted(points):
             outcome = self._outcome(self._after(strides))
             in_this_pass = in_each_pass and self._last_pass.get(outcome) != self._clock.passes
-            if outcome != usual and (self._outcomes[outcome] < self.firings or in_this_pass):
-                return Due(strides * self.period, strides, min(each.overdue(self._clock) for each in counters.values()))
+            if outcome != usual and (self._outcomes[outcome] < firings or in_this_pass):
+                return self._trigger_in(strides)
         return None
+
+    def _trigger_in(self, strides: int) -> Trigger:
+        condition = self.condition
+        return Trigger(
+            Place(*condition.place),
+            strides * self.period,
+            strides,
+            overdue=min(counter.overdue(self._clock) for counter in self.counters.values()),
+            comes_up=self.comes_up,
+            reachable=self.settable,
+            exits=condition.exits,
+            matters=condition.may_allocate and sites.is_user(condition.file),
+        )
 
     def _ahead(self) -> int:
         """Strides that were already taken early, where the loop has since set the counter back."""
@@ -167,13 +175,13 @@ class Watch:
         return max([0, *((target - each.value) // each.stride - 1 for each, target in counters)])
 
     def advance(self, strides: int) -> dict[str, int]:
-        """From the next time that the line runs. Returns the values that the counters get."""
+        """Move the counters on, from the next time that the line runs. Return the values that they get."""
         self._targets = {name: self._after(strides)[name] for name in self.counters}
         self._held, self._advanced_in = _HELD, self._clock.passes
         return dict(self._targets)
 
     def release(self) -> None:
-        """The pass has ended, and the next must count from its own start."""
+        """Stop holding the counters, since the next pass must count from its own start."""
         self._held = 0
 
     def give_up(self) -> None:
@@ -192,8 +200,8 @@ class Watch:
                 set_variable(frame, name, target)
             else:
                 with contextlib.suppress(Exception):
-                    formulas.assign(counter.node, scope, target)
-                counter.settable = formulas.read(counter.node, scope) == target
+                    condition_solver.assign(counter.node, scope, target)
+                counter.settable = condition_solver.read(counter.node, scope) == target
             if counter.settable:
                 done[name] = target
                 self._targets[name] += counter.stride
@@ -205,5 +213,5 @@ class Watch:
         return values
 
     def _outcome(self, values: dict[str, Any]) -> tuple[bool | None, ...]:
-        results = (formulas.evaluate(test, values) for test in self.condition.tests)
+        results = (condition_solver.evaluate(test, values) for test in self.condition.tests)
         return tuple(None if result is None else bool(result) for result in results)

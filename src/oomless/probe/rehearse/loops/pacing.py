@@ -1,269 +1,204 @@
-"""Decides, at the head of each iteration, whether a loop goes on, fires a condition early or leaves iterations out."""
+"""Asks the policy about a loop at the head of each iteration, and carries its decision out through the loop's driver."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
-from typing import Any
 
-from ... import sites
 from ...channel import emit
-from ...events.loops import CounterAdvanced, LoopCut, NothingLeft
-from ...source import source_of
-from ...watch import phases, signals
-from .. import budget, holds, updates
-from . import branches, growth
-from .agreement import Decision, agree
-from .counters import Due, Watch
-from .course import Course
-from .model import Loop, Run
+from ...events.loops import LoopCut, NothingLeft
+from ...hooks import signals
+from ...inspect import sites
+from ...inspect.source import source_of
+from ...observe import phases
+from .. import budget, keep_running, updates
+from . import branches, debug_log, growth, policy
+from .driver import LoopDriver
+from .model import Loop, LoopExecution
+from .policy import Budget, Continue, Decision, JumpTo, LoopGap, LoopState, Memory, Reason, Stop
+from .rank_sync import decide_for_all_ranks
+from .traced_driver import HELD_AT_MOST, TracedDriver
 
 _MINOR_LENGTH = 64  # a loop this short that holds no longer one, such as over micro-batches, always runs in full
 _FIRST_STEPS = 3  # of an optimizer: the second meets the state that the first made, and the third confirms it
-_FIRST_EPOCHS = 12  # run in a row, since schedules change most at the start
-_STOPS = 6  # spread over a loop that counts through a range, since sizes may depend on the count
-_VARIED_FIRINGS = 60
-_HELD_AT_MOST = 5  # strides of a counter within which its condition must come up again
 _RECORDED_CUTS = 8
-# Shares of the planned time.
-_PATIENCE = 0.2  # for which a loop may go on in the hope of something new
-_LAST_CALL = 2.0  # after which no more branches are taken
 
-_NOTHING_DUE = object()
+_gave_up = False  # the launcher is about to end the job
 
 
-def pace(run: Run, outer: list[Run], iterator: Any) -> None:
-    """`outer` are the passes around this one, and `iterator` is the loop's own, if known."""
-    loop = run.loop
-    if run.interrupted:
-        return
-    course = Course(iterator, [] if loop.outer else run.fed_by, run.batches_each)
-    _check_that_it_ended(run)
+def pace(run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver) -> None:
+    """Decide how the loop goes on, and see to it. `outer` are the loops around this one."""
+    loop, remaining = run.loop, driver.remaining()
     if loop.advancing and loop.history.varied and loop.clock.ran - loop.advanced_at <= 1:
-        _wait(run)
-    remaining = math.inf if loop.endless else course.remaining()
-    _measure_length(run, remaining)
-    loop.major = loop.major or course.is_loader or (loop.works and (loop.outer or run.length > _MINOR_LENGTH))
+        loop.waited += run.seconds
+    _measure_length(run, remaining, driver.until_exit())
+    loop.major = loop.major or driver.is_loader or (loop.works and (loop.outer or run.length > _MINOR_LENGTH))
     if not loop.major or not _may_cut(loop) or remaining < 1:
         return
     key = f"{loop.file}:{loop.line}:{loop.clock.passes}"
-    decision = agree(key, run.ran, remaining, lambda least: _propose(run, outer, course, least))
-    if decision is None:
+    own, agreed = decide_for_all_ranks(key, run.ran, remaining, lambda least: _propose(run, outer, driver, least))
+    _leave_open(loop, () if isinstance(own, Continue) else own.gaps)
+    if agreed is None:
+        if isinstance(own, Continue):
+            debug_log.note_decision(run, own, is_own=True)
         return
+    debug_log.note_decision(run, agreed, is_own=agreed == own)
     if loop.trains:
         updates.stop_counting()
-    if decision[0] == "advance":
-        _advance(run, *decision[1:])
+    if isinstance(agreed, JumpTo) and agreed.triggers:
+        _jump_to_triggers(run, outer, driver, agreed, remaining)
     else:
-        _leave_out(run, outer, course, decision[1], remaining)
+        _leave_out(run, outer, driver, agreed, remaining)
 
 
-def conclude(run: Run, outer: list[Run]) -> None:
-    """The pass has ended. If a counter that was brought forward ended it, the rest of it was left out."""
-    left = run.length - run.ran - run.skipped
-    recently = run.loop.clock.ran - run.loop.advanced_at <= _HELD_AT_MOST
-    if run.calm_when_advanced is not None and recently and left > _HELD_AT_MOST:
-        _count_skipped(run, _report_cut(run, outer, left, left, run.calm_when_advanced))
-    for watch in run.loop.watches.values():
-        watch.release()
-
-
-def _may_cut(loop: Loop) -> bool:
-    cuts = budget.settings.cuts
-    return cuts == "all" or (cuts == "training" and loop.trains)
-
-
-def _check_that_it_ended(run: Run) -> None:
-    """A loop that starts its loader anew, or calls `next` on it, outlives the loader's early end."""
+def check_that_it_ended(run: LoopExecution) -> None:
+    """Undo a skip that did not end the loop. One that starts its loader anew, or calls `next` on it, outlives that."""
     if run.ended_at and run.ran > run.ended_at[0] + 2 and not run.loop.endless:
         run.loop.endless = True
         _count_skipped(run, -run.ended_at[1])
+        debug_log.note(run, "went on after its iterator was ended, so its length is unknown")
 
 
-def _measure_length(run: Run, remaining: float) -> None:
-    exits = [watch.due() for watch in run.loop.watches.values() if watch.condition.exits]
-    to_exit = min((due.iterations - due.overdue for due in exits if due), default=math.inf)
+def conclude(run: LoopExecution, outer: list[LoopExecution]) -> None:
+    """Account for a pass that has ended. If a counter that was brought forward ended it, the rest was left out."""
+    left = run.length - run.ran - run.skipped
+    recently = run.loop.clock.ran - run.loop.advanced_at <= HELD_AT_MOST
+    if run.calm_when_advanced is not None and recently and left > HELD_AT_MOST:
+        debug_log.note(run, "ended: a counter that was brought forward ended it")
+        _count_skipped(run, _report_cut(run, outer, TracedDriver(run, None), left, left, run.calm_when_advanced))
+    for tracker in run.loop.trackers.values():
+        tracker.release()
+
+
+def _may_cut(loop: Loop) -> bool:
+    mode = budget.settings.skip_mode
+    return not _gave_up and (mode == "all" or (mode == "training" and loop.trains))
+
+
+def _measure_length(run: LoopExecution, remaining: float, to_exit: float) -> None:
     run.length = run.ran + run.skipped + min(remaining, max(to_exit, 0))
     if to_exit >= remaining:
         run.last_iteration = run.loop.clock.ran + run.loop.clock.skipped + to_exit
 
 
-def _propose(run: Run, outer: list[Run], course: Course, remaining: float) -> Decision:
-    if (run.ended_at and not run.loop.endless) or run.ran < 2 or _is_advancing(run):
-        return None
-    if run.loop.trains and updates.are_awaited():
-        return None
-    if run.loop.outer:
-        count = _epochs_to_skip(run, remaining)
-        return _bring_forward(run, count + 1, ["skip", count]) if count >= 1 else None
-    grows = growth.matters(run, outer)
-    if budget.spent() < _LAST_CALL and _is_warming_up(run):
-        return None
-    # What a condition does may depend on what has grown by then, so growth gets its time first.
-    if grows and _wait(run):
-        return None
-    decision = _bring_forward(run, remaining, _NOTHING_DUE)
-    if decision is not _NOTHING_DUE:
-        return decision
-    count = 0 if _has_more_to_show(run) else _steps_to_skip(run, course, remaining)
-    return ["skip", count] if count >= 1 else None
+def _propose(run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, remaining: float) -> Decision:
+    given = Budget(budget.settings.seconds, budget.spent(), time.monotonic() - budget.loaded_at)
+    state = _state_of(run, outer, driver, remaining)
+    state = dataclasses.replace(state, triggers=tuple(driver.triggers(policy.firings_wanted(state, given))))
+    decision = policy.decide(state, given)
+    if decision.reason is Reason.SPREAD:  # only now is a list worth searching
+        state = dataclasses.replace(state, largest_in=driver.distance_to_largest())
+        decision = policy.decide(state, given)
+    debug_log.note_proposal(state, given, decision)
+    if isinstance(decision, Continue) and decision.waits:
+        run.loop.waited += run.seconds
+    if decision.reason is Reason.FIRST_EPOCHS:
+        run.unsettled_at = given.elapsed
+    return decision
 
 
-def _is_warming_up(run: Run) -> bool:
-    history = run.loop.history
-    may_grow = history.may_grow() and not history.varied and run.loop.clock.passes <= 2 and budget.spent() < 1
-    return any(feed.has_more_to_show() for feed in run.fed_by) or history.quiet < 1 or may_grow
+def _state_of(run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, remaining: float) -> LoopState:
+    loop, history, unforeseeable = run.loop, run.loop.history, driver.unforeseeable()
+    replayers = [] if loop.outer else run.fed_by
+    if not loop.outer and run.ran >= 2:
+        growth.measure(run)
+    memory = Memory(
+        quiet=history.quiet,
+        varied=history.varied,
+        suspect=history.suspect,
+        settled=history.settled(),
+        calm=history.calm(),
+        may_grow=history.may_grow(),
+        grows=growth.matters(run, outer),
+    )
+    return LoopState(
+        ran=run.ran,
+        remaining=remaining,
+        memory=memory,
+        iteration_seconds=run.seconds,
+        passes=loop.clock.passes,
+        jumps=run.jumps,
+        waited_seconds=loop.waited,
+        unsettled_at=run.unsettled_at,
+        outer=loop.outer,
+        is_sequence=driver.is_sequence,
+        ending=bool(run.ended_at) and not loop.endless,
+        firing=driver.is_firing(),
+        counting_updates=loop.trains and updates.are_awaited(),
+        batches_pending=any(replayer.has_more_to_show() for replayer in replayers),
+        unstepped=loop.trains and bool(phases.optimizers) and phases.counts.steps < _FIRST_STEPS,
+        need=max(replayer.need() for replayer in replayers) if replayers else keep_running.need_of(None),
+        unforeseeable=tuple(unforeseeable),
+        by_chance=any(unforeseeable.values()),
+    )
 
 
-def _has_more_to_show(run: Run) -> bool:
-    loop, history = run.loop, run.loop.history
-    if budget.spent() > 1:
-        return False
-    if not history.varied and not history.settled():
-        return True
-    unstepped = loop.trains and bool(phases.optimizers) and phases.counts.steps < _FIRST_STEPS
-    by_chance = any(watch.condition.by_chance for watch in _open_watches(loop))
-    held = any(feed.is_held() for feed in run.fed_by) if run.fed_by else holds.wanted(None)
-    return (unstepped or by_chance or not history.settled() or held) and _wait(run)
+def _leave_open(loop: Loop, gaps: tuple[LoopGap, ...]) -> None:
+    """Record the untaken branches. One whose lines are known closes again if it is taken after all."""
+    for place in filter(None, (gap.place for gap in gaps)):
+        condition = next((each for each in loop.trackers if each.place == place and each.arms), None)
+        branches.leave_open(place.file, place.line, condition)
 
 
-def _is_advancing(run: Run) -> bool:
+def _jump_to_triggers(
+    run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, jump: JumpTo, remaining: float
+) -> None:
     loop = run.loop
-    for watch in loop.advancing:
-        if watch.in_use and loop.clock.ran - loop.advanced_at > _HELD_AT_MOST * watch.period:
-            watch.give_up()  # it lies in a branch that does not come up again
-    return any(watch.in_use for watch in loop.advancing)
-
-
-def _wait(run: Run) -> bool:
-    run.loop.waited += run.seconds
-    return run.loop.waited < budget.share(_PATIENCE)
-
-
-def _open_watches(loop: Loop) -> list[Watch]:
-    return [
-        watch
-        for condition, watch in loop.watches.items()
-        if sites.is_user(condition.file) and watch.unforeseeable and branches.untaken(condition)
-    ]
-
-
-def _steps_to_skip(run: Run, course: Course, remaining: float) -> float:
-    if not course.is_sequence or run.loop.endless:
-        return remaining
-    if run.loop.clock.passes > 1 and (budget.spent() > 1 or not run.loop.history.suspect):
-        return remaining - 1
-    to_largest = course.distance_to_largest()
-    stops = _STOPS if budget.spent() < 1 else 1
-    count = (remaining - 1) // max(stops - run.stops, 1)
-    return count if to_largest is None else min(count, to_largest)
-
-
-def _epochs_to_skip(run: Run, remaining: float) -> float:
-    """Epochs run one by one while that at most doubles the time so far. Then they are spread out, up to the last."""
-    loop, late = run.loop, budget.spent() > 1
-    if not late and (run.ran < _FIRST_EPOCHS or loop.history.quiet < 1):
-        run.deadline = time.monotonic() + max((time.monotonic() - budget.loaded_at) * 0.5, 2.0)
-        return 0
-    seconds_left = budget.share(1.5 - budget.spent()) if late else run.deadline - time.monotonic()
-    affordable = min(seconds_left / max(run.seconds, 1e-3), _STOPS - run.stops if late else math.inf)
-    if math.isinf(remaining):
-        return remaining if affordable < 1 or late else 0
-    return 0 if affordable >= remaining else (remaining - 2) // max(affordable, 1)
-
-
-def _dues(run: Run, within: float) -> list[tuple[Due, Watch]]:
-    found = []
-    for watch in run.loop.watches.values():
-        if run.loop.history.varied and not watch.condition.exits and not watch.costly:
-            watch.firings = _VARIED_FIRINGS if run.loop.waited < budget.share(_PATIENCE) and budget.spent() < 1 else 0
-        due = watch.due()
-        if due and due.iterations <= within + due.overdue:
-            found.append((due, watch))
-    return sorted(found, key=lambda each: each[0].iterations - each[0].overdue)
-
-
-def _bring_forward(run: Run, within: float, otherwise: Decision) -> Decision:
-    """Fire the next condition that would have a new outcome within so many iterations, or run on until it does."""
-    dues = _dues(run, within)
-    for due, watch in dues:
-        condition, in_time = watch.condition, budget.spent() < _LAST_CALL
-        if in_time and due.strides <= 1 and watch.comes_up:
-            return None
-        if in_time and watch.settable:
-            if condition.exits and not run.loop.outer and not run.loop.history.calm() and _has_more_to_show(run):
-                return None
-            # Those of one iteration go together, or the end of an epoch could come without its validation.
-            moment = due.iterations - due.overdue
-            alike = [(at, each) for at, each in dues if each.settable and 0 <= at.iterations - at.overdue - moment <= 1]
-            return ["advance", [[*each.condition.place, at.strides] for at, each in alike], moment]
-        if condition.may_allocate and sites.is_user(condition.file):
-            if due.iterations * run.seconds < budget.share(_LAST_CALL - budget.spent()):
-                return None
-            branches.leave_open(condition.file, condition.line, condition if condition.arms else None)
-    return otherwise
-
-
-def _advance(run: Run, conditions: list[tuple[str, int, int, int]], ahead: float) -> None:
-    loop = run.loop
+    left_out = driver.jump_to(jump.triggers, jump.iterations)
+    if left_out:
+        _count_skipped(run, _report_cut(run, outer, driver, left_out, remaining, loop.history.calm()))
+        return
+    run.calm_when_advanced, loop.advanced_at = loop.history.calm(), loop.clock.ran
     if loop.trains:
-        phases.counts.ahead = int((ahead - 1) * max(run.steps_each, 1))
-    watches = {condition.place: watch for condition, watch in loop.watches.items()}
-    run.calm_when_advanced, loop.advanced_at, loop.advancing = loop.history.calm(), loop.clock.ran, []
-    for file, line, caller, strides in conditions:
-        watch = watches.get((file, line, caller))
-        if watch:
-            loop.advancing.append(watch)
-            for name, value in watch.advance(strides).items():
-                if loop.advances < 4 * _RECORDED_CUTS:
-                    emit(CounterAdvanced(sites.locate(file, line), name, value))
-            loop.advances += 1
-    if loop.outer and any(watch.condition.exits for watch in loop.advancing):
-        for inner, length in run.inner.items():  # the last epoch takes the branches of those that it stands for
-            inner.clock.skipped += int(max(ahead - 1, 0)) * length
-        run.inner.clear()
+        signals.steps_anticipated.send(int((jump.iterations - 1) * max(run.steps_each, 1)))
 
 
-def _report_cut(run: Run, outer: list[Run], count: float, remaining: float, calm: bool) -> int:
-    """Returns the iterations left out, as far as they can be counted."""
+def _leave_out(
+    run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, decision: JumpTo | Stop, remaining: float
+) -> None:
+    count = decision.iterations
+    skipped = _report_cut(run, outer, driver, count, remaining, run.loop.history.calm())
+    if driver.skip(count):
+        run.jumps += 1
+        run.ended_at = (run.ran, skipped) if count >= remaining - 1 else None
+        _count_skipped(run, skipped)
+    elif not driver.close():
+        _give_up(run)
+    branches.report()
+
+
+def _report_cut(
+    run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, count: float, remaining: float, calm: bool
+) -> int:
+    """Record a cut and its gaps, whoever decided on it. Return the iterations left out, as far as they can be counted."""
     loop = run.loop
-    for watch in _open_watches(loop):
-        branches.leave_open(watch.condition.file, watch.condition.line, watch.condition)
+    gaps = policy.gaps_of_a_cut(tuple(driver.unforeseeable()), settled=calm or loop.outer)
+    _leave_open(loop, gaps)
     growth.report(run, outer)
     length = int(run.length) if run.length < math.inf else None
-    event = LoopCut(loop.site, loop.trains, run.ran, length, calm or loop.outer, loop.outer)
+    event = LoopCut(loop.site, loop.trains, run.ran, length, LoopGap("unsettled_loop") not in gaps, loop.outer)
     loop.cuts += 1
     if loop.cuts <= _RECORDED_CUTS or not event.settled or (loop.outer and count >= remaining - 2):
         emit(event)
     skipped = int(count) if count < math.inf else 0
-    holds.loop_cut.send(event, skipped)
+    keep_running.loop_cut.send(event, skipped)
     return skipped
 
 
-def _leave_out(run: Run, outer: list[Run], course: Course, count: float, remaining: float) -> None:
-    loop, skipped = run.loop, _report_cut(run, outer, count, remaining, run.loop.history.calm())
-    if course.can_skip() and not loop.endless:
-        course.skip(count)
-        run.stops += 1
-        run.ended_at = (run.ran, skipped) if count >= remaining - 1 else None
-        _count_skipped(run, skipped)
-    elif not course.close():
-        _give_up(loop)
-    branches.report()
-
-
-def _count_skipped(run: Run, count: int) -> None:
+def _count_skipped(run: LoopExecution, count: int) -> None:
     run.skipped += count
     run.loop.clock.skipped += count
     if run.loop.trains:
         run.skip_steps_of(count)
-        phases.counts.ahead = 0
     for inner, length in run.inner.items():
         inner.clock.skipped += count * length if run.loop.outer else 0
 
 
-def _give_up(loop: Loop) -> None:
-    """The launcher ends the job, so what follows the loop is not reached."""
+def _give_up(run: LoopExecution) -> None:
+    """Have the launcher end a job whose loop cannot be ended. What follows the loop is then not reached."""
+    global _gave_up
+    debug_log.note(run, "cannot be ended, so the rehearsal ends here")
     for frame in sites.frames():
         source = source_of(frame.f_code.co_filename) if sites.is_user(frame.f_code.co_filename) else None
         line = source and source.work_after.get(frame.f_lineno)
@@ -271,5 +206,5 @@ def _give_up(loop: Loop) -> None:
             branches.leave_open(source.file, line)
     branches.report()
     signals.exiting.send()
-    emit(NothingLeft(loop.site))
-    budget.settings.cuts = "none"
+    emit(NothingLeft(run.loop.site))
+    _gave_up = True

@@ -14,51 +14,62 @@ from typing import Any
 
 import torch
 
-from ... import sites
+from ...compat import dataloader, iterators, modules, variables
+from ...compat.allocator import AllocatorUsage
 from ...guard import guarded
-from ...source import Condition, LoopSite, Source, source_of
-from ...watch import allocator, loaders, phases, signals
-from .. import budget, iterators, values
-from ..batches.feed import feed_of_pass
-from . import branches, draws
-from .counters import Watch
-from .model import Loop, Run, module_calls
-from .pacing import conclude, pace
+from ...hooks import loaders, signals
+from ...hooks.epochs import LoaderEpoch
+from ...inspect import sites
+from ...inspect.source import Condition, LoopSite, Source, source_of
+from ...observe import allocator, phases
+from ...settings import Settings
+from .. import budget, values
+from ..batches.replayer import replayer_of_epoch
+from . import branches, random_extremes
+from .counters import ConditionTracker
+from .driver import LoopDriver, factories
+from .model import Loop, LoopExecution, module_calls
+from .pacing import check_that_it_ended, conclude, pace
+from .traced_driver import TracedDriver
 
 _UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fire", "jsonargparse", "IPython")
 # Comparisons and the jumps that close a loop, which are absolute before Python 3.11.
 _DECIDING = {code for name, code in dis.opmap.items() if name in ("COMPARE_OP", "FOR_ITER") or "BACKWARD" in name}
 _DECIDING.update(dis.hasjabs)
-_MODULE_CALL = inspect.unwrap(torch.nn.Module._call_impl).__code__
+_MODULE_CALL = modules.call_code()
 _IDLE_ITERATIONS = 16  # after these, a loop that runs no model is looked at only now and then
 _UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a generator drives them
 
 
-class _State:
+class _TracerState:
     def __init__(self) -> None:
         self.thread: int | None = None
         self.trainers: set[str] = set()  # folders of installed packages that run the loop
         self.sources: dict[CodeType, Source | None] = {}
         self.loops: dict[tuple[str, int], Loop] = {}
-        self.runs: list[Run] = []  # outermost first
+        self.runs: list[LoopExecution] = []  # outermost first
         self.unseen_batches = 0
-        self.hidden: tuple[loaders.Pass, Run] | None = None
+        self.hidden: tuple[LoaderEpoch, LoopExecution] | None = None
 
 
-_state = _State()
+_state = _TracerState()
 
 
-def install() -> None:
+NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING)
+
+
+def install(settings: Settings) -> None:
+    iterators.FEATURE.works()  # its self-test is a tracer, so it cannot run inside this one
     signals.optimizer_built.connect(lambda _: _attach(at_work=False))
-    signals.pass_starting.connect(lambda *_: _attach(at_work=False))
+    signals.epoch_starting.connect(lambda *_: _attach(at_work=False))
     signals.mode_set.connect(lambda _: _attach(at_work=False) if allocator.devices() else None)
     signals.backward_starting.connect(lambda: _attach(at_work=True))
     signals.batch_wanted.connect(_on_batch_wanted)
-    signals.pass_ended.connect(lambda _: _end_hidden_run())
-    signals.stretch_closed.connect(_note_peaks)
+    signals.epoch_ended.connect(lambda _: _end_hidden_run())
+    signals.interval_ended.connect(_note_peaks)
     signals.exiting.connect(branches.report)
-    draws.install(_is_training)
+    random_extremes.install(_is_training)
     atexit.register(sys.settrace, None)
     os.register_at_fork(after_in_child=_forget)
 
@@ -95,7 +106,7 @@ def _learn_trainers(callers: list[FrameType]) -> None:
 
 
 def _source(code: CodeType) -> Source | None:
-    """None for code that is not traced."""
+    """The source of code that is traced, or else None."""
     if code not in _state.sources:
         file = code.co_filename
         in_trainer = file.startswith(tuple(_state.trainers)) and code.co_name not in ("forward", "<module>")
@@ -136,7 +147,7 @@ class _FrameTracer:
         self._lines_run = branches.lines_run.setdefault(source.file, set())
         self._sites: tuple[LoopSite, ...] = ()
         self._line = frame.f_lineno or 0
-        self.runs: list[Run] = []
+        self.runs: list[LoopExecution] = []
         if frame.f_lasti > 0 and self._line != frame.f_code.co_firstlineno:
             self._enter(frame, source.loops_at.get(self._line, ()))
 
@@ -159,7 +170,7 @@ class _FrameTracer:
         if around is not self._sites and around != self._sites:
             self._enter(frame, around)
         if around and line == around[-1].line and around[-1].first_body_line <= before <= around[-1].last_line:
-            _turn(self.runs[-1], frame if around[-1].is_for else None)
+            _end_iteration(self.runs[-1], frame)
         if line in source.conditions and _state.runs:
             _meet(source.conditions[line], frame)
 
@@ -172,10 +183,10 @@ class _FrameTracer:
         self._sites = around
 
 
-def _start(file: str, line: int, frame: FrameType | None) -> Run:
+def _start(file: str, line: int, frame: FrameType | None) -> LoopExecution:
     loop = _state.loops.get((file, line)) or _state.loops.setdefault((file, line), Loop(file, line))
     # A loop over layers or time steps is the model itself, and one over parameters is the optimizer.
-    run = Run(loop, _is_in_module(frame) or phases.current() == "optimizer")
+    run = LoopExecution(loop, _is_in_module(frame) or phases.current() == "optimizer")
     _state.runs.append(run)
     if loop.works and not loop.outer and loop.clock.passes > 2 and loop.major:
         _set_pace_of_values(run)
@@ -187,13 +198,13 @@ def _is_in_module(frame: FrameType | None) -> bool:
 
 
 def _is_training(frame: FrameType) -> bool:
-    """Between a training loop's steps. Inside a model, a recomputed block must draw what it drew before."""
+    """Whether the frame is in a training loop, and not in a model, whose checkpointed blocks must draw alike twice."""
     if _state.thread != threading.get_ident() or loaders.fetching.active:
         return False
     return any(run.loop.trains for run in _state.runs) and not _is_in_module(frame)
 
 
-def _finish(run: Run) -> None:
+def _finish(run: LoopExecution) -> None:
     if run in _state.runs:
         _state.runs.remove(run)
     if run.loop.major and run.ran:
@@ -205,8 +216,8 @@ def _finish(run: Run) -> None:
         branches.report()
 
 
-def _turn(run: Run, frame: FrameType | None) -> None:
-    """An iteration has ended."""
+def _end_iteration(run: LoopExecution, frame: FrameType | None) -> None:
+    """Account for an iteration, and pace the loop. `frame` stands at its head, unless the loop cannot be seen."""
     if run.in_module:
         return
     if run.idle > _IDLE_ITERATIONS and not run.fed_by and run.idle & 63:
@@ -216,19 +227,28 @@ def _turn(run: Run, frame: FrameType | None) -> None:
         return
     _state.unseen_batches = 0
     position = _state.runs.index(run) if run in _state.runs else 0
-    pace(run, _state.runs[:position], iterators.loop_iterator(frame) if frame else None)
+    if not run.interrupted:
+        check_that_it_ended(run)
+        pace(run, _state.runs[:position], _driver_of(run, frame))
     run.fed_by.clear()
     if run.loop.works and not run.loop.outer and (run.loop.major or not _inside_step(position)):
         _set_pace_of_values(run)
+
+
+def _driver_of(run: LoopExecution, frame: FrameType | None) -> LoopDriver:
+    if frame is None:
+        return TracedDriver(run, None)
+    supplied = next(filter(None, (factory(frame) for factory in factories)), None)
+    return supplied or TracedDriver(run, iterators.loop_iterator(frame) if iterators.FEATURE.works() else None)
 
 
 def _inside_step(position: int) -> bool:
     return any(each.loop.major and not each.loop.outer for each in _state.runs[:position])
 
 
-def _set_pace_of_values(run: Run) -> None:
+def _set_pace_of_values(run: LoopExecution) -> None:
     history = run.loop.history
-    values.begin_turn(run.loop, replay=history.quiet >= 1 and not history.suspect)
+    values.begin_iteration(run.loop, replay=history.quiet >= 1 and not history.suspect)
 
 
 def _meet(condition: Condition, frame: FrameType) -> None:
@@ -241,10 +261,12 @@ def _meet(condition: Condition, frame: FrameType) -> None:
             continue
         if counted and loop.major and not loop.outer:
             return  # a library's code that serves both this loop and the validation inside it
-        watch = loop.watches.get(condition) or loop.watches.setdefault(condition, Watch(condition, loop.clock))
-        watch.ignored |= counted
-        watch.meet(frame)
-        counted.update(watch.counters)
+        tracker = loop.trackers.get(condition) or loop.trackers.setdefault(
+            condition, ConditionTracker(condition, loop.clock)
+        )
+        tracker.ignored |= counted
+        tracker.meet(frame)
+        counted.update(tracker.counters)
 
 
 def _note_novelty() -> None:
@@ -253,27 +275,27 @@ def _note_novelty() -> None:
         run.novel = True
 
 
-def _note_peaks(_phase: str, usages: dict[int, allocator.Usage]) -> None:
+def _note_peaks(_phase: str, usages: dict[int, AllocatorUsage]) -> None:
     for run in _state.runs:
         for device, usage in usages.items():
             run.peaks[device] = max(run.peaks.get(device, 0), usage.peak_allocated)
 
 
-def _on_batch_wanted(wanted: loaders.Pass) -> None:
+def _on_batch_wanted(wanted: LoaderEpoch) -> None:
     _attach(at_work=threading.current_thread() is threading.main_thread())
-    feed = feed_of_pass(wanted)
-    if feed is None:
+    replayer = replayer_of_epoch(wanted)
+    if replayer is None:
         return
     _state.unseen_batches += _state.thread == threading.get_ident()
     if _state.hidden and _state.hidden[0] is wanted:
-        _turn(_state.hidden[1], None)
+        _end_iteration(_state.hidden[1], None)
     elif _state.unseen_batches > _UNSEEN_BATCHES and (site := sites.user_site()):
         _end_hidden_run()
         _state.hidden = (wanted, _start(site.file, site.line, None))
         _state.hidden[1].loop.major = True
     for run in _state.runs:
-        if feed not in run.fed_by:
-            run.fed_by = [*run.fed_by[-8:], feed]
+        if replayer not in run.fed_by:
+            run.fed_by = [*run.fed_by[-8:], replayer]
 
 
 def _end_hidden_run() -> None:
@@ -285,4 +307,4 @@ def _end_hidden_run() -> None:
 def _forget() -> None:
     global _state
     sys.settrace(None)
-    _state = _State()
+    _state = _TracerState()

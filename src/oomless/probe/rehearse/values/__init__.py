@@ -1,45 +1,66 @@
-"""Gives values to the tensors of the virtual card, whose kernels do nothing. `docs/values.md` has the rules."""
+"""Gives values to the tensors of the virtual GPU, whose kernels do nothing. `docs/values.md` has the rules."""
 
 from __future__ import annotations
 
 from typing import Any, Callable
 
-import torch
-
+from ... import overhead
+from ...compat import dispatcher
 from ...guard import guarded
-from ...patch import around
+from ...hooks import targets
 from ...settings import Settings
-from . import cells, exits, switch
-from .exits import follow
-from .switch import paused
-from .turns import begin_turn, resume
+from . import dispatch, shadow
+from .dispatch import paused
+from .replay import begin_iteration, resume
+from .taint_events import not_computed
+from .tainted_exits import follow, report_early_stop
 
-__all__ = ["begin_turn", "follow", "held_bytes", "install", "paused", "resume"]
+__all__ = [
+    "begin_iteration",
+    "follow",
+    "held_bytes",
+    "install",
+    "not_computed",
+    "paused",
+    "register_new_operators",
+    "report_early_stop",
+    "resume",
+]
+
+
+NEEDS = (dispatcher.FEATURE,)
 
 
 def install(settings: Settings) -> None:
-    """Prepare the layer. It starts with CUDA, so a process that never uses the card pays nothing."""
-    switch.state.exact = settings.values == "all"
+    """Prepare the layer. It starts with CUDA, so a process that never uses the GPU pays nothing."""
+    dispatch.state.exact = settings.values == "all"
 
     def start_after(initialise: Callable[[], Any]) -> Any:
         result = initialise()
         _start()
         return result
 
-    if hasattr(torch._C, "_cuda_init"):
-        around(torch._C, "_cuda_init", start_after)
+    targets.CUDA_INIT.intercept(start_after)
+    overhead.holders.append(held_bytes)
 
 
 def held_bytes() -> int:
     """The host memory that holds values now. A real run would not need it."""
-    return cells.budget.used
+    return shadow.budget.used
+
+
+def register_new_operators() -> None:
+    """Let the layer see the operators that a library has just defined."""
+    if dispatch.state.started:
+        from . import registry
+
+        registry.register_new()
 
 
 @guarded
 def _start() -> None:
     from . import registry
 
-    if not switch.state.started:
+    if not dispatch.state.started:
         registry.register_all()
-        switch.start()
-        exits.watch_callbacks()
+        dispatch.start()

@@ -9,69 +9,70 @@ from typing import Any
 
 import torch
 
-from . import capture, switch, turns
-from .cells import covers, table
+from ...compat.dispatcher import kernel_at
+from . import capture, dispatch, replay
+from .deferred import too_large
+from .dispatch import HOST, interception_off, on_host, state
 from .operators import Operator
-from .reads import Reader
-from .steps import too_large
-from .switch import HOST, beneath, on_host, state
+from .reads import ValueReader
+from .shadow import covers, table
 
-_COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
+_copy = kernel_at(torch.ops.aten.copy_.default, "CompositeExplicitAutograd")
 _advise = ctypes.CDLL(None).madvise
 _advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-class _Thread(threading.local):
+class _Copying(threading.local):
     copying = False
 
 
-_thread = _Thread()
+_thread = _Copying()
 
 
 def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     target, source = args[:2]
     if _thread.copying:
-        return operator.overload._op_dk(_COMPOSITE, *args, **kwargs)
+        return _copy(*args, **kwargs)
     if not isinstance(source, torch.Tensor):
         source = torch.tensor(source, dtype=target.dtype, device=HOST)
-    reader = None if target.is_cuda else Reader()
-    outermost = not switch.inside_kernel()
-    seen = outermost and switch.refresh()
-    with beneath():
+    reader = None if target.is_cuda else ValueReader()
+    outermost = not dispatch.inside_kernel()
+    seen = outermost and dispatch.refresh()
+    with interception_off():
         _thread.copying = True
         try:
-            operator.overload._op_dk(_COMPOSITE, target, source, *args[2:], **kwargs)
+            _copy(target, source, *args[2:], **kwargs)
         finally:
             _thread.copying = False
-        state.card_operations += 1
+        state.gpu_operations += 1
         if target.is_meta or source.is_meta or not target.numel():
             return target
         if reader is not None:
             with on_host():
-                target.copy_(reader.read(source))
+                target.copy_(reader.reveal(source))
             reader.hand_to_program()
         else:
-            _copy_to_card(target, source, seen or not (outermost or source.is_cuda))  # Gloo uploads inside its kernel
+            _copy_to_gpu(target, source, seen or not (outermost or source.is_cuda))  # Gloo uploads inside its kernel
             if outermost and not (source.is_cuda or state.exact):
                 _release_pages(target)
     return target
 
 
-def _copy_to_card(target: Any, source: Any, seen: bool) -> None:
+def _copy_to_gpu(target: Any, source: Any, seen: bool) -> None:
     uploaded = not source.is_cuda
     small = source.numel() <= capture.SMALL_ELEMENTS
     weight = not state.exact and not small and uploaded and (source.requires_grad or target.requires_grad)
     if weight or not (seen or (uploaded and small)):
         table.forget(target)
     elif uploaded and covers(target) and not too_large(target.numel()):
-        turns.note_writes([target])
-        capture.assign(target, source, invented=state.replaying)
+        replay.note_writes([target])
+        capture.assign(target, source, is_synthetic=state.replaying)
     else:
         capture.note_copy(target, source)
 
 
 def _release_pages(tensor: Any) -> None:
-    """The stand-in really makes small uploads, and many of them would fill the host. The layer has its own copy."""
+    """The CUDA stub really makes small uploads, and many of them would fill the host. The layer has its own copy."""
     start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
     size = (tensor.data_ptr() + tensor.numel() * tensor.element_size() - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0 and (tensor.is_contiguous() or covers(tensor)):

@@ -6,17 +6,19 @@ from typing import Any, Callable
 
 import torch
 
-from .switch import KEY
+from ...compat.dispatcher import KEY, forcing, key_set
 
-_C = torch._C
-_INCLUDED = _C.DispatchKeySet(_C.DispatchKey.BackendSelect) | _C.DispatchKeySet(_C.DispatchKey.ADInplaceOrView)
-_EXCLUDED = _C.DispatchKeySet(KEY).add(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
+_INCLUDED = key_set("BackendSelect", "ADInplaceOrView")
+_EXCLUDED = key_set(KEY, "AutocastCPU", "AutocastCUDA")
 
 
 def gradients(forward: Callable[..., Any], operands: list[Any], output_gradients: list[Any]) -> list[Any]:
-    """None stands for an absent operand or gradient. It runs inside a kernel, where autograd is otherwise off."""
+    """Return each operand's gradient. It runs inside a kernel, where autograd is otherwise off.
+
+    None stands for an absent operand or gradient.
+    """
     own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)  # not the job's
-    with _C._ForceDispatchKeyGuard(_INCLUDED, _EXCLUDED), torch.enable_grad(), own_hooks:
+    with forcing(_INCLUDED, _EXCLUDED), torch.enable_grad(), own_hooks:
         leaves = [None if operand is None else operand.clone().requires_grad_() for operand in operands]
         pairs = [pair for pair in zip(forward(*leaves), output_gradients) if pair[1] is not None]
         present = [leaf for leaf in leaves if leaf is not None]

@@ -1,4 +1,4 @@
-"""Runs one of the card's operators on host tensors."""
+"""Runs one of the GPU's operators on host tensors."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from .operators import Operator, tensors_in
-from .substitutes import SUBSTITUTES
+from .cpu_fallbacks import CPU_FALLBACKS
+from .operators import Operator, tensor_arguments
 
 _HALVES = (torch.float16, torch.bfloat16)
 _MIX = 0x9E3779B1  # the host's generator keeps only 32 bits of a seed
 
 
 def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any]) -> int:
-    """A function of the CUDA generator's state, which the card's kernel then advances as usual."""
+    """A function of the CUDA generator's state, which the GPU's kernel then advances as usual."""
     generator = operator.argument("generator", args, kwargs)
     if generator is None:
         index = next((tensor.get_device() for tensor in operands if tensor.is_cuda), 0)
@@ -31,7 +31,7 @@ def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: li
 def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: int | None) -> Any:
     generator = None if seed is None else torch.Generator().manual_seed(seed)
     function = operator.call
-    substitute = SUBSTITUTES.get(operator.full_name.partition("aten::")[2])
+    substitute = CPU_FALLBACKS.get(operator.full_name.partition("aten::")[2])
     if substitute is not None:
         function = functools.partial(_call_substitute, substitute, operator, generator)
     elif operator.positions.get("generator", len(args)) < len(args):
@@ -40,8 +40,8 @@ def compute(operator: Operator, args: list[Any], kwargs: dict[str, Any], seed: i
         kwargs["generator"] = generator
     elif generator is not None:
         raise NotImplementedError("the host would draw from the script's own generator")
-    halves = [tensor for tensor in tensors_in((*args, *kwargs.values())) if tensor.dtype in _HALVES]
-    if halves and (operator.heavy or substitute):  # far quicker, and the card accumulates in single precision too
+    halves = [tensor for tensor in tensor_arguments((*args, *kwargs.values())) if tensor.dtype in _HALVES]
+    if halves and (operator.heavy or substitute):  # far quicker, and the GPU accumulates in single precision too
         return _in_single_precision(operator, function, args, kwargs)
     try:
         return function(*args, **kwargs)
@@ -66,6 +66,6 @@ def _in_single_precision(operator: Operator, function: Any, args: list[Any], kwa
     results = function(*wide_args, **wide_kwargs)
     for _, name in operator.written:
         narrow, wide = (operator.argument(name, *given) for given in ((args, kwargs), (wide_args, wide_kwargs)))
-        for target, source in zip(tensors_in([narrow]), tensors_in([wide])):
+        for target, source in zip(tensor_arguments([narrow]), tensor_arguments([wide])):
             target.copy_(source)
     return results

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ...compat.dispatcher import arguments_of, callable_of, has_kernel, schema_text
+
 # Those that write no values, and those whose inner calls say all that there is to know.
 _PASSED = re.compile(
     r"aten::(.*empty.*|set_|set|resize_(as_)?|_resize_output_|record_stream|_?pin_memory|_to_copy|copy_|_copy_from.*"
@@ -39,11 +41,11 @@ class Operator:
 
     @functools.cached_property
     def call(self) -> Any:
-        return self.overload._op
+        return callable_of(self.overload)
 
     @functools.cached_property
     def arguments(self) -> list[Any]:
-        return list(self.overload._schema.arguments)
+        return arguments_of(self.overload)
 
     @functools.cached_property
     def written(self) -> list[tuple[int, str]]:
@@ -99,10 +101,6 @@ class Operator:
         return bool(_LOSS.fullmatch(self.name))
 
 
-def has_kernel(full_name: str, *keys: str) -> bool:
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(full_name, key) for key in keys)
-
-
 def makes_values(full_name: str) -> bool:
     """Whether the layer has to see this operator. Factories need not be seen, as they call `fill_` and the like."""
     name, _, overload = full_name.partition(".")
@@ -111,7 +109,7 @@ def makes_values(full_name: str) -> bool:
     if _PASSED.fullmatch(name) or not (own_kernel or (name.startswith("aten::") and has_kernel(full_name, *explicit))):
         return False
     try:
-        schema = str(torch._C._dispatch_find_schema_or_throw(name, overload).schema())
+        schema = schema_text(name, overload)
     except RuntimeError:  # a kernel whose operator is not defined
         return False
     arguments, _, results = schema.rpartition(") -> ")
@@ -120,11 +118,12 @@ def makes_values(full_name: str) -> bool:
     return "Tensor" in results and "Tensor(" not in results and "Device" not in arguments
 
 
-def tensors_in(values: Any) -> list[Any]:
+def tensor_arguments(values: Any) -> list[Any]:
+    """The tensors among an operator's arguments. It runs for every operator, so it knows only lists."""
     found = []
     for value in values:
         if isinstance(value, torch.Tensor):
             found.append(value)
         elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], int):
-            found += tensors_in(value)
+            found += tensor_arguments(value)
     return found

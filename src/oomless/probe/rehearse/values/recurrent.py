@@ -1,4 +1,4 @@
-"""Host versions of cuDNN's recurrent networks and of CUDA's fused cells. `substitutes` says how they are called."""
+"""Host versions of cuDNN's recurrent networks and of CUDA's fused cells. `cpu_fallbacks` says how they are called."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from ...compat.autograd import without_mkldnn
 from .differentiate import gradients
-from .switch import HOST
+from .dispatch import HOST
 
 _KINDS = ("rnn_relu", "rnn_tanh", "lstm", "gru")
 
@@ -16,16 +17,15 @@ def _run(call: Any, seed: int, values: Any, hidden: Any, cell: Any, *weights: An
     function, state = getattr(torch, _KINDS[call.mode]), hidden if cell is None else (hidden, cell)
     has_biases = any(weight.dim() == 1 for weight in weights)
     settings = has_biases, call.num_layers, call.dropout, call.train, call.bidirectional
-    script_state, script_setting = torch.get_rng_state(), torch._C._get_mkldnn_enabled()
+    script_state = torch.get_rng_state()
     try:
         torch.default_generator.manual_seed(seed)  # dropout between layers takes no generator
-        torch._C._set_mkldnn_enabled(False)
-        if call.batch_sizes:
-            return function(values, torch.tensor(call.batch_sizes, device=HOST), state, weights, *settings)
-        return function(values, state, weights, *settings, call.batch_first)
+        with without_mkldnn():
+            if call.batch_sizes:
+                return function(values, torch.tensor(call.batch_sizes, device=HOST), state, weights, *settings)
+            return function(values, state, weights, *settings, call.batch_first)
     finally:
         torch.set_rng_state(script_state)
-        torch._C._set_mkldnn_enabled(script_setting)
 
 
 def network(call: Any) -> Any:

@@ -1,57 +1,67 @@
-"""Kernels that read a count back from the card to size their result. The host computes it in their stead."""
+"""Kernels that read a count back from the GPU to size their result. The host computes it in their stead."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
-from . import capture, evidence, switch
-from .cells import ELEMENT_LIMIT, covers, on_card, table
+from ...compat.dispatcher import mark_coalesced, sparse_parts
+from ...sized_operators import SIZED_OPERATORS, SizedOperator
+from . import capture, dispatch, taint_events
+from .deferred import flatten, too_large
+from .dispatch import HOST, on_host, state
 from .operators import Operator
-from .reads import Reader, caller
-from .steps import flatten, too_large
-from .switch import HOST, on_host, state
+from .reads import ValueReader, caller
+from .shadow import ELEMENT_LIMIT, covers, on_gpu, table
+
+aten = torch.ops.aten
 
 
 def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    reader, device = Reader(), args[0].device
+    reader, device = ValueReader(), args[0].device
     with on_host():
-        operands = [reader.read(each) if on_card(each) else each for each in args]
+        operands = [reader.read(each) if on_gpu(each) else each for each in args]
         out = kwargs.pop("out", None)
-        results = _ON_HOST.get(operator.name, operator.call)(*operands, **kwargs)
-        scratch = _scratch(operator.name, args[0])
-        placed = [_place(result, device, reader.invented, out) for result in flatten(results)]
+        sized = SIZED_OPERATORS[operator.full_name]
+        kernel = sized.on_cpu or operator.call
+        if reader.synthetic:
+            results = state.policy.size(operator.name, kernel, operands, kwargs)
+        else:
+            results = kernel(*operands, **kwargs)
+        scratch = sized.scratch and sized.scratch(args[0])
+        placed = [_place(result, device, reader.synthetic, out) for result in flatten(results)]
         del scratch
     _note(reader, operator, placed[0].shape)
     return tuple(placed) if isinstance(results, tuple) else placed[0]
 
 
 def coalesce(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Merges a sparse tensor's duplicates. Invented indices are taken to have none."""
-    reader, sparse = Reader(), args[0]
+    """Merges a sparse tensor's duplicates. Synthetic indices are taken to have none."""
+    reader, sparse = ValueReader(), args[0]
     with on_host():
-        indices, values = reader.read(sparse._indices()), sparse._values()
-        places = indices if reader.invented else indices.unique(dim=1)
+        indices, values = sparse_parts(sparse)
+        indices = reader.read(indices)
+        places = indices if reader.synthetic else indices.unique(dim=1)
         merged = values.new_empty(places.shape[1], *values.shape[1:])
-        placed = _place(places.contiguous(), sparse.device, reader.invented, None)
-        result = torch.ops.aten._sparse_coo_tensor_unsafe(placed, merged, sparse.shape, **_options(sparse))
-    evidence.not_computed(operator.name, "sparse tensors are not computed")
+        placed = _place(places.contiguous(), sparse.device, reader.synthetic, None)
+        result = aten._sparse_coo_tensor_unsafe(placed, merged, sparse.shape, **_options(sparse))
+    taint_events.not_computed(operator.name, "sparse tensors are not computed")
     _note(reader, operator, merged.shape)
-    return result._coalesced_(True)
+    return mark_coalesced(result)
 
 
 def _options(sparse: Any) -> dict[str, Any]:
     return {"dtype": sparse.dtype, "layout": sparse.layout, "device": sparse.device}
 
 
-def _note(reader: Reader, operator: Operator, shape: Any) -> None:
-    if reader.invented and not (state.replaying or switch.is_paused()):
-        evidence.note_shape(operator.name, shape, caller())
+def _note(reader: ValueReader, operator: Operator, shape: Any) -> None:
+    if reader.synthetic and not (state.replaying or dispatch.is_paused()):
+        taint_events.note_shape(operator.name, shape, caller())
 
 
 def make_on_host(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Factories with a kernel of their own, which go to the card without passing the layer's key."""
+    """Factories with a kernel of their own, which go to the GPU without passing the layer's key."""
     with on_host():
         return _place(operator.call(*args, **{**kwargs, "device": HOST}), kwargs["device"], False, None)
 
@@ -63,22 +73,18 @@ def _nonzero(mask: Any) -> Any:
     return mask.nonzero()
 
 
-def _nms(boxes: Any, scores: Any, threshold: float) -> Any:
-    kind = torch.float64 if boxes.dtype is torch.float64 else torch.float32  # the host's kernel has no half precision
-    return torch.ops.torchvision.nms(boxes.to(kind), scores.to(kind), threshold)
+_UNIQUE = ("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive")
+SIZED_OPERATORS.update(
+    {
+        **dict.fromkeys(("aten::nonzero", "aten::nonzero.out"), SizedOperator(_nonzero)),
+        **dict.fromkeys(("aten::bincount", "aten::repeat_interleave.Tensor"), SizedOperator()),
+        # The temporary is the sorted copy.
+        **{f"aten::{name}": SizedOperator(scratch=lambda values: values.new_empty(values.numel())) for name in _UNIQUE},
+    }
+)
 
 
-_ON_HOST: dict[str, Callable[..., Any]] = {"aten::nonzero": _nonzero, "torchvision::nms": _nms}
-
-
-def _scratch(name: str, operand: Any) -> Any:
-    """The one large temporary of the kernel that was replaced: the bit matrix of overlaps, or the sorted copy."""
-    if name == "torchvision::nms":
-        return operand.new_empty(len(operand) * -(-len(operand) // 64), dtype=torch.int64)
-    return operand.new_empty(operand.numel()) if "unique" in name else None
-
-
-def _place(result: Any, device: Any, invented: bool, out: Any) -> Any:
+def _place(result: Any, device: Any, synthetic: bool, out: Any) -> Any:
     if out is not None:
         tensor = out.resize_(result.shape)
     elif result.dim() == 2 and not result.is_contiguous():  # CUDA's nonzero lays its result out by columns too
@@ -86,7 +92,7 @@ def _place(result: Any, device: Any, invented: bool, out: Any) -> Any:
     else:
         tensor = torch.empty(result.shape, dtype=result.dtype, device=device)
     if covers(tensor) and not too_large(tensor.numel()):
-        capture.assign(tensor, result, invented)
+        capture.assign(tensor, result, synthetic)
     else:
         table.forget(tensor)
     return tensor

@@ -7,7 +7,7 @@ typedef struct {
     int capability, threads, blocks, shared_kib, opt_in_kib, l2_mib;
 } Architecture;
 
-// Per multiprocessor, from the CUDA programming guide. The L2 size is that of the generation's commonest card.
+// Per multiprocessor, from the CUDA programming guide. The L2 size is that of the generation's commonest gpu.
 static const Architecture ARCHITECTURES[] = {
     {60, 2048, 32, 64, 48, 4},    {61, 2048, 32, 96, 48, 3},    {70, 2048, 32, 96, 96, 6},
     {75, 1024, 16, 64, 64, 4},    {80, 2048, 32, 164, 163, 40}, {86, 1536, 16, 100, 99, 6},
@@ -15,28 +15,28 @@ static const Architecture ARCHITECTURES[] = {
     {120, 1536, 24, 100, 99, 96},
 };
 
-static const Architecture *architecture_of(const Card *card) {
+static const Architecture *architecture_of(const Gpu *gpu) {
     size_t i = COUNT(ARCHITECTURES) - 1;
-    while (i > 0 && ARCHITECTURES[i].capability > card->capability) i--;
+    while (i > 0 && ARCHITECTURES[i].capability > gpu->capability) i--;
     return &ARCHITECTURES[i];
 }
 
 int device_attribute(int attribute, int device) {
-    const Card *card = card_of(device);
-    const Architecture *architecture = architecture_of(card);
+    const Gpu *gpu = gpu_of(device);
+    const Architecture *architecture = architecture_of(gpu);
     switch (attribute) {
-        case CAPABILITY_MAJOR: return card->capability / 10;
-        case CAPABILITY_MINOR: return card->capability % 10;
-        case MULTIPROCESSORS: return card->multiprocessors;
-        case PCI_BUS: return pci_bus(devices[device].card);
-        case PCI_DOMAIN: return pci_domain(devices[device].card);
+        case CAPABILITY_MAJOR: return gpu->capability / 10;
+        case CAPABILITY_MINOR: return gpu->capability % 10;
+        case MULTIPROCESSORS: return gpu->multiprocessors;
+        case PCI_BUS: return pci_bus(devices[device].gpu);
+        case PCI_DOMAIN: return pci_domain(devices[device].gpu);
         case THREADS_PER_MULTIPROCESSOR: return architecture->threads;
         case BLOCKS_PER_MULTIPROCESSOR: return architecture->blocks;
         case SHARED_PER_MULTIPROCESSOR: return architecture->shared_kib * KIB;
         case SHARED_PER_BLOCK_OPT_IN: return architecture->opt_in_kib * KIB;
-        case SHARED_RESERVED_PER_BLOCK: return card->capability >= 80 ? KIB : 0;
+        case SHARED_RESERVED_PER_BLOCK: return gpu->capability >= 80 ? KIB : 0;
         case L2_BYTES: return architecture->l2_mib * MIB;
-        case CLUSTER_LAUNCH: return card->capability >= 90;
+        case CLUSTER_LAUNCH: return gpu->capability >= 90;
         case SHARED_PER_BLOCK: return 48 * KIB;
         case THREADS_PER_BLOCK:
         case BLOCK_X:
@@ -68,13 +68,13 @@ int device_attribute(int attribute, int device) {
         case DESCRIPTOR_HANDLES:
         case MEMORY_POOLS:
         case IPC_EVENTS: return 1;
-        default: return 0;  // a feature that the virtual card lacks
+        default: return 0;  // a feature that the virtual gpu lacks
     }
 }
 
 // Occupancy by threads and shared memory. A kernel's use of registers is not known.
 int resident_blocks(int threads, size_t shared_bytes) {
-    const Architecture *architecture = architecture_of(card_of(current_device));
+    const Architecture *architecture = architecture_of(gpu_of(current_device));
     size_t blocks = architecture->blocks, shared = architecture->shared_kib * KIB;
     if (threads > 0 && (size_t)(architecture->threads / threads) < blocks) blocks = architecture->threads / threads;
     if (shared_bytes && shared / shared_bytes < blocks) blocks = shared / shared_bytes;

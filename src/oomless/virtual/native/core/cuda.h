@@ -1,7 +1,7 @@
 // The few CUDA types and constants that the stand-in needs. The runtime and the driver number their errors alike.
 #pragma once
 
-#include "standin.h"
+#include "stub.h"
 
 typedef enum {
     SUCCESS = 0,

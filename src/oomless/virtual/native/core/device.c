@@ -7,7 +7,7 @@
 // Loading every kernel at once took an A100's context from 481 to 942 MiB with torch 2.1 (stas00/ml-engineering).
 #define EAGER_LOADING_BYTES (461 * MIB)
 
-Device devices[MAX_CARDS];
+Device devices[MAX_GPUS];
 int device_count;
 PER_THREAD int current_device;
 PER_THREAD bool context_is_bound;
@@ -16,41 +16,41 @@ static _Atomic bool ready;
 static Status start_status;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-// The card that one entry of CUDA_VISIBLE_DEVICES names, or -1.
-static int named_card(const char *entry) {
+// The gpu that one entry of CUDA_VISIBLE_DEVICES names, or -1.
+static int named_gpu(const char *entry) {
     entry += strspn(entry, " ");
     if (strncmp(entry, "GPU-", 4) != 0) {
         char *end;
         long index = strtol(entry, &end, 10);
-        return end != entry && index >= 0 && index < ledger->card_count ? index : -1;
+        return end != entry && index >= 0 && index < ledger->gpu_count ? index : -1;
     }
     int found = -1;
-    for (int card = 0; card < (int)ledger->card_count; card++) {
+    for (int gpu = 0; gpu < (int)ledger->gpu_count; gpu++) {
         char uuid[41];
-        card_uuid_text(card, uuid);
+        gpu_uuid_text(gpu, uuid);
         if (strncmp(uuid, entry, strcspn(entry, ", ")) != 0) continue;
         if (found >= 0) return -1;
-        found = card;
+        found = gpu;
     }
     return found;
 }
 
-static void add_device(int card) {
-    devices[device_count].card = card;
+static void add_device(int gpu) {
+    devices[device_count].gpu = gpu;
     devices[device_count].default_stream.device = device_count;
     device_count++;
 }
 
 // As in CUDA, the list ends at its first invalid entry, and a repeated entry spoils all of it.
 static Status choose_devices(const char *list) {
-    for (int card = 0; !list && card < (int)ledger->card_count; card++) add_device(card);
+    for (int gpu = 0; !list && gpu < (int)ledger->gpu_count; gpu++) add_device(gpu);
     while (list) {
-        int card = named_card(list);
-        if (card < 0) break;
+        int gpu = named_gpu(list);
+        if (gpu < 0) break;
         for (int device = 0; device < device_count; device++) {
-            if (devices[device].card == card) return INVALID_DEVICE;
+            if (devices[device].gpu == gpu) return INVALID_DEVICE;
         }
-        add_device(card);
+        add_device(gpu);
         list = strchr(list, ',');
         if (list) list++;
     }
@@ -82,7 +82,7 @@ Status check_device(int device) {
 
 static size_t context_bytes(int device) {
     const char *loading = getenv("CUDA_MODULE_LOADING");
-    return card_of(device)->context + (loading && strcmp(loading, "EAGER") == 0 ? EAGER_LOADING_BYTES : 0);
+    return gpu_of(device)->context + (loading && strcmp(loading, "EAGER") == 0 ? EAGER_LOADING_BYTES : 0);
 }
 
 Status open_context(int device) {
@@ -90,7 +90,7 @@ Status open_context(int device) {
     Device *state = &devices[device];
     if (state->has_context) return SUCCESS;
     pthread_mutex_lock(&mutex);
-    if (!state->has_context) state->has_context = charge(state->card, CONTEXT, context_bytes(device));
+    if (!state->has_context) state->has_context = charge(state->gpu, CONTEXT, context_bytes(device));
     pthread_mutex_unlock(&mutex);
     return state->has_context ? SUCCESS : OUT_OF_MEMORY;
 }
@@ -102,17 +102,17 @@ Status enter(void) {
 }
 
 bool open_current_context(void) { return enter() == SUCCESS; }
-int current_capability(void) { return initialise() ? 0 : card_of(current_device)->capability; }
-int current_multiprocessors(void) { return initialise() ? 0 : card_of(current_device)->multiprocessors; }
+int current_capability(void) { return initialise() ? 0 : gpu_of(current_device)->capability; }
+int current_multiprocessors(void) { return initialise() ? 0 : gpu_of(current_device)->multiprocessors; }
 
 int charge_library(size_t bytes) {
     if (enter()) return -1;
-    int card = devices[current_device].card;
-    return charge(card, LIBRARY, bytes) ? card : -1;
+    int gpu = devices[current_device].gpu;
+    return charge(gpu, LIBRARY, bytes) ? gpu : -1;
 }
 
-void release_library(int card, size_t bytes) {
-    if (ready && card >= 0) discharge(card, LIBRARY, bytes);
+void release_library(int gpu, size_t bytes) {
+    if (ready && gpu >= 0) discharge(gpu, LIBRARY, bytes);
 }
 
 void *fresh_handle(void) {
@@ -120,8 +120,8 @@ void *fresh_handle(void) {
     return (void *)(++count * 16);
 }
 
-// The card behind a visible device, or -1. Like any CUDA call, it fixes the visible devices.
-EXPORT int oomless_card_index(int device) {
+// The gpu behind a visible device, or -1. Like any CUDA call, it fixes the visible devices.
+EXPORT int oomless_gpu_index(int device) {
     initialise();
-    return device >= 0 && device < device_count ? devices[device].card : -1;
+    return device >= 0 && device < device_count ? devices[device].gpu : -1;
 }

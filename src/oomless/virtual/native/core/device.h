@@ -1,17 +1,17 @@
-// The cards as this process sees them, and its contexts on them.
-// A "device" is an index after CUDA_VISIBLE_DEVICES. A "card" is an index into the ledger.
+// The gpus as this process sees them, and its contexts on them.
+// A "device" is an index after CUDA_VISIBLE_DEVICES. A "gpu" is an index into the ledger.
 #pragma once
 
 #include "core/ledger.h"
 #include "core/queue.h"
 
 typedef struct {
-    int card;
+    int gpu;
     _Atomic bool has_context;
     Stream default_stream;
 } Device;
 
-extern Device devices[MAX_CARDS];
+extern Device devices[MAX_GPUS];
 extern int device_count;
 extern PER_THREAD int current_device;
 extern PER_THREAD bool context_is_bound;  // whether the driver would name a current context for this thread
@@ -24,7 +24,7 @@ Status open_context(int device);
 // What almost every runtime call does first: opens the current device's context and binds it to the thread.
 Status enter(void);
 
-static inline Card *card_of(int device) { return &ledger->cards[devices[device].card]; }
+static inline Gpu *gpu_of(int device) { return &ledger->gpus[devices[device].gpu]; }
 
 // attributes.c. The runtime and the driver number attributes alike.
 int device_attribute(int attribute, int device);

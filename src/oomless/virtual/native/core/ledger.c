@@ -69,25 +69,25 @@ uint64_t held_bytes(const Holding *holding) {
     return holding->bytes[CONTEXT] + holding->bytes[LIBRARY] + holding->bytes[ALLOCATOR];
 }
 
-uint64_t free_bytes(int card) {
-    uint64_t used = 0, capacity = ledger->cards[card].capacity;
+uint64_t free_bytes(int gpu) {
+    uint64_t used = 0, capacity = ledger->gpus[gpu].capacity;
     for (uint32_t i = 0; i < ledger->holding_count; i++) {
         const Holding *holding = &ledger->holdings[i];
-        if (holding->card == card && is_live(holding)) used += held_bytes(holding);
+        if (holding->gpu == gpu && is_live(holding)) used += held_bytes(holding);
     }
     return used < capacity ? capacity - used : 0;
 }
 
-// The first bytes differ between cards, since CUDA_VISIBLE_DEVICES accepts any unique prefix.
-void card_uuid(int card, unsigned char uuid[16]) {
-    uint32_t scrambled = (uint32_t)(card + 1) * 0x9e3779b1u;
+// The first bytes differ between gpus, since CUDA_VISIBLE_DEVICES accepts any unique prefix.
+void gpu_uuid(int gpu, unsigned char uuid[16]) {
+    uint32_t scrambled = (uint32_t)(gpu + 1) * 0x9e3779b1u;
     for (int i = 0; i < 4; i++) uuid[i] = scrambled >> (24 - 8 * i);
     memcpy(uuid + 4, "oomless-card", 12);
 }
 
-void card_uuid_text(int card, char text[41]) {
+void gpu_uuid_text(int gpu, char text[41]) {
     unsigned char uuid[16];
-    card_uuid(card, uuid);
+    gpu_uuid(gpu, uuid);
     text += sprintf(text, "GPU");
     for (int i = 0; i < 16; i++) {
         if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) *text++ = '-';
@@ -95,11 +95,11 @@ void card_uuid_text(int card, char text[41]) {
     }
 }
 
-int card_at_pci_address(const char *address) {
+int gpu_at_pci_address(const char *address) {
     unsigned domain, bus, device;
     if (sscanf(address, "%x:%x:%x", &domain, &bus, &device) != 3) return -1;
-    for (int card = 0; card < (int)ledger->card_count; card++) {
-        if ((unsigned)pci_domain(card) == domain && (unsigned)pci_bus(card) == bus) return card;
+    for (int gpu = 0; gpu < (int)ledger->gpu_count; gpu++) {
+        if ((unsigned)pci_domain(gpu) == domain && (unsigned)pci_bus(gpu) == bus) return gpu;
     }
     return -1;
 }

@@ -1,4 +1,4 @@
-// The ledger: a file, mapped by every process of the job, that says who holds how much of each card.
+// The ledger: a file, mapped by every process of the job, that says who holds how much of each gpu.
 // virtual/ledger.py creates and reads the same layout.
 //
 // A process owns a holding for as long as it keeps a POSIX lock on the holding's first byte. The kernel drops that lock
@@ -11,28 +11,28 @@
 
 #include "core/cuda.h"
 
-#define MAX_CARDS 4096
+#define MAX_GPUS 4096
 #define MAX_HOLDINGS 16384
 
 typedef struct {
     char name[64];
     uint64_t capacity, context, peak_used, peak_overhead;
     int32_t capability, multiprocessors;
-} Card;
+} Gpu;
 
 typedef enum { CONTEXT, LIBRARY, ALLOCATOR, ACCOUNTS } Account;
 
-// What one process holds on one card. A free entry has no pid.
+// What one process holds on one gpu. A free entry has no pid.
 typedef struct {
-    int32_t pid, card;
+    int32_t pid, gpu;
     uint64_t bytes[ACCOUNTS];
 } Holding;
 
 typedef struct {
-    uint32_t card_count, holding_count;
+    uint32_t gpu_count, holding_count;
     _Atomic uint32_t bell;  // a futex, rung when a process may have unblocked another
     uint32_t padding;
-    Card cards[MAX_CARDS];
+    Gpu gpus[MAX_GPUS];
     Holding holdings[MAX_HOLDINGS];
 } Ledger;
 
@@ -49,21 +49,21 @@ bool lock_ledger_byte(const void *byte, short type);
 
 bool is_live(const Holding *holding);
 uint64_t held_bytes(const Holding *holding);
-uint64_t free_bytes(int card);
+uint64_t free_bytes(int gpu);
 
-void card_uuid(int card, unsigned char uuid[16]);
-void card_uuid_text(int card, char text[41]);
-static inline int pci_domain(int card) { return card / 128; }
-static inline int pci_bus(int card) { return card % 128 + 1; }
-int card_at_pci_address(const char *address);  // -1 when there is none
+void gpu_uuid(int gpu, unsigned char uuid[16]);
+void gpu_uuid_text(int gpu, char text[41]);
+static inline int pci_domain(int gpu) { return gpu / 128; }
+static inline int pci_bus(int gpu) { return gpu % 128 + 1; }
+int gpu_at_pci_address(const char *address);  // -1 when there is none
 
-// Data-centre cards are taken to be joined by NVLink, and all others by PCIe.
-static inline bool has_nvlink(const Card *card) { return card->capability % 10 == 0 && card->capability < 120; }
+// Data-centre gpus are taken to be joined by NVLink, and all others by PCIe.
+static inline bool has_nvlink(const Gpu *gpu) { return gpu->capability % 10 == 0 && gpu->capability < 120; }
 
 // charge.c. A charge that does not fit changes nothing, and is logged as a denial unless it is the allocator's.
-bool charge(int card, Account account, size_t bytes);
-void discharge(int card, Account account, size_t bytes);
+bool charge(int gpu, Account account, size_t bytes);
+void discharge(int gpu, Account account, size_t bytes);
 
 // log.c
-void log_denial(int card, const char *what, size_t requested, size_t available);
+void log_denial(int gpu, const char *what, size_t requested, size_t available);
 const char *last_refusal(void);

@@ -48,11 +48,11 @@ void refuse(const char *symbol, const char *reason) {
 
 const char *last_refusal(void) { return latest; }
 
-void log_denial(int card, const char *what, size_t requested, size_t available) {
+void log_denial(int gpu, const char *what, size_t requested, size_t available) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     char line[160];
-    snprintf(line, sizeof line, "%d\t%d\t%s\t%zu\t%zu\t%lld.%09ld\n", getpid(), card, what, requested, available,
+    snprintf(line, sizeof line, "%d\t%d\t%s\t%zu\t%zu\t%lld.%09ld\n", getpid(), gpu, what, requested, available,
              (long long)now.tv_sec, now.tv_nsec);
     append("denials", line);
 }

@@ -34,14 +34,14 @@ static size_t footprint(size_t size) { return round_up(size, size > MIB ? GRANUL
 static Status account_for(const Region *region) {
     if (region->kind == POOLED) return pool_take(region->device, region->size);
     if (region->kind != ALLOCATED) return SUCCESS;
-    return charge(devices[region->device].card, ALLOCATOR, footprint(region->size)) ? SUCCESS : OUT_OF_MEMORY;
+    return charge(devices[region->device].gpu, ALLOCATOR, footprint(region->size)) ? SUCCESS : OUT_OF_MEMORY;
 }
 
 static void release(const Region *region) {
     if (region->base) munmap(region->base, region->size);
     if (region->share) remove_share(region->share);
     if (region->kind == POOLED) pool_give_back(region->device, region->size);
-    if (region->kind == ALLOCATED) discharge(devices[region->device].card, ALLOCATOR, footprint(region->size));
+    if (region->kind == ALLOCATED) discharge(devices[region->device].gpu, ALLOCATOR, footprint(region->size));
 }
 
 Status allocate(void **address, size_t size, RegionKind kind) {
@@ -73,7 +73,7 @@ Status deallocate(void *address) {
 
 Status memory_info(size_t *available, size_t *total) {
     TRY(enter());
-    if (available) *available = free_bytes(devices[current_device].card);
-    if (total) *total = card_of(current_device)->capacity;
+    if (available) *available = free_bytes(devices[current_device].gpu);
+    if (total) *total = gpu_of(current_device)->capacity;
     return SUCCESS;
 }

@@ -4,7 +4,7 @@
 #include "core/cuda.h"
 
 #define PAGE ((size_t)4096)
-#define GRANULE (2 * MIB)  // the unit in which a card hands out memory
+#define GRANULE (2 * MIB)  // the unit in which a gpu hands out memory
 
 typedef enum { ALLOCATED, POOLED, MAPPED, IMPORTED, MANAGED, PINNED, REGISTERED } RegionKind;
 

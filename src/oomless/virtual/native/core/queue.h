@@ -1,7 +1,7 @@
 // The order of work on streams.
 //
 // Kernels and copies finish at once. Only a task, such as a collective that waits for a peer, can stay pending. As on a
-// real card, queueing a task does not block the host, and events behind it are not ready. A kernel or copy behind it
+// real gpu, queueing a task does not block the host, and events behind it are not ready. A kernel or copy behind it
 // does block, because the host reads its inputs there and then.
 #pragma once
 

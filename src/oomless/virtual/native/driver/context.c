@@ -39,13 +39,13 @@ EXPORT Status cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 EXPORT Status cuDeviceGetName(char *name, int size, int device) {
     TRY(check_device(device));
-    snprintf(name, size, "%s", card_of(device)->name);
+    snprintf(name, size, "%s", gpu_of(device)->name);
     return SUCCESS;
 }
 
 EXPORT Status cuDeviceGetUuid(unsigned char uuid[16], int device) {
     TRY(check_device(device));
-    card_uuid(devices[device].card, uuid);
+    gpu_uuid(devices[device].gpu, uuid);
     return SUCCESS;
 }
 
@@ -53,14 +53,14 @@ ALIAS(cuDeviceGetUuid_v2, cuDeviceGetUuid)
 
 EXPORT Status cuDeviceTotalMem_v2(size_t *bytes, int device) {
     TRY(check_device(device));
-    *bytes = card_of(device)->capacity;
+    *bytes = gpu_of(device)->capacity;
     return SUCCESS;
 }
 
 EXPORT Status cuDeviceComputeCapability(int *major, int *minor, int device) {
     TRY(check_device(device));
-    *major = card_of(device)->capability / 10;
-    *minor = card_of(device)->capability % 10;
+    *major = gpu_of(device)->capability / 10;
+    *minor = gpu_of(device)->capability % 10;
     return SUCCESS;
 }
 

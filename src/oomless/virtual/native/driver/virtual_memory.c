@@ -41,7 +41,7 @@ EXPORT Status cuMemAddressFree(void *address, size_t size) { return munmap(addre
 
 static Status new_physical(Physical **handle, const Properties *properties, size_t charged, int descriptor) {
     Physical *physical = malloc(sizeof *physical);
-    if (!physical || (charged && !charge(devices[properties->device].card, ALLOCATOR, charged))) {
+    if (!physical || (charged && !charge(devices[properties->device].gpu, ALLOCATOR, charged))) {
         free(physical);
         return OUT_OF_MEMORY;
     }
@@ -60,7 +60,7 @@ EXPORT Status cuMemCreate(Physical **handle, size_t size, const Properties *prop
 EXPORT Status cuMemRelease(Physical *physical) {
     TRY(initialise());
     if (--physical->references) return SUCCESS;
-    if (physical->charged) discharge(devices[physical->properties.device].card, ALLOCATOR, physical->charged);
+    if (physical->charged) discharge(devices[physical->properties.device].gpu, ALLOCATOR, physical->charged);
     if (physical->descriptor >= 0) close(physical->descriptor);
     free(physical);
     return SUCCESS;

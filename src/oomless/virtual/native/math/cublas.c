@@ -116,7 +116,7 @@ BATCHED_LAPACK(D)
 BATCHED_LAPACK(C)
 BATCHED_LAPACK(Z)
 
-// Strided copies between host and card, with which MAGMA hands panels to the host's LAPACK.
+// Strided copies between host and gpu, with which MAGMA hands panels to the host's LAPACK.
 static int copy_columns(int rows, int columns, int element, const char *from, int from_step, char *to, int to_step) {
     size_t column_bytes = (size_t)rows * (size_t)element;
     if (rows <= 0 || columns <= 0 || column_bytes * (size_t)columns > copy_limit()) return 0;

@@ -65,7 +65,7 @@ static inline void propose(struct plans *plans, struct plan plan) {
     if (plans->count < MAX_PLANS - 1) plans->ranked[plans->count++] = plan;
 }
 
-// A convolution on a kind of card. It is also the message that the planner answers with `struct plans`.
+// A convolution on a kind of gpu. It is also the message that the planner answers with `struct plans`.
 struct question {
     int capability;
     int multiprocessors;

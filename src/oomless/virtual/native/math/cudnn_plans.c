@@ -1,6 +1,6 @@
 // Where a convolution's plans come from.
 //
-// Recent releases of cuDNN rank plans for a described card without touching one. The planner (planner/main.c) puts
+// Recent releases of cuDNN rank plans for a described gpu without touching one. The planner (planner/main.c) puts
 // that question to the cuDNN that the process loaded. It is a process of its own, because cuDNN must meet neither the
 // stand-in's symbols nor a real driver. With an older cuDNN, or OOMLESS_CUDNN_PLANS=model, the model answers.
 #include <dlfcn.h>
@@ -18,7 +18,7 @@
 
 enum { FIRST_DEVICELESS_VERSION = 91000 };  // the oldest that was seen to answer
 
-// cuDNN settles some choices, TF32 among them, on the first card that it is told about.
+// cuDNN settles some choices, TF32 among them, on the first gpu that it is told about.
 // So each compute capability has its own planner.
 struct planner {
     int capability;  // 0 until it is started
@@ -77,7 +77,7 @@ static struct plans ask(struct planner *planner, const struct question *question
     return (struct plans){0};
 }
 
-// No plans when there is no planner, or when cuDNN has none for this card.
+// No plans when there is no planner, or when cuDNN has none for this gpu.
 static struct plans real_plans(const struct question *question) {
     struct plans answer = {0};
     pthread_mutex_lock(&lock);

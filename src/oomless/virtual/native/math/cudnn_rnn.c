@@ -34,7 +34,7 @@ SUCCEED(cudnnRNNForward)
 SUCCEED(cudnnRNNBackwardData_v8)
 SUCCEED(cudnnRNNBackwardWeights_v8)
 
-// One generator, of six words, for each thread that can be resident on the card.
+// One generator, of six words, for each thread that can be resident on the gpu.
 EXPORT int cudnnDropoutGetStatesSize(void *handle, size_t *bytes) {
     size_t threads = (size_t)(current_multiprocessors() * threads_per_multiprocessor(current_capability()));
     return answer_size(bytes, threads * 6 * sizeof(uint32_t));

@@ -1,4 +1,4 @@
-// cuRAND's host API, for extensions. PyTorch's own kernels draw their numbers on the card and never call it.
+// cuRAND's host API, for extensions. PyTorch's own kernels draw their numbers on the gpu and never call it.
 #include "mathlib.h"
 
 enum { ALLOCATION_FAILED = 102 };
@@ -19,4 +19,4 @@ SUCCEED(curandGenerateNormalDouble)
 SUCCEED(curandGenerateLogNormal)
 SUCCEED(curandGenerateLogNormalDouble)
 SUCCEED(curandGeneratePoisson)
-REFUSE(curandCreateGeneratorHost, ALLOCATION_FAILED, "the stand-in's generators draw no numbers, on the host either")
+REFUSE(curandCreateGeneratorHost, ALLOCATION_FAILED, "the CUDA stub's generators draw no numbers, on the host either")

@@ -109,7 +109,7 @@ TYPED_API(D, or, sy)
 TYPED_API(C, un, he)
 TYPED_API(Z, un, he)
 
-// The 64-bit API, which names the element type and counts bytes, on the card and on the host.
+// The 64-bit API, which names the element type and counts bytes, on the gpu and on the host.
 #define A64 int type, void *a, int64_t lda
 #define B64 int b_type, void *b, int64_t ldb
 #define SCRATCH64 void *work, size_t work_size, void *host_work, size_t host_work_size

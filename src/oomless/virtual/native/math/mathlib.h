@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "standin.h"
+#include "stub.h"
 
 // One no-op for each of the four element types that BLAS and LAPACK names carry.
 #define SUCCEED_REAL(prefix, name) SUCCEED(prefix##S##name) SUCCEED(prefix##D##name)
@@ -67,7 +67,7 @@ static inline int answer_size(size_t *answer, size_t bytes) {
     return 0;
 }
 
-// PyTorch reads LAPACK's `info` codes back from the card, and raises on any that is not zero.
+// PyTorch reads LAPACK's `info` codes back from the gpu, and raises on any that is not zero.
 static inline int report_factorised(int *info, int batch) {
     if (info) memset(info, 0, (size_t)batch * sizeof *info);
     return 0;

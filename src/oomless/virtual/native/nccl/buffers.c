@@ -1,23 +1,23 @@
-// The memory that NCCL holds on a card, outside PyTorch's allocator. It connects at first use, and so is charged then.
+// The memory that NCCL holds on a gpu, outside PyTorch's allocator. It connects at first use, and so is charged then.
 #include "core/memory.h"
 #include "nccl/nccl.h"
 
 // On A100s, which use 24 channels, a communicator was seen to take 544 MB for two ranks and 688 MB for more
-// (NVIDIA/nccl issue 964). Cards on PCIe use fewer channels; 8 is an estimate on the high side.
+// (NVIDIA/nccl issue 964). Gpus on PCIe use fewer channels; 8 is an estimate on the high side.
 #define NVLINK_CHANNELS 24
 #define PCIE_CHANNELS 8
 #define PAIR_CHANNEL_BYTES (544 * MIB / NVLINK_CHANNELS)
 #define GROUP_CHANNEL_BYTES (688 * MIB / NVLINK_CHANNELS)
 
 // A connection to one peer takes a buffer for each of NCCL's three protocols on each channel. Peers beyond the eight
-// cards of one machine share the network's buffers.
+// gpus of one machine share the network's buffers.
 #define PEER_CHANNEL_BYTES (10 * MIB)
 #define LOCAL_PEERS 7
 
 static Result take(Communicator *communicator, size_t bytes_per_channel) {
-    int channels = has_nvlink(card_of(communicator->device)) ? NVLINK_CHANNELS : PCIE_CHANNELS;
+    int channels = has_nvlink(gpu_of(communicator->device)) ? NVLINK_CHANNELS : PCIE_CHANNELS;
     size_t bytes = round_up(channels * bytes_per_channel, GRANULE);
-    if (bytes && !charge(devices[communicator->device].card, LIBRARY, bytes)) {
+    if (bytes && !charge(devices[communicator->device].gpu, LIBRARY, bytes)) {
         return nccl_failure(NCCL_CUDA_ERROR, "Cuda failure 2 'out of memory'");
     }
     communicator->charged += bytes;
@@ -60,7 +60,7 @@ Result connect_for(const Operation *operation) {
 }
 
 void release_buffers(Communicator *communicator) {
-    release_library(devices[communicator->device].card, atomic_exchange(&communicator->charged, 0));
+    release_library(devices[communicator->device].gpu, atomic_exchange(&communicator->charged, 0));
 }
 
 EXPORT Result ncclMemAlloc(void **address, size_t size) {

@@ -105,7 +105,7 @@ static void deliver(const Operation *operation) {
     free(piece);
 }
 
-// Ranks that disagree hang or corrupt data on real cards. Here they always hang, and say why.
+// Ranks that disagree hang or corrupt data on real gpus. Here they always hang, and say why.
 static bool ranks_agree(const Operation *operation) {
     static const char *const NAMES[] = {"set-up",         "split",  "broadcast",  "reduce",  "all-reduce",
                                         "reduce-scatter", "gather", "all-gather", "scatter", "all-to-all"};

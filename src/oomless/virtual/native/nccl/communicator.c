@@ -65,7 +65,7 @@ static Result create(Communicator **handle, Communicator plan) {
         refuse("ncclCommInitRank", "its file could not be written to the scratch folder");
         return NCCL_SYSTEM_ERROR;
     }
-    plan.board->seats[plan.rank % plan.live].card = devices[plan.device].card;
+    plan.board->seats[plan.rank % plan.live].gpu = devices[plan.device].gpu;
     **handle = plan;
     return submit((Operation){.kind = JOIN, .communicator = *handle});
 }
@@ -73,7 +73,7 @@ static Result create(Communicator **handle, Communicator plan) {
 Result check_members(const Communicator *communicator) {
     for (int i = 0; i < communicator->live; i++) {
         for (int j = 0; j < i; j++) {
-            if (communicator->board->seats[i].card != communicator->board->seats[j].card) continue;
+            if (communicator->board->seats[i].gpu != communicator->board->seats[j].gpu) continue;
             return nccl_failure(NCCL_INVALID_USAGE, "Duplicate GPU detected : two ranks are both on one CUDA device");
         }
     }

@@ -43,7 +43,7 @@ typedef struct {
 typedef struct {
     _Atomic uint64_t arrivals[2];
     struct {
-        int card;
+        int gpu;
         Entry entries[2];
     } seats[];
 } Board;

@@ -1,5 +1,5 @@
-// NVML: what monitors see. It lists every card, whatever CUDA_VISIBLE_DEVICES says, and works in a forked child.
-// A device's handle is its Card in the ledger.
+// NVML: what monitors see. It lists every gpu, whatever CUDA_VISIBLE_DEVICES says, and works in a forked child.
+// A device's handle is its Gpu in the ledger.
 #include <stdio.h>
 #include <string.h>
 
@@ -14,7 +14,7 @@ typedef enum {
     NVML_DRIVER_NOT_LOADED = 9,
 } Result;
 
-static int index_of(const Card *card) { return card - ledger->cards; }
+static int index_of(const Gpu *gpu) { return gpu - ledger->gpus; }
 
 static Result give(unsigned *target, unsigned value) {
     *target = value;
@@ -54,43 +54,43 @@ EXPORT Result nvmlSystemGetProcessName(unsigned pid, char *text, unsigned size) 
 }
 
 EXPORT Result nvmlDeviceGetCount(unsigned *count) {
-    return open_ledger() ? give(count, ledger->card_count) : NVML_DRIVER_NOT_LOADED;
+    return open_ledger() ? give(count, ledger->gpu_count) : NVML_DRIVER_NOT_LOADED;
 }
 
-EXPORT Result nvmlDeviceGetHandleByIndex(unsigned index, Card **card) {
+EXPORT Result nvmlDeviceGetHandleByIndex(unsigned index, Gpu **gpu) {
     if (!open_ledger()) return NVML_DRIVER_NOT_LOADED;
-    if (index >= ledger->card_count) return NVML_INVALID_ARGUMENT;
-    *card = &ledger->cards[index];
+    if (index >= ledger->gpu_count) return NVML_INVALID_ARGUMENT;
+    *gpu = &ledger->gpus[index];
     return NVML_SUCCESS;
 }
 
-EXPORT Result nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
+EXPORT Result nvmlDeviceGetHandleByUUID(const char *uuid, Gpu **gpu) {
     if (!open_ledger()) return NVML_DRIVER_NOT_LOADED;
-    return nvmlDeviceGetHandleByIndex(card_with_uuid(uuid), card) ? NVML_NOT_FOUND : NVML_SUCCESS;
+    return nvmlDeviceGetHandleByIndex(gpu_with_uuid(uuid), gpu) ? NVML_NOT_FOUND : NVML_SUCCESS;
 }
 
-EXPORT Result nvmlDeviceGetHandleByPciBusId(const char *address, Card **card) {
+EXPORT Result nvmlDeviceGetHandleByPciBusId(const char *address, Gpu **gpu) {
     if (!open_ledger()) return NVML_DRIVER_NOT_LOADED;
-    return nvmlDeviceGetHandleByIndex(card_at_pci_address(address), card) ? NVML_NOT_FOUND : NVML_SUCCESS;
+    return nvmlDeviceGetHandleByIndex(gpu_at_pci_address(address), gpu) ? NVML_NOT_FOUND : NVML_SUCCESS;
 }
 
 ALIAS(nvmlDeviceGetCount_v2, nvmlDeviceGetCount)
 ALIAS(nvmlDeviceGetHandleByIndex_v2, nvmlDeviceGetHandleByIndex)
 ALIAS(nvmlDeviceGetHandleByPciBusId_v2, nvmlDeviceGetHandleByPciBusId)
 
-EXPORT Result nvmlDeviceGetIndex(Card *card, unsigned *index) { return give(index, index_of(card)); }
+EXPORT Result nvmlDeviceGetIndex(Gpu *gpu, unsigned *index) { return give(index, index_of(gpu)); }
 ALIAS(nvmlDeviceGetMinorNumber, nvmlDeviceGetIndex)
-EXPORT Result nvmlDeviceGetName(Card *card, char *text, unsigned size) { return give_text(text, size, card->name); }
+EXPORT Result nvmlDeviceGetName(Gpu *gpu, char *text, unsigned size) { return give_text(text, size, gpu->name); }
 
-EXPORT Result nvmlDeviceGetUUID(Card *card, char *text, unsigned size) {
+EXPORT Result nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) {
     char uuid[41];
-    card_uuid_text(index_of(card), uuid);
+    gpu_uuid_text(index_of(gpu), uuid);
     return give_text(text, size, uuid);
 }
 
-EXPORT Result nvmlDeviceGetCudaComputeCapability(Card *card, unsigned *major, unsigned *minor) {
-    *major = card->capability / 10;
-    return give(minor, card->capability % 10);
+EXPORT Result nvmlDeviceGetCudaComputeCapability(Gpu *gpu, unsigned *major, unsigned *minor) {
+    *major = gpu->capability / 10;
+    return give(minor, gpu->capability % 10);
 }
 
 typedef struct {
@@ -99,9 +99,9 @@ typedef struct {
     char address[32];
 } PciInfo;
 
-EXPORT Result nvmlDeviceGetPciInfo_v3(Card *card, PciInfo *pci) {
-    *pci = (PciInfo){.domain = pci_domain(index_of(card)), .bus = pci_bus(index_of(card)), .product = 0x10de};
-    card_pci_address(index_of(card), pci->address);
+EXPORT Result nvmlDeviceGetPciInfo_v3(Gpu *gpu, PciInfo *pci) {
+    *pci = (PciInfo){.domain = pci_domain(index_of(gpu)), .bus = pci_bus(index_of(gpu)), .product = 0x10de};
+    gpu_pci_address(index_of(gpu), pci->address);
     return give_text(pci->legacy_address, sizeof pci->legacy_address, pci->address + 4);
 }
 
@@ -114,15 +114,15 @@ typedef struct {
     uint64_t total, reserved, available, used;
 } MemoryV2;
 
-EXPORT Result nvmlDeviceGetMemoryInfo(Card *card, Memory *memory) {
-    uint64_t available = free_bytes(index_of(card));
-    *memory = (Memory){card->capacity, available, card->capacity - available};
+EXPORT Result nvmlDeviceGetMemoryInfo(Gpu *gpu, Memory *memory) {
+    uint64_t available = free_bytes(index_of(gpu));
+    *memory = (Memory){gpu->capacity, available, gpu->capacity - available};
     return NVML_SUCCESS;
 }
 
-EXPORT Result nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *memory) {
-    uint64_t available = free_bytes(index_of(card));
-    *memory = (MemoryV2){memory->version, card->capacity, 0, available, card->capacity - available};
+EXPORT Result nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, MemoryV2 *memory) {
+    uint64_t available = free_bytes(index_of(gpu));
+    *memory = (MemoryV2){memory->version, gpu->capacity, 0, available, gpu->capacity - available};
     return NVML_SUCCESS;
 }
 
@@ -133,12 +133,12 @@ typedef struct {
     unsigned instances[2];
 } Process;
 
-static Result list_processes(const Card *card, unsigned *count, char *processes, size_t stride) {
+static Result list_processes(const Gpu *gpu, unsigned *count, char *processes, size_t stride) {
     unsigned room = processes ? *count : 0;
     *count = 0;
     for (uint32_t i = 0; i < ledger->holding_count; i++) {
         const Holding *holding = &ledger->holdings[i];
-        if (holding->card != index_of(card) || !is_live(holding)) continue;
+        if (holding->gpu != index_of(gpu) || !is_live(holding)) continue;
         Process process = {holding->pid, held_bytes(holding), {UINT_MAX, UINT_MAX}};
         if (*count < room) memcpy(processes + *count * stride, &process, stride);
         ++*count;
@@ -146,24 +146,24 @@ static Result list_processes(const Card *card, unsigned *count, char *processes,
     return *count > room ? NVML_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
-EXPORT Result nvmlDeviceGetComputeRunningProcesses(Card *card, unsigned *count, void *processes) {
-    return list_processes(card, count, processes, offsetof(Process, instances));
+EXPORT Result nvmlDeviceGetComputeRunningProcesses(Gpu *gpu, unsigned *count, void *processes) {
+    return list_processes(gpu, count, processes, offsetof(Process, instances));
 }
 
-EXPORT Result nvmlDeviceGetComputeRunningProcesses_v2(Card *card, unsigned *count, void *processes) {
-    return list_processes(card, count, processes, sizeof(Process));
+EXPORT Result nvmlDeviceGetComputeRunningProcesses_v2(Gpu *gpu, unsigned *count, void *processes) {
+    return list_processes(gpu, count, processes, sizeof(Process));
 }
 
 ALIAS(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDeviceGetComputeRunningProcesses_v2)
 
-// The card is idle and has no sensors. Scripts log these figures without expecting an error, so they read zero.
-EXPORT Result nvmlDeviceGetUtilizationRates(Card *card, unsigned rates[2]) {
+// The gpu is idle and has no sensors. Scripts log these figures without expecting an error, so they read zero.
+EXPORT Result nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned rates[2]) {
     rates[0] = rates[1] = 0;
     return NVML_SUCCESS;
 }
 
-EXPORT Result nvmlDeviceGetPowerUsage(Card *card, unsigned *value) { return give(value, 0); }
-EXPORT Result nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *value) { return give(value, 0); }
+EXPORT Result nvmlDeviceGetPowerUsage(Gpu *gpu, unsigned *value) { return give(value, 0); }
+EXPORT Result nvmlDeviceGetTemperature(Gpu *gpu, int sensor, unsigned *value) { return give(value, 0); }
 ALIAS(nvmlDeviceGetClockInfo, nvmlDeviceGetTemperature)
 ALIAS(nvmlDeviceGetComputeMode, nvmlDeviceGetPowerUsage)
 ALIAS(nvmlDeviceGetFanSpeed, nvmlDeviceGetPowerUsage)
@@ -173,17 +173,17 @@ ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDeviceGetPowerUsage)
 ALIAS(nvmlDeviceGetPerformanceState, nvmlDeviceGetPowerUsage)
 
 // Triton divides by this.
-EXPORT Result nvmlDeviceGetMaxClockInfo(Card *card, int clock, unsigned *megahertz) { return give(megahertz, 1500); }
+EXPORT Result nvmlDeviceGetMaxClockInfo(Gpu *gpu, int clock, unsigned *megahertz) { return give(megahertz, 1500); }
 
-EXPORT Result nvmlDeviceGetP2PStatus(Card *card, Card *peer, int capability, unsigned *status) {
+EXPORT Result nvmlDeviceGetP2PStatus(Gpu *gpu, Gpu *peer, int capability, unsigned *status) {
     enum { P2P_OK = 0, P2P_NOT_SUPPORTED = 5 };
-    return give(status, has_nvlink(card) && card->capability == peer->capability ? P2P_OK : P2P_NOT_SUPPORTED);
+    return give(status, has_nvlink(gpu) && gpu->capability == peer->capability ? P2P_OK : P2P_NOT_SUPPORTED);
 }
 
 SUCCEED(nvmlDeviceGetGpuFabricInfoV)  // the caller's zeroed state means that there is no fabric
 SUCCEED(nvmlDeviceSetCpuAffinity)
 
-// Real cards give this answer for what they lack, so callers expect it, and it is no refusal.
+// Real gpus give this answer for what they lack, so callers expect it, and it is no refusal.
 #define LACKING(name) \
     EXPORT Result name(void) { return NVML_NOT_SUPPORTED; }
 

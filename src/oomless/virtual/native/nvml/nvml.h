@@ -8,16 +8,16 @@
 
 #define DRIVER_RELEASE "580.65.06"  // the first driver for CUDA 13.0
 
-static inline void card_pci_address(int card, char text[32]) {
-    snprintf(text, 32, "%08X:%02X:00.0", pci_domain(card), pci_bus(card));
+static inline void gpu_pci_address(int gpu, char text[32]) {
+    snprintf(text, 32, "%08X:%02X:00.0", pci_domain(gpu), pci_bus(gpu));
 }
 
-// The card with this UUID, or -1.
-static inline int card_with_uuid(const char *text) {
-    for (int card = 0; card < (int)ledger->card_count; card++) {
+// The gpu with this UUID, or -1.
+static inline int gpu_with_uuid(const char *text) {
+    for (int gpu = 0; gpu < (int)ledger->gpu_count; gpu++) {
         char uuid[41];
-        card_uuid_text(card, uuid);
-        if (strcmp(uuid, text) == 0) return card;
+        gpu_uuid_text(gpu, uuid);
+        if (strcmp(uuid, text) == 0) return gpu;
     }
     return -1;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "standin.h"
+#include "stub.h"
 
 enum { NVRTC_OUT_OF_MEMORY = 1, NO_SUCH_NAME = 10 };
 
@@ -21,7 +21,7 @@ typedef struct {
 
 EXPORT int nvrtcVersion(int *major, int *minor) {
     *major = CUDA_MAJOR;
-    *minor = CUDA_MAJOR == 12 ? 8 : 0;  // the first release of each that knows every card in the catalogue
+    *minor = CUDA_MAJOR == 12 ? 8 : 0;  // the first release of each that knows every gpu in the catalogue
     return 0;
 }
 

@@ -65,14 +65,14 @@ EXPORT Status cudaDeviceGetAttribute(int *value, int attribute, int device) {
 
 EXPORT Status cudaDeviceGetPCIBusId(char *text, int size, int device) {
     TRY(noted(check_device(device)));
-    snprintf(text, size, "%04X:%02X:00.0", pci_domain(devices[device].card), pci_bus(devices[device].card));
+    snprintf(text, size, "%04X:%02X:00.0", pci_domain(devices[device].gpu), pci_bus(devices[device].gpu));
     return SUCCESS;
 }
 
 EXPORT Status cudaDeviceCanAccessPeer(int *can, int device, int peer) {
     TRY(noted(check_device(device)));
     TRY(noted(check_device(peer)));
-    *can = device != peer && has_nvlink(card_of(device)) && card_of(device)->capability == card_of(peer)->capability;
+    *can = device != peer && has_nvlink(gpu_of(device)) && gpu_of(device)->capability == gpu_of(peer)->capability;
     return SUCCESS;
 }
 

@@ -72,7 +72,7 @@ static const Module *module_of(const void *function) {
     return module;
 }
 
-// The newest architecture that the kernel was built for and the card can run, or else the oldest that it was built for.
+// The newest architecture that the kernel was built for and the gpu can run, or else the oldest that it was built for.
 // CUB sizes its scratch space by this, and fails unless it is one of those that it was built for.
 static int architecture_of(const void *function) {
     const Module *module = module_of(function);

@@ -10,7 +10,7 @@ EXPORT Status cudaMalloc(void **address, size_t size) { return noted(allocate(ad
 EXPORT Status cudaFree(void *address) { return noted(deallocate(address)); }
 EXPORT Status cudaMemGetInfo(size_t *available, size_t *total) { return noted(memory_info(available, total)); }
 
-// Managed memory pages out to the host under pressure, so it never counts against the card.
+// Managed memory pages out to the host under pressure, so it never counts against the gpu.
 EXPORT Status cudaMallocManaged(void **address, size_t size) { return noted(allocate(address, size, MANAGED)); }
 SUCCEED(cudaMemAdvise)
 SUCCEED(cudaMemPrefetchAsync)

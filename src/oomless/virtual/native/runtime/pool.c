@@ -11,14 +11,14 @@ enum { RELEASE_THRESHOLD = 4, RESERVED, RESERVED_PEAK, USED, USED_PEAK, POOL_ATT
 // Indexed by cudaMemPoolAttr. The attributes before the threshold are ints that tune reuse.
 typedef uint64_t Pool[POOL_ATTRIBUTES];
 
-static Pool pools[MAX_CARDS];
+static Pool pools[MAX_GPUS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void trim(int device, uint64_t keep) {
     uint64_t *pool = pools[device];
     if (keep >= pool[RESERVED]) return;
     uint64_t needed = round_up(keep > pool[USED] ? keep : pool[USED], CHUNK);
-    if (needed < pool[RESERVED]) discharge(devices[device].card, ALLOCATOR, pool[RESERVED] - needed);
+    if (needed < pool[RESERVED]) discharge(devices[device].gpu, ALLOCATOR, pool[RESERVED] - needed);
     pool[RESERVED] = needed;
 }
 
@@ -26,7 +26,7 @@ Status pool_take(int device, size_t size) {
     uint64_t *pool = pools[device];
     pthread_mutex_lock(&mutex);
     uint64_t needed = round_up(pool[USED] + size, CHUNK);
-    bool fits = needed <= pool[RESERVED] || charge(devices[device].card, ALLOCATOR, needed - pool[RESERVED]);
+    bool fits = needed <= pool[RESERVED] || charge(devices[device].gpu, ALLOCATOR, needed - pool[RESERVED]);
     if (fits) {
         pool[USED] += size;
         if (needed > pool[RESERVED]) pool[RESERVED] = needed;

@@ -67,9 +67,9 @@ static const struct {
 static Status describe(Properties *properties, int device, Layout layout) {
     TRY(noted(check_device(device)));
     memset(properties, 0, SIZES[layout]);
-    strcpy(properties->name, card_of(device)->name);
-    card_uuid(devices[device].card, properties->uuid);
-    properties->total_bytes = card_of(device)->capacity;
+    strcpy(properties->name, gpu_of(device)->name);
+    gpu_uuid(devices[device].gpu, properties->uuid);
+    properties->total_bytes = gpu_of(device)->capacity;
     for (size_t i = 0; i < COUNT(FIELDS); i++) {
         int value = device_attribute(FIELDS[i].attribute, device), offset = FIELDS[i].offsets[layout];
         if (offset) memcpy((char *)properties + offset, &value, sizeof value);

@@ -1,5 +1,5 @@
 // GPUDirect Storage, which is refused.
-#include "standin.h"
+#include "stub.h"
 
 #define REASON "the virtual GPU has no GPUDirect Storage"
 

@@ -1,5 +1,5 @@
-// The profiler's interface. torch.profiler runs, and sees no activity on the card.
-#include "standin.h"
+// The profiler's interface. torch.profiler runs, and sees no activity on the gpu.
+#include "stub.h"
 
 enum { NO_MORE_RECORDS = 12, CUPTI_NOT_SUPPORTED = 27 };
 

@@ -1,5 +1,5 @@
-// JPEG coding on the card, which is refused: the sizes of its images and buffers are not modelled.
-#include "standin.h"
+// JPEG coding on the gpu, which is refused: the sizes of its images and buffers are not modelled.
+#include "stub.h"
 
 #define REASON "the virtual GPU does not code JPEG images; decode them on the CPU"
 

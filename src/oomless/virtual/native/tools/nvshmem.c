@@ -1,5 +1,5 @@
 // NVSHMEM, which is refused. Zero is the null pointer of the calls that return one.
-#include "standin.h"
+#include "stub.h"
 
 #define REASON "the virtual GPU has no NVSHMEM"
 

@@ -1,4 +1,4 @@
-// The planner: asks the real cuDNN, named on the command line, how it would run convolutions on a described card.
+// The planner: asks the real cuDNN, named on the command line, how it would run convolutions on a described gpu.
 // Standard input is a socket that brings one `struct question` and takes back one `struct plans`, until it closes.
 #include <dlfcn.h>
 #include <signal.h>

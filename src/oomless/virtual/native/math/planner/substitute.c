@@ -2,7 +2,7 @@
 //
 // cuDNN drops its FFT and non-fused Winograd plans, the ones with the largest workspaces, unless it can create a
 // cuBLASLt handle, and drops those that it compiles at run time unless the driver has the calls to load them.
-// Ranking plans uses neither. As the driver this library has no card, so no real one is ever opened.
+// Ranking plans uses neither. As the driver this library has no gpu, so no real one is ever opened.
 #include "math/mathlib.h"
 
 enum { ALLOC_FAILED = 3, NO_DEVICE = 100, MINOR = 9 };
@@ -27,28 +27,28 @@ EXPORT int cuDriverGetVersion(int *version) {
     return 0;
 }
 
-#define NO_CARD(name) \
+#define NO_GPU(name) \
     EXPORT int name(void) { return NO_DEVICE; }
-NO_CARD(cuCtxGetCurrent)
-NO_CARD(cuCtxGetLimit)
-NO_CARD(cuCtxPopCurrent)
-NO_CARD(cuCtxPushCurrent)
-NO_CARD(cuDeviceGet)
-NO_CARD(cuDeviceGetCount)
-NO_CARD(cuGetErrorName)
-NO_CARD(cuGetErrorString)
-NO_CARD(cuKernelGetAttribute)
-NO_CARD(cuKernelSetAttribute)
-NO_CARD(cuLaunchCooperativeKernel)
-NO_CARD(cuLaunchKernel)
-NO_CARD(cuLaunchKernelEx)
-NO_CARD(cuLibraryGetKernel)
-NO_CARD(cuLibraryLoadData)
-NO_CARD(cuLibraryLoadFromFile)
-NO_CARD(cuLibraryUnload)
-NO_CARD(cuLinkAddData)
-NO_CARD(cuLinkComplete)
-NO_CARD(cuLinkCreate)
-NO_CARD(cuLinkDestroy)
-NO_CARD(cuOccupancyMaxPotentialClusterSize)
-NO_CARD(cuStreamGetCtx)
+NO_GPU(cuCtxGetCurrent)
+NO_GPU(cuCtxGetLimit)
+NO_GPU(cuCtxPopCurrent)
+NO_GPU(cuCtxPushCurrent)
+NO_GPU(cuDeviceGet)
+NO_GPU(cuDeviceGetCount)
+NO_GPU(cuGetErrorName)
+NO_GPU(cuGetErrorString)
+NO_GPU(cuKernelGetAttribute)
+NO_GPU(cuKernelSetAttribute)
+NO_GPU(cuLaunchCooperativeKernel)
+NO_GPU(cuLaunchKernel)
+NO_GPU(cuLaunchKernelEx)
+NO_GPU(cuLibraryGetKernel)
+NO_GPU(cuLibraryLoadData)
+NO_GPU(cuLibraryLoadFromFile)
+NO_GPU(cuLibraryUnload)
+NO_GPU(cuLinkAddData)
+NO_GPU(cuLinkComplete)
+NO_GPU(cuLinkCreate)
+NO_GPU(cuLinkDestroy)
+NO_GPU(cuOccupancyMaxPotentialClusterSize)
+NO_GPU(cuStreamGetCtx)

@@ -1,0 +1,33 @@
+"""The oomless commands that would tell more than a log or a snapshot can."""
+
+from __future__ import annotations
+
+import shlex
+
+from ...record.frames import ExternalFrame
+from ...sizes import GIB
+from ..model import Report
+
+_NOT_REHEARSED = {"other_process", "memory_fraction"}
+
+
+def next_commands(report: Report, frames: tuple[ExternalFrame, ...] = ()) -> list[str]:
+    command, failure = _command(report, frames), report.failure
+    if failure and failure.kind == "not_memory" and report.verdict == "fails":
+        return []
+    if failure and failure.kind in ("collective_timeout", "hang"):
+        return [f"oomless run --stall-after 120 -- {command}"]
+    causes = {finding.cause for finding in report.findings}
+    if failure and failure.kind == "gpu_oom" and (failure.capacity_bytes or 0) >= GIB and not causes & _NOT_REHEARSED:
+        gpu = f"{(failure.capacity_bytes or 0) / GIB:.2f}".rstrip("0").rstrip(".")
+        return [f"oomless {verb} --gpu {gpu}GiB -- {command}" for verb in ("check", "fit")]
+    return [f"oomless run -- {command}"]
+
+
+def _command(report: Report, frames: tuple[ExternalFrame, ...]) -> str:
+    """A traceback names the script, but neither its arguments nor its launcher."""
+    script = frames[0] if frames and not (report.failure and report.failure.rank is not None) else None
+    if script and script.function == "<module>" and script.is_users and script.file.endswith(".py"):
+        named = script.file.isprintable() and not script.file.startswith("-") and "ipykernel" not in script.file
+        return f"python {shlex.quote(script.file)} YOUR_ARGUMENTS" if named else "YOUR_COMMAND"
+    return "YOUR_COMMAND"

@@ -1,0 +1,62 @@
+"""This machine's GPUs, as a SPEC."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import Any
+
+import pynvml
+
+from ..sizes import MIB
+from ..virtual.catalog import find_gpu
+
+_SAME_SIZE = 0.9  # NVML's total includes what the driver keeps, and the catalog's capacities do not
+_USABLE = 0.97  # of NVML's total, where an old driver does not say what it keeps
+
+
+def local_spec() -> str | None:
+    """Those that CUDA_VISIBLE_DEVICES leaves to the job. None without any."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    try:
+        names = [_name(handle) for handle in _visible()]
+    except pynvml.NVMLError:
+        return None
+    finally:
+        pynvml.nvmlShutdown()
+    groups = [(name, len(list(alike))) for name, alike in itertools.groupby(names)]
+    return ",".join(name if count == 1 else f"{name}:{count}" for name, count in groups) or None
+
+
+def _visible() -> list[Any]:
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if wanted is None:
+        return handles
+    chosen = (_find(handles, entry.strip()) for entry in wanted.split(","))
+    return list(itertools.takewhile(lambda handle: handle is not None, chosen))  # CUDA stops at a bad entry too
+
+
+def _find(handles: list[Any], entry: str) -> Any:
+    if entry.isdecimal():
+        return handles[int(entry)] if int(entry) < len(handles) else None
+    by_uuid = (
+        each for each in handles if entry.startswith("GPU-") and pynvml.nvmlDeviceGetUUID(each).startswith(entry)
+    )
+    return next(by_uuid, None)
+
+
+def _name(handle: Any) -> str:
+    """One name may be sold in several sizes, so the size must agree too."""
+    total = pynvml.nvmlDeviceGetMemoryInfo(handle).total
+    gpu = find_gpu(pynvml.nvmlDeviceGetName(handle))
+    if gpu and total * _SAME_SIZE <= gpu.capacity_bytes <= total:
+        return gpu.name
+    try:
+        usable = total - pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2).reserved
+    except pynvml.NVMLError:
+        usable = int(total * _USABLE)
+    return f"{usable // MIB}MiB"

@@ -1,0 +1,176 @@
+"""Runs the search that a command calls for, and puts what it found into a report."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from ..diagnose import fixes, model
+from ..diagnose.model import Finding, Remedy, Report
+from ..probe.events.fixes import FixDeclined, FixFailed
+from ..record.plan import Plan
+from . import arguments, select_fixes
+from .batch import BatchRequest, BatchResult, BatchSearch
+from .search import PlanSearch
+from .shortfall import Shortfall, shortfall
+from .trial import Trial
+from .trial_runner import TrialRunner
+
+_FIXABLE = {"worker_memory", "slow_worker_start", "worker_cuda_context"}
+
+
+@dataclass
+class Outcome:
+    trial: Trial  # whose record and report are shown
+    plan: Plan | None = None
+    found: model.FitSummary = field(default_factory=lambda: model.FitSummary(0))
+    enough_ram: int | None = None  # a host on which a plan may exist
+
+    @property
+    def report(self) -> Report:
+        return self.trial.report
+
+
+def find_plan(runner: TrialRunner, request: BatchRequest | None) -> Outcome:
+    """`request` is None unless the command has {batch}."""
+    search = PlanSearch(runner)
+    result = BatchSearch(runner, search, request).find() if request else BatchResult(search.find(Plan()))
+    trial = result.trial
+    outcome, report = Outcome(trial), trial.report
+    report.next_commands = []
+    if result.ignored:
+        _say_ignored(outcome, *result.ignored)
+    elif trial.lacks_room:
+        _say_nothing_fits(outcome, _shortfall(runner, search, trial))
+        report.notes += _refusals(runner.trials)
+    elif trial.has_room and not select_fixes.broken_fixes(trial):
+        _say_plan(outcome, result, request)
+    else:
+        _say_blocked(outcome)
+    report.notes += search.notes
+    report.origin, report.search = "fit", outcome.found
+    report.method[:0] = runner.summaries
+    outcome.found.rehearsals = len(runner.trials)
+    return outcome
+
+
+def _shortfall(runner: TrialRunner, search: PlanSearch, nearest: Trial) -> Shortfall:
+    fixed = dataclasses.replace(search.failed_survey or nearest.plan, survey=False, recompute=[], offload_above=None)
+    measured = runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or nearest.lacks_ram else None
+    has_floor = search.failed_survey and measured and measured.tight_phase == "train" and runner.has_time()
+    lack = shortfall(nearest, measured, runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None)
+    if not search.is_exhaustive or nearest.report.verdict == "unsure":
+        claim = "No plan leaves a safe margin" if search.is_exhaustive else "No plan was found that fits"
+        lack.headline = lack.headline.replace("No plan fits", claim, 1)
+    return lack
+
+
+def _say_ignored(outcome: Outcome, argument: str, evidence: str) -> None:
+    report = outcome.report
+    outcome.found.ignored_argument = argument
+    report.notes[:0] = [
+        f"As it is: {_uncapitalised(report.headline)}.",
+        "Look for a constant, or a configuration file that overrides the argument.",
+    ]
+    report.headline, report.plan = evidence, []
+    if report.verdict != "fails":
+        report.verdict = "unsure"
+        report.unsure_because.insert(0, evidence)
+
+
+def _say_blocked(outcome: Outcome) -> None:
+    report, plan = outcome.report, outcome.trial.plan
+    if select_fixes.fixes_in(plan) and not select_fixes.broken_fixes(outcome.trial):
+        outcome.plan = plan
+        report.notes.insert(0, "The plan got the job this far. It is kept, and marked as unrehearsed.")
+    if report.verdict == "fails":
+        report.notes.insert(0, "That is no lack of memory, so no plan would fix it.")
+
+
+def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
+    report, found = outcome.report, outcome.found
+    found.gpu_short_bytes, found.ram_short_bytes = lack.gpu_bytes, lack.ram_bytes
+    found.smallest_card, outcome.enough_ram = lack.smallest_gpu.name if lack.smallest_gpu else None, lack.enough_ram
+    tried = "; ".join(_uncapitalised(remedy.summary) for remedy in report.plan)
+    report.notes = [*lack.notes, *([f"The nearest plan, shown above: {tried}."] if tried else [])]
+    report.headline, report.plan = lack.headline, []
+    for finding in report.findings:
+        finding.remedies = [remedy for remedy in finding.remedies if "`oomless fit`" not in remedy.summary]
+    if lack.remedies:
+        _add_remedies(report, lack.remedies)
+
+
+def _add_remedies(report: Report, remedies: list[Remedy]) -> None:
+    """They replace general advice, which they put figures to, and follow the fix of a particular cause."""
+    if not report.findings:
+        report.findings.append(Finding("too_large", "The job needs more than the machine has to spare."))
+    first = report.findings[0]
+    own = [remedy for remedy in first.remedies if remedy.same_results or first.cause != "too_large"]
+    first.remedies = [*own[:2], *remedies]
+
+
+def _refusals(trials: list[Trial]) -> list[str]:
+    events: list[FixFailed | FixDeclined] = [each for trial in trials for each in trial.of(FixFailed)]
+    for trial in trials:
+        declined = {key for key, _ in select_fixes.declined_fixes(trial)}
+        events += [each for each in trial.of(FixDeclined) if each.fix in declined]
+    first = {each.fix: each for each in reversed(events)}
+    return [
+        f"{each.fix} cannot be used{each.target and f' for {each.target}'}: {each.reason}." for each in first.values()
+    ]
+
+
+def _say_plan(outcome: Outcome, result: BatchResult, request: BatchRequest | None) -> None:
+    trial, report = outcome.trial, outcome.report
+    if result.doubts:
+        report.verdict, report.unsure_because = "unsure", [*result.doubts, *report.unsure_because]
+    is_ok = report.verdict == "ok"
+    outcome.plan = dataclasses.replace(trial.plan, rehearsed=is_ok)
+    outcome.found = model.FitSummary(0, None, is_ok, trial.plan.batch, trial.plan.accumulate)
+    room = report.headline.partition(", with ")[2]
+    spare = room and f", with {room}"
+    if not is_ok:
+        what = "This plan leaves room" if report.plan else "No shortage of memory showed"
+        report.headline = f"{what}, but the rehearsal leaves doubts that no plan settles"
+    elif request:
+        report.headline = f"Fits with a batch of {trial.plan.batch}{spare}"
+    elif report.plan:
+        report.headline = f"Fits with this plan, which keeps the same results{spare.replace(', with', ', and has')}"
+    else:
+        report.headline = f"Already fits{spare}; the plan is empty"
+    if request:
+        report.notes[:0] = _what_differs(result, request)
+    elif report.plan and not any(map(fixes.costs, trial.records)):
+        report.notes.insert(0, "It costs no recomputed work, and moves no activations.")
+    if not report.plan and trial.causes & _FIXABLE and select_fixes.with_ram_fixes(Plan(), trial) != Plan():
+        report.next_commands.append("oomless fit --from RECORD_DIR")
+
+
+def _what_differs(result: BatchResult, request: BatchRequest) -> list[str]:
+    plan, total = result.trial.plan, request.total
+    batch, accumulate, ranks = plan.batch or 1, plan.accumulate or 1, result.ranks
+    found = []
+    if total:
+        found.append(f"Batch {batch} × accumulation {accumulate} × {ranks} rank{'s' * (ranks != 1)} = {total}.")
+    else:
+        larger = "The search went no higher, though memory would allow it. " if result.is_capped else ""
+        found.append(
+            f"{larger}Another batch is another experiment, with other updates and schedules. "
+            "--total-batch N with {accumulate} keeps the samples in each update."
+        )
+    if total and accumulate == 1:
+        return [*found, "Nothing is accumulated, so each update is as with that total batch on these ranks."]
+    if arguments.has_batch_norm(result.trial):
+        found.append(f"BatchNorm takes its statistics from each batch of {batch}, so results will differ.")
+    else:
+        found.append("No BatchNorm layer was seen in training. Rounding and random draws will still differ.")
+    if accumulate > 1:
+        found.append(
+            f"A loss that is a mean over each batch must be divided by {accumulate}, and weighs samples differently "
+            "where batches hold unequal numbers of tokens or labels."
+        )
+    return found
+
+
+def _uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]

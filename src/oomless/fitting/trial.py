@@ -1,0 +1,113 @@
+"""One rehearsal of one plan, and what it says about room."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from ..diagnose.host.usage import HostUsage, usages
+from ..diagnose.model import Gpu, Report
+from ..record.model import Record, SomeEvent
+from ..record.plan import Plan
+
+
+@dataclass(eq=False)
+class Trial:
+    plan: Plan
+    record: Record
+    report: Report
+    gpu_bytes: int | None = None  # set where the GPUs were resized, to measure and not to judge
+
+    @property
+    def records(self) -> list[Record]:
+        return [self.record, *filter(None, [self.record.then])]
+
+    @property
+    def batch(self) -> int:
+        return self.plan.batch or 0
+
+    def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
+        return [event for record in self.records for event in record.of(kind)]
+
+    @property
+    def kind(self) -> str | None:
+        """Of the failure, unless the rehearsal itself may be to blame."""
+        return self.report.failure.kind if self.report.failure and self.report.verdict == "fails" else None
+
+    @property
+    def causes(self) -> set[str]:
+        return {finding.cause for finding in self.report.findings}
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        """Those that were used, the tightest first."""
+        used = [gpu for gpu in self.report.gpus if gpu.headroom_bytes is not None and gpu.overhead_bytes]
+        return sorted(used, key=spare_bytes)
+
+    @cached_property
+    def hosts(self) -> list[HostUsage]:
+        return [usage for record in self.records for usage in usages(record)]
+
+    @property
+    def lacks_gpu(self) -> bool:
+        return self.kind == "gpu_oom" or (self.kind is None and any(spare_bytes(gpu) < 0 for gpu in self.gpus))
+
+    @property
+    def lacks_ram(self) -> bool:
+        return self.kind == "host_oom" or any(host.ram.is_close for host in self.hosts)
+
+    @property
+    def lacks_shm(self) -> bool:
+        return self.kind == "shared_memory" or any(host.shm.is_close for host in self.hosts)
+
+    @property
+    def lacks_descriptors(self) -> bool:
+        return self.kind == "file_descriptors" or any(host.descriptors.is_close for host in self.hosts)
+
+    @property
+    def lacks_room(self) -> bool:
+        """Whether a plan could matter. Otherwise the job is ok, or fails or is in doubt for another reason."""
+        if self.kind not in (None, "gpu_oom", "host_oom", "shared_memory", "file_descriptors"):
+            return False
+        return self.lacks_gpu or self.lacks_ram or self.lacks_shm or self.lacks_descriptors
+
+    @property
+    def is_blocked(self) -> bool:
+        """It stopped for a reason that is not room."""
+        return self.report.failure is not None and not self.lacks_room
+
+    @property
+    def has_room(self) -> bool:
+        """It ran with room to spare, though other doubts may remain."""
+        return self.report.failure is None and not self.lacks_room
+
+    @property
+    def tight_phase(self) -> str | None:
+        """In which a GPU ran out, or else was fullest."""
+        if self.kind == "gpu_oom" and self.report.failure:
+            return self.report.failure.phase
+        phases = self.gpus[0].phases if self.gpus else {}
+        return max(phases, key=phases.__getitem__, default=None)
+
+
+def spare_bytes(gpu: Gpu) -> int:
+    """Beyond the margin that "ok" asks for. After an error it is an upper bound."""
+    return (gpu.headroom_bytes or 0) - (gpu.margin_bytes or 0)
+
+
+def peak_bytes(gpu: Gpu) -> int:
+    """Allocated, as the verdict counts it: with projected growth, and without cuDNN's trials."""
+    return (gpu.capacity_bytes or 0) - (gpu.headroom_bytes or 0) - (gpu.overhead_bytes or 0)
+
+
+class Rehearser(Protocol):
+    """What a search needs of the world."""
+
+    def rehearse(self, plan: Plan, gpu_bytes: int | None = None) -> Trial: ...
+
+    def measure(self, plan: Plan) -> Trial:
+        """On GPUs and a host so large that nothing runs out."""
+
+    def has_time(self) -> bool:
+        """For a rehearsal that could only improve on an answer in hand."""

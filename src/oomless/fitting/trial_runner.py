@@ -1,0 +1,102 @@
+"""Runs the rehearsals of a search, each in a folder that lasts only as long as the search."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..diagnose.verdict import diagnose
+from ..probe.events.job import JobStopped
+from ..record import layout
+from ..record.folder import clear_record, mark_as_record
+from ..record.plan import Plan
+from ..rehearse.attempt import RehearsalConfig
+from ..rehearse.retries import interruptible, rehearse
+from ..rehearse.sandbox import remove_tree
+from ..sizes import TIB, format_size
+from .trial import Trial
+
+_HUGE = TIB
+_PATIENCE = 5  # times the seconds of one rehearsal, after which a plan in hand is not improved on
+
+
+@dataclasses.dataclass
+class _StoredTrial:
+    trial: Trial
+    folder: Path
+    summary: str
+
+
+class TrialRunner:
+    def __init__(self, rehearsal: RehearsalConfig, folder: Path, announce: Callable[[str], None]) -> None:
+        self._rehearsal, self._folder, self._announce = rehearsal, folder, announce
+        self._start = time.monotonic()
+        self._kept: list[_StoredTrial] = []
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [kept.trial for kept in self._kept]
+
+    @property
+    def summaries(self) -> list[str]:
+        return [kept.summary for kept in self._kept]
+
+    def rehearse(self, plan: Plan, gpu_bytes: int | None = None) -> Trial:
+        return self._run(dataclasses.replace(self._rehearsal, plan=plan, gpu_bytes=gpu_bytes))
+
+    def measure(self, plan: Plan) -> Trial:
+        return self._run(dataclasses.replace(self._rehearsal, plan=plan, gpu_bytes=_HUGE, ram_bytes=_HUGE))
+
+    def has_time(self) -> bool:
+        return time.monotonic() - self._start < self._rehearsal.seconds * _PATIENCE
+
+    def keep(self, trial: Trial, out: Path) -> None:
+        """Make the trial's record that of `out`."""
+        folder = next(kept.folder for kept in self._kept if kept.trial is trial)
+        mark_as_record(out)
+        clear_record(out)
+        for name in (layout.NODES, layout.THEN, layout.OUTPUT):
+            if (folder / name).exists():
+                shutil.move(folder / name, out / name)
+
+    def _run(self, rehearsal: RehearsalConfig) -> Trial:
+        plan = rehearsal.plan or Plan()
+        for trial in self.trials:
+            if (trial.plan, trial.gpu_bytes) == (plan, rehearsal.gpu_bytes):
+                return trial
+        number, start = len(self._kept) + 1, time.monotonic()
+        title = f"Rehearsal {number}, {_purpose(plan, rehearsal.gpu_bytes)}"
+        self._announce(title)
+        folder = self._folder / str(number)
+        folder.mkdir()
+        record = rehearse(rehearsal, folder)
+        trial = Trial(plan, record, diagnose(record), rehearsal.gpu_bytes)
+        if any(stop.reason == "interrupt" for stop in trial.of(JobStopped)):
+            raise KeyboardInterrupt
+        self._kept.append(
+            _StoredTrial(trial, folder, f"{title} ({time.monotonic() - start:.0f} s): {trial.report.headline}.")
+        )
+        return trial
+
+
+@contextlib.contextmanager
+def staged(rehearsal: RehearsalConfig, announce: Callable[[str], None]) -> Iterator[TrialRunner]:
+    with interruptible():
+        folder = Path(tempfile.mkdtemp(prefix="oomless-fit-"))
+        try:
+            yield TrialRunner(rehearsal, folder, announce)
+        finally:
+            remove_tree(folder)
+
+
+def _purpose(plan: Plan, gpu_bytes: int | None) -> str:
+    numbers = [f"{key} {value}" for key in ("batch", "accumulate") if (value := getattr(plan, key))]
+    rest = dataclasses.replace(plan, batch=None, accumulate=None)
+    keys = [key for key, value in vars(rest).items() if value != getattr(Plan(), key)]
+    gpus = f" on GPUs of {format_size(gpu_bytes)}" if gpu_bytes else ""
+    return (f"with {', '.join(numbers + keys)}" if numbers or keys else "as it is") + gpus

@@ -1,0 +1,73 @@
+"""PyTorch's CUDA allocator and contexts, read without opening a context."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+import torch
+
+from .feature import Feature, have
+
+_C = torch._C
+# Taken before the probe patches them for the job. A CPU-only build has neither.
+read_stats: Any = getattr(_C, "_cuda_memoryStats", None)
+reset_peaks: Any = getattr(_C, "_cuda_resetPeakMemoryStats", None)
+# None before torch 2.1, whose history cannot be switched on and off.
+record_history: Any = (
+    torch.cuda.memory._record_memory_history if hasattr(torch.cuda.memory, "_record_memory_history_impl") else None
+)
+
+
+class AllocatorUsage(NamedTuple):
+    allocated: int
+    reserved: int
+    peak_allocated: int
+    peak_reserved: int
+    allocations: int  # ever made
+    failures: int
+
+
+def is_gpu_build() -> bool:
+    return bool(torch.version.cuda or getattr(torch.version, "hip", None))
+
+
+def when_cuda_starts(callback: Callable[[], object]) -> None:
+    torch.cuda._lazy_call(callback)
+
+
+def device_count() -> int:
+    return _C._cuda_getDeviceCount()
+
+
+def current_device() -> int:
+    return _C._cuda_getDevice()
+
+
+def has_context(device: int) -> bool:
+    return _C._cuda_hasPrimaryContext(device)
+
+
+def architectures() -> list[str]:
+    """Those that this build has kernels for, such as "sm_86"."""
+    return (_C._cuda_getArchFlags() or "").split()
+
+
+def snapshot() -> Any:
+    return torch.cuda.memory._snapshot()
+
+
+def observe_failures(observer: Callable[[int, int, int, int], None]) -> bool:
+    """Call `observer(device, requested, capacity, free)` when an allocation fails. False before torch 1.13."""
+    if not hasattr(torch.cuda, "OutOfMemoryError") or not hasattr(_C, "_cuda_attach_out_of_memory_observer"):
+        return False
+    _C._cuda_attach_out_of_memory_observer(observer)
+    return True
+
+
+def _self_test() -> bool:
+    """Calling any of them would start CUDA, which a job that forks must be spared."""
+    names = ("memoryStats", "resetPeakMemoryStats", "getDeviceCount", "getDevice", "hasPrimaryContext", "getArchFlags")
+    return have(torch.cuda, "_lazy_call") and (not is_gpu_build() or have(_C, *(f"_cuda_{name}" for name in names)))
+
+
+FEATURE = Feature("the CUDA allocator's statistics", _self_test)

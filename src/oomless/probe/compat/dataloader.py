@@ -1,0 +1,57 @@
+"""The inside of a DataLoader and of its iterators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, dataloader
+
+from .feature import Feature
+
+
+def is_iterator(value: Any) -> bool:
+    return isinstance(value, dataloader._BaseDataLoaderIter)
+
+
+def is_batched(loader: Any) -> bool:
+    """Whether it collates several samples into each batch."""
+    return loader._auto_collation
+
+
+def index_sampler(loader: Any) -> Any:
+    """What gives the indices of each batch."""
+    return loader._index_sampler
+
+
+def workers_of(iterator: Any) -> list[Any]:
+    """Its worker processes."""
+    return getattr(iterator, "_workers", [])
+
+
+def batches_asked(iterator: Any) -> int:
+    """How many batches it has asked its workers for in this epoch."""
+    return iterator._send_idx
+
+
+def early_batches(iterator: Any) -> list[Any]:
+    """Those that came out of turn, and wait in the iterator."""
+    return [task[1] for task in list(getattr(iterator, "_task_info", {}).values()) if len(task) == 2]
+
+
+def pose_as_worker(loader: Any) -> None:
+    """Make `get_worker_info` answer in this process as in the loader's first worker."""
+    worker = torch.utils.data._utils.worker
+    worker._worker_info = worker.WorkerInfo(id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset)
+
+
+def _self_test() -> bool:
+    """Workers are too slow to start for it, so their iterator is only searched for the names."""
+    loader = DataLoader(range(3), 2, generator=torch.Generator())
+    kind = dataloader._MultiProcessingDataLoaderIter
+    names = {name for method in (kind.__init__, kind._reset) for name in method.__code__.co_names}
+    is_known = {"_workers", "_send_idx", "_task_info"} <= names and hasattr(dataloader._utils.worker, "_worker_info")
+    return is_known and is_iterator(iter(loader)) and is_batched(loader) and [*index_sampler(loader)] == [[0, 1], [2]]
+
+
+FEATURE = Feature("the DataLoader's internals", _self_test)

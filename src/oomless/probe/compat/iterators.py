@@ -1,0 +1,81 @@
+"""Gets hold of what a running `for` loop iterates over. Python offers no way to, so this reads the frame's stack."""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import gc
+import sys
+from types import FrameType, GeneratorType
+from typing import Any, Iterator
+
+from .feature import Feature
+from .tracing import run_traced
+
+_EXTENDED_ARG = dis.opmap["EXTENDED_ARG"]
+_WRAPPERS = (enumerate, zip, map, GeneratorType, FrameType)
+_WORD = 8
+
+
+def next_operation(frame: FrameType) -> str:
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while code[at] == _EXTENDED_ARG:
+        at += 2
+    while at and dis.opname[code[at]] == "CACHE":
+        at -= 2
+    return dis.opname[code[at]]
+
+
+def loop_iterator(frame: FrameType) -> Any:
+    """For a frame that a trace function has stopped at the head of a `for` loop. None where that cannot be told."""
+    if sys.implementation.name != "cpython" or next_operation(frame) != "FOR_ITER":
+        return None
+    if sys.version_info < (3, 11):
+        return gc.get_referents(frame)[-1]
+    if sys.version_info >= (3, 15) or ctypes.sizeof(ctypes.c_void_p) != _WORD:
+        return None
+    return _top_of_stack(frame)
+
+
+def _top_of_stack(frame: FrameType) -> Any:
+    """See `struct _PyInterpreterFrame` in CPython's headers."""
+    inner = _word(id(frame) + object.__basicsize__ + _WORD)
+    if _word(inner + (5 if sys.version_info < (3, 12) else 6) * _WORD) != id(frame):
+        return None
+    if sys.version_info >= (3, 14):
+        address = _word(_word(inner + 8 * _WORD) - _WORD) & ~3  # the low bits are tags
+    else:
+        depth = ctypes.c_int.from_address(inner + 8 * _WORD).value
+        address = _word(inner + (8 + depth) * _WORD) if depth > 0 else 0
+    return ctypes.cast(address, ctypes.py_object).value if address else None
+
+
+def _word(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value
+
+
+def sources(iterator: Any, depth: int = 6) -> Iterator[Any]:
+    """The iterators under `enumerate`, `zip`, progress bars and other generators, and those generators."""
+    if hasattr(type(iterator), "__next__"):
+        yield iterator
+    if depth and isinstance(iterator, _WRAPPERS):
+        for part in gc.get_referents(iterator):
+            in_zip = isinstance(iterator, (zip, map)) and type(part) is tuple
+            for each in part if in_zip else [part]:
+                if isinstance(each, FrameType) and each is not getattr(iterator, "gi_frame", None):
+                    continue
+                yield from sources(each, depth - 1)
+
+
+def _self_test() -> bool:
+    iterator, found = iter([1, 2]), []
+
+    def loop() -> None:
+        for _ in iterator:
+            pass
+
+    run_traced(loop, lambda frame: found.append(loop_iterator(frame)))
+    return any(each is iterator for each in found) and all(each in (None, iterator) for each in found)
+
+
+FEATURE = Feature("loop iterators", _self_test)

@@ -1,0 +1,94 @@
+"""Replaces a function of torch, the standard library or another library, once."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import FunctionType
+from typing import Any, Callable
+
+import torch
+
+from ..guard import report_fault
+from ..imports import when_imported
+from ..inspect.sites import is_probe
+
+Interceptor = Callable[..., Any]
+_SKIPPED = " (skipped like importlib._bootstrap)"
+_is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
+
+
+def _hide_from_warnings(function: Callable[..., Any]) -> None:
+    """Keep a function out of the frames that a warning counts. Only files named like the importer's are skipped."""
+    function = getattr(function, "__func__", function)
+    if isinstance(function, FunctionType):
+        file = function.__code__.co_filename
+        if is_probe(file) and not file.endswith(_SKIPPED):
+            function.__code__ = function.__code__.replace(co_filename=file + _SKIPPED)
+
+
+class Target:
+    """A function that the probe stands in front of. It is replaced once, however many parts intercept it."""
+
+    def __init__(self, path: str, optional: bool = False) -> None:
+        """`path` is "module:attribute" or "module:Class.method". An optional one is not in every release."""
+        self.path, self._optional = path, optional
+        self._interceptors: list[Interceptor] = []
+        self._call: Callable[..., Any] | None = None  # the original, inside all interceptors
+
+    def intercept(self, interceptor: Interceptor) -> None:
+        """Call `interceptor(proceed, *args, **kwargs)` in its place, around any earlier interceptors.
+
+        The target's module is not imported for this: the patch waits until the job imports it.
+        """
+        _hide_from_warnings(interceptor)
+        self._interceptors.append(interceptor)
+        if self._call is not None:
+            self._call = functools.partial(interceptor, self._call)
+        elif len(self._interceptors) == 1:
+            self._find()
+
+    def _find(self) -> None:
+        module_name, _, attribute = self.path.partition(":")
+        *owners, name = attribute.split(".")
+
+        def patch(module: Any) -> None:
+            try:
+                self._patch(functools.reduce(getattr, owners, module), name)
+            except AttributeError:
+                if not self._optional:
+                    report_fault(f"hooks.{self.path}")
+
+        when_imported(module_name, patch)
+
+    def _patch(self, owner: Any, name: str) -> None:
+        """While torch.compile traces, the original is called directly, so that graphs stay as they would have been."""
+        original = call = getattr(owner, name)
+        for interceptor in self._interceptors:
+            call = functools.partial(interceptor, call)
+        self._call = call
+
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling():
+                return original(*args, **kwargs)
+            return self._call(*args, **kwargs)  # type: ignore[misc]
+
+        _hide_from_warnings(patched)
+        is_static = isinstance(getattr(owner, "__dict__", {}).get(name), staticmethod)
+        setattr(owner, name, staticmethod(patched) if is_static else patched)
+        # pickle finds a function by its module and name, and insists that it is the same object.
+        home = sys.modules.get(getattr(original, "__module__", None) or "")
+        if not isinstance(owner, type) and getattr(home, name, None) is original:
+            setattr(home, name, patched)
+
+
+class Method(Target):
+    """A method of a class that is known only at run time, such as the job's own optimizer."""
+
+    def __init__(self, kind: type, name: str) -> None:
+        super().__init__(f"{kind.__module__}:{kind.__qualname__}.{name}")
+        self._kind, self._name = kind, name
+
+    def _find(self) -> None:
+        self._patch(self._kind, self._name)

@@ -1,0 +1,87 @@
+"""Sends signals as a loader starts its workers, waits for them, and as a batch is loaded."""
+
+from __future__ import annotations
+
+import io
+import time
+from typing import Any, Iterator
+
+from torch.utils.data import Subset
+
+from . import signals, targets
+from .patch import Interceptor
+
+
+def install() -> None:
+    targets.START_WORKERS.intercept(_start_workers)
+    targets.PICKLE_FOR_CHILD.intercept(_pickle)
+    targets.BATCH_FROM_WORKERS.intercept(_wait)
+    targets.FETCH_BY_INDEX.intercept(_fetch_by_index)
+    targets.FETCH_FROM_STREAM.intercept(_fetch_from_stream)
+    targets.QUEUE_ERROR.intercept(_on_queue_error)
+
+
+def _start_workers(proceed: Interceptor, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    signals.workers_starting.send(loader)
+    started = None
+    try:
+        proceed(iterator, loader, *args, **kwargs)
+        started = iterator
+    finally:
+        signals.workers_started.send(started)
+
+
+def _pickle(proceed: Interceptor, value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
+    start = time.monotonic()
+    proceed(value, file, *args, **kwargs)
+    if type(file) is io.BytesIO:
+        signals.pickled_for_child.send(file.tell(), time.monotonic() - start)
+
+
+def _wait(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
+    signals.waiting_for_workers.send(True)
+    try:
+        return proceed(*args, **kwargs)
+    finally:
+        signals.waiting_for_workers.send(False)
+
+
+class _Indices(list):  # type: ignore[type-arg]
+    """Tells which index the fetcher has come to. The dataset itself is left as it is."""
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in super().__iter__():
+            signals.sample_loading.send(index)
+            yield index
+        signals.sample_loading.send(None)
+
+
+def _fetch_by_index(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
+    dataset, is_listed = fetcher.dataset, fetcher.auto_collation and type(indices) is list and bool(indices)
+    signals.batch_loading.send(dataset, indices[0] if is_listed else None)
+    if not fetcher.auto_collation:
+        signals.sample_loading.send(indices)
+    elif is_listed and (isinstance(dataset, Subset) or not hasattr(type(dataset), "__getitems__")):
+        indices = _Indices(indices)
+    return _load(proceed, fetcher, indices)
+
+
+def _fetch_from_stream(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
+    """The indices are all None here, and only count the samples."""
+    signals.batch_loading.send(fetcher.dataset, None)
+    return _load(proceed, fetcher, _Indices(indices) if type(indices) is list else indices)
+
+
+def _load(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
+    try:
+        batch = proceed(fetcher, indices)
+    except BaseException as error:
+        signals.batch_loaded.send(type(error))
+        raise
+    signals.batch_loaded.send(None)
+    return batch
+
+
+def _on_queue_error(proceed: Interceptor, error: Exception, item: object) -> None:
+    signals.hand_over_failed.send(error)
+    proceed(error, item)

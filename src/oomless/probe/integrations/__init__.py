@@ -1,0 +1,94 @@
+"""All that the probe knows about other libraries. Each file here declares one `INTEGRATION`, and is found by itself.
+
+No library is imported for this. docs/integrations.md shows how to add one.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Callable, Mapping
+
+import torch
+
+from ..guard import guarded, report_fault
+from ..hooks import training
+from ..hooks.patch import Interceptor, Target
+from ..imports import when_imported
+from ..settings import Settings
+from ..sized_operators import SIZED_OPERATORS, SizedOperator
+
+if TYPE_CHECKING:
+    from ..rehearse.loops.driver import DriverFactory
+
+
+@dataclass(frozen=True)
+class Integration:
+    """What one library does that the probe could not see for itself. A function is named as "module:Class.method"."""
+
+    # Functions that read and write checkpoints, with arguments like those of `torch.load` and `torch.save`.
+    checkpoint_loaders: tuple[str, ...] = ()
+    checkpoint_savers: tuple[str, ...] = ()
+    # The rest matters only in a rehearsal.
+    driver: DriverFactory | None = None
+    # Methods of callbacks that judge a metric, each with `stopped(result, callback, *arguments)`.
+    early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
+    sized_operators: Mapping[str, SizedOperator] = field(default_factory=dict)  # by the overload's full name
+    operator_modules: tuple[str, ...] = ()  # importing these defines operators
+    # Functions that prepare a kernel which only a GPU can run, each with a name for such kernels.
+    opaque_kernels: Mapping[str, str] = field(default_factory=dict)
+
+
+def install(settings: Settings) -> None:
+    for module in pkgutil.iter_modules(__path__):
+        try:
+            integration = importlib.import_module(f".{module.name}", __name__).INTEGRATION
+            _observe(integration)
+            if settings.rehearsal:
+                _rehearse(integration)
+        except Exception:
+            report_fault(f"integrations.{module.name}")
+
+
+def _observe(integration: Integration) -> None:
+    for path in integration.checkpoint_loaders:
+        Target(path).intercept(training.load_checkpoint)
+    for path in integration.checkpoint_savers:
+        Target(path).intercept(training.save_checkpoint)
+
+
+def _rehearse(integration: Integration) -> None:
+    from ..rehearse.loops import driver
+
+    if integration.driver is not None:
+        driver.factories.append(guarded(integration.driver))
+    if not torch.version.cuda:
+        return
+    from ..rehearse import values
+
+    SIZED_OPERATORS.update(integration.sized_operators)
+    for module in integration.operator_modules:
+        when_imported(module, lambda _: values.register_new_operators())
+    for path, stopped in integration.early_stopping.items():
+        Target(path).intercept(_reporting_stop(guarded(stopped), values.report_early_stop))
+    for path, name in integration.opaque_kernels.items():
+        Target(path).intercept(_reporting_kernel(name, values.not_computed))
+
+
+def _reporting_stop(stopped: Callable[..., bool], report: Callable[[Any], None]) -> Interceptor:
+    def judge(proceed: Interceptor, callback: Any, *args: Any, **kwargs: Any) -> Any:
+        result = proceed(callback, *args, **kwargs)
+        if stopped(result, callback, *args):
+            report(callback)
+        return result
+
+    return judge
+
+
+def _reporting_kernel(name: str, report: Callable[[str, str], None]) -> Interceptor:
+    def prepare(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
+        report(name, "they have no version for the CPU")
+        return proceed(*args, **kwargs)
+
+    return prepare

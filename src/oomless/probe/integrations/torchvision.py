@@ -1,0 +1,26 @@
+"""torchvision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..sized_operators import SizedOperator
+from . import Integration
+
+
+def _nms(boxes: Any, scores: Any, threshold: float) -> Any:
+    kind = torch.float64 if boxes.dtype is torch.float64 else torch.float32  # the CPU's kernel has no half precision
+    return torch.ops.torchvision.nms(boxes.to(kind), scores.to(kind), threshold)
+
+
+def _overlaps(boxes: Any) -> Any:
+    """Allocate the GPU kernel's matrix, which has a bit for each pair of boxes."""
+    return boxes.new_empty(len(boxes) * -(-len(boxes) // 64), dtype=torch.int64)
+
+
+INTEGRATION = Integration(
+    sized_operators={"torchvision::nms": SizedOperator(_nms, _overlaps)},
+    operator_modules=("torchvision.extension",),
+)

@@ -1,0 +1,140 @@
+"""Reads PyTorch's allocator, interval by interval, and opens no context to do so.
+
+Measuring the peak of an interval means resetting the allocator's peaks. The job may read those too, so its view
+is patched to include the intervals that were closed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Any, Callable
+
+import torch
+
+from ..channel import emit
+from ..compat import allocator as cuda
+from ..compat.allocator import AllocatorUsage
+from ..events.gpu import CardOpened
+from ..hooks import signals, targets
+from . import Options
+
+
+class _OpenGpu:
+    def __init__(self, device: int) -> None:
+        properties = torch.cuda.get_device_properties(device)
+        self.index = gpu_index(device)
+        self.capacity: int = properties.total_memory
+        self.job_peaks: dict[tuple[str, str], int] = {}  # of closed stretches, since the job last reset them
+        self.failures = 0
+        self.carried = (0, 0)  # this interval's peaks from before the job's last reset
+        emit(CardOpened(self.index, properties.name, self.capacity))
+
+
+gpus: dict[int, _OpenGpu] = {}  # by the process's device number
+_device_count = 0
+
+
+NEEDS = (cuda.FEATURE,)
+
+
+def install(options: Options) -> None:
+    if not cuda.is_gpu_build():
+        return
+    for target in targets.MEMORY_STATS:
+        target.intercept(_stats_for_job)
+    for target in targets.RESET_PEAKS:
+        target.intercept(_reset_for_job)
+    signals.cuda_started.connect(_count_devices)
+    os.register_at_fork(after_in_child=_forget)
+
+
+def gpu_index(device: int) -> int:
+    """The machine's index for one of this process's devices."""
+    stub = getattr(ctypes.CDLL(None), "oomless_gpu_index", None)
+    if stub is not None:
+        return int(stub(device))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return int(visible[device]) if device < len(visible) and visible[device].strip().isdigit() else device
+
+
+def devices() -> list[int]:
+    """Those on which this process has a context."""
+    for device in range(_device_count):
+        if device not in gpus and cuda.has_context(device):
+            gpus[device] = _OpenGpu(device)
+    return list(gpus)
+
+
+def read() -> dict[int, AllocatorUsage]:
+    """The open interval so far."""
+    return {device: _usage(device, cuda.read_stats(device)) for device in devices()}
+
+
+def allocations() -> int:
+    """Ever made, on all GPUs."""
+    return sum(usage.allocations for usage in read().values())
+
+
+def end_interval() -> dict[int, AllocatorUsage]:
+    usages = {}
+    for device in devices():
+        stats, gpu = cuda.read_stats(device), gpus[device]
+        usages[device] = _usage(device, stats)
+        for key, figures in _figures(stats):
+            if figures["peak"] > gpu.job_peaks.get(key, 0):
+                gpu.job_peaks[key] = figures["peak"]
+        gpu.carried = (0, 0)
+        cuda.reset_peaks(device)
+    return usages
+
+
+def _usage(device: int, stats: dict[str, Any]) -> AllocatorUsage:
+    allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+    carried = gpus[device].carried
+    return AllocatorUsage(
+        allocated["current"],
+        reserved["current"],
+        max(allocated["peak"], carried[0]),
+        max(reserved["peak"], carried[1]),
+        stats["allocation"]["all"]["allocated"],
+        stats.get("num_ooms", 0),
+    )
+
+
+def _figures(stats: dict[str, Any]) -> list[tuple[tuple[str, str], dict[str, int]]]:
+    return [
+        ((name, pool), figures)
+        for name, pools in stats.items()
+        if isinstance(pools, dict)
+        for pool, figures in ([("", pools)] if "peak" in pools else pools.items())
+        if isinstance(figures, dict) and "peak" in figures
+    ]
+
+
+def _stats_for_job(original: Callable[[int], dict[str, Any]], device: int) -> dict[str, Any]:
+    stats = original(device)
+    if device in gpus:
+        for key, figures in _figures(stats):
+            figures["peak"] = max(figures["peak"], gpus[device].job_peaks.get(key, 0))
+    return stats
+
+
+def _reset_for_job(original: Callable[[int], None], device: int) -> None:
+    if device in devices():
+        usage = _usage(device, cuda.read_stats(device))
+        gpus[device].carried = (usage.peak_allocated, usage.peak_reserved)
+        gpus[device].job_peaks.clear()
+    original(device)
+
+
+def _count_devices() -> None:
+    global _device_count
+    _device_count = cuda.device_count()
+
+
+def _forget() -> None:
+    """A forked child cannot use its parent's contexts."""
+    global _device_count
+    _device_count = 0
+    gpus.clear()

@@ -1,0 +1,91 @@
+"""Names the container that grows, by counting the items of all that can be reached, twice."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Iterator
+
+from ...compat.variables import local_variables
+from ...events.host import LeakOwner
+from ...inspect import sites
+from ...inspect.objects import Reached
+from .deep_size import DeepSize
+from .object_graph import length, name_of, reachable, site_of
+
+_SECONDS = 0.05
+_ITEMS = 8
+_PROBES = 32
+_LONGEST_TABLE = 5_000_000
+_DATASET = "dataset"
+
+
+class ContainerCounts:
+    """It holds only names and numbers, so it keeps nothing of the job's alive."""
+
+    def __init__(self, iteration: int, dataset: Any, with_variables: bool) -> None:
+        self._iteration, self._with_variables = iteration, with_variables
+        self._kept: tuple[str, int] | None = None  # the keeper's path, and its items when it was found
+        self._counts = {node.path: _count(node.value) for node in self._nodes(dataset)[0]}
+
+    def keeper(self, iteration: int, dataset: Any) -> LeakOwner | None:
+        """The container that has gained the most bytes since."""
+        nodes, in_dataset = self._nodes(dataset)
+        gains = []
+        for node in nodes:
+            count, before = _count(node.value), self._counts.get(node.path)
+            if count is not None and before is not None and count > before:
+                weight = DeepSize(node.value, _ITEMS) if not _is_cache(node.value) else None
+                size = weight.total / count if weight else float("inf")
+                gains.append((size * (count - before), count - before, node, weight))
+        if not gains:
+            return None
+        _, items, node, weight = max(gains, key=lambda gain: gain[0])
+        self._kept = node.path, _count(node.value) or 0
+        room = _capacity(node.value)
+        most = None if room is None else int(room * (iteration - self._iteration) / items)
+        return LeakOwner(
+            name_of(node), site_of(node), id(node.value) in in_dataset, bool(weight and weight.has_graph), most
+        )
+
+    def still_keeps(self, dataset: Any) -> bool | None:
+        """Whether the keeper has all that it had. None if none was found."""
+        if self._kept is None:
+            return None
+        path, count = self._kept
+        return any(node.path == path and (_count(node.value) or 0) >= count for node in self._nodes(dataset)[0])
+
+    def _nodes(self, dataset: Any) -> tuple[list[Reached], set[int]]:
+        nodes = reachable([(_DATASET, dataset)], _SECONDS)
+        in_dataset = {id(node.value) for node in nodes}
+        if self._with_variables:
+            nodes += [node for node in reachable(_variables(), _SECONDS) if id(node.value) not in in_dataset]
+        return nodes, in_dataset
+
+
+def _variables() -> Iterator[tuple[str, Any]]:
+    callers = [frame for frame in sites.frames() if sites.is_user(frame.f_code.co_filename)]
+    for frame in callers:
+        yield from list(local_variables(frame).items())
+    for frame in callers:
+        yield from [(name, value) for name, value in list(frame.f_globals.items()) if not name.startswith("__")]
+
+
+def _is_cache(value: Any) -> bool:
+    return type(value).__name__ == "_lru_cache_wrapper"
+
+
+def _count(value: Any) -> int | None:
+    if _is_cache(value):
+        return value.cache_info().currsize
+    count = length(value)
+    if type(value) is list and count and count <= _LONGEST_TABLE:
+        probes = value[:: count // _PROBES + 1]
+        if sum(item is None for item in probes) > _PROBES // 2:  # a table that is filled in as it is used
+            return sum(item is not None for item in value)
+    return count
+
+
+def _capacity(value: Any) -> int | None:
+    if _is_cache(value):
+        return value.cache_info().maxsize
+    return value.maxlen if issubclass(type(value), collections.deque) else None

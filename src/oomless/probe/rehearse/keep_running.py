@@ -1,0 +1,34 @@
+"""Lets other parts of the probe keep a loop going on real batches, and tells them when one is cut."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TYPE_CHECKING, Callable
+
+from ..guard import guarded
+from ..hooks.signals import Signal
+
+if TYPE_CHECKING:
+    from ..events.loops import LoopCut
+    from ..hooks.epochs import LoaderEpoch
+
+
+class Need(IntEnum):
+    """How much more real iterations are needed."""
+
+    NONE = 0
+    WANTED = 1  # they would tell more, so they get some of the planned time
+    REQUIRED = 2  # the verdict rests on a count of them, so only the end of the planned time stops them
+
+
+loop_cut: Signal[Callable[[LoopCut, int], object]] = Signal()  # with the number of iterations left out
+_askers: list[Callable[[LoaderEpoch | None], Need]] = []
+
+
+def add(asker: Callable[[LoaderEpoch | None], Need]) -> None:
+    """`asker` is given the epoch that feeds the loop, if any. It may be called several times an iteration."""
+    _askers.append(guarded(asker))
+
+
+def need_of(epoch: LoaderEpoch | None) -> Need:
+    return max((asker(epoch) or Need.NONE for asker in _askers), default=Need.NONE)

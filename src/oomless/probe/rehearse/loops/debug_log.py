@@ -1,0 +1,52 @@
+"""Writes why each loop went on or was cut where it was, and on request the policy's inputs."""
+
+from __future__ import annotations
+
+import math
+import os
+
+from ... import channel
+from .. import budget
+from .codec import decision_to_json, inputs_to_json
+from .model import LoopExecution
+from .policy import Budget, Continue, Decision, JumpTo, LoopState
+
+_MOST_LINES = 5000  # from one process
+
+_log = channel.ChannelFile(os.path.join(channel.folder, "debug.log"), os.O_APPEND)
+_decisions = channel.ChannelFile(os.path.join(channel.folder, "decisions.tsv"), os.O_APPEND)
+_lines = 0
+
+
+def note_proposal(state: LoopState, given: Budget, decision: Decision) -> None:
+    if budget.settings.record_decisions:
+        _decisions.write(f"{inputs_to_json(state, given)}\t{decision_to_json(decision)}\n".encode())
+
+
+def note_decision(run: LoopExecution, decision: Decision, is_own: bool) -> None:
+    """A reason to go on is written only when it changes."""
+    before, run.reason = run.reason, decision.reason
+    if isinstance(decision, Continue):
+        if decision.reason is not before and run.ran > 1:
+            note(run, f"goes on: {decision.reason.value}")
+        return
+    if not isinstance(decision, JumpTo):
+        action = "stops"
+    elif decision.triggers:
+        places = ", ".join(f"{os.path.basename(each.place.file)}:{each.place.line}" for each in decision.triggers)
+        action = f"jumps {decision.iterations:,.0f} ahead, to {places}"
+    else:
+        action = f"skips {decision.iterations:,.0f}"
+    gaps = [f"{gap.code} at line {gap.place.line}" if gap.place else gap.code for gap in decision.gaps]
+    remarks = [*([] if is_own else ["another rank decided"]), *gaps]
+    note(run, f"{action}: {decision.reason.value}" + (f" ({'; '.join(remarks)})" if remarks else ""))
+
+
+def note(run: LoopExecution, text: str) -> None:
+    global _lines
+    _lines += 1
+    if _lines <= _MOST_LINES:
+        loop, length = run.loop, "" if math.isinf(run.length) else f" of {run.length:,.0f}"
+        place = f"{os.path.basename(loop.file)}:{loop.line} pass {loop.clock.passes}"
+        start = f"{budget.share(budget.spent()):6.1f} s  pid {os.getpid()}  {place}"
+        _log.write(os.fsencode(f"{start}, after {run.ran + run.skipped:,}{length}, {text}\n"))

@@ -1,0 +1,1 @@
+"""Rehearses a large job with only its first ranks."""

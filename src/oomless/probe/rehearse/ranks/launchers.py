@@ -1,0 +1,104 @@
+"""Makes torchrun and `mp.spawn` start only the first ranks of a large job, all on this machine.
+
+Each is told the real size of the world, so it shards and samples as it really would. `fake_ranks.py` lets it do so.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Any, Callable
+
+import torch
+
+from ...channel import emit
+from ...events.ranks import RanksLeftOut
+from ...hooks import targets
+from ...settings import Settings
+from . import fake_ranks
+
+_Call = Callable[..., Any]
+
+
+@dataclasses.dataclass
+class _RankLayout:
+    nodes: int
+    per_node: int
+    live: int
+    gpus: list[str]
+
+    @property
+    def real(self) -> int:
+        return self.nodes * self.per_node
+
+    def variables(self, rank: int) -> dict[str, str]:
+        node, local_rank = divmod(rank, self.per_node)
+        numbers = {
+            "WORLD_SIZE": self.real, "ROLE_WORLD_SIZE": self.real, "LOCAL_WORLD_SIZE": self.per_node,
+            "GROUP_WORLD_SIZE": self.nodes,
+        }  # fmt: skip
+        variables = {name: str(number) for name, number in numbers.items()}
+        if self.live < self.real:
+            variables[fake_ranks.LIVE_RANKS] = str(self.live)
+        if self.nodes > 1:
+            gpus = self.gpus[node * self.per_node :][: self.per_node]
+            variables.update(GROUP_RANK=str(node), LOCAL_RANK=str(local_rank), CUDA_VISIBLE_DEVICES=",".join(gpus))
+        return variables
+
+    def record(self) -> None:
+        if self.live < self.real:
+            emit(RanksLeftOut(self.live, self.real, min(self.live, self.per_node), self.per_node))
+
+
+class _Launchers:
+    def __init__(self, most: int | None) -> None:
+        self._most = most
+        self._layout: _RankLayout | None = None
+
+    def launch_agent(self, original: _Call, config: Any, *args: Any, **kwargs: Any) -> Any:
+        self._layout = layout = self._lay_out(config.max_nodes, config.nproc_per_node)
+        if layout is not None:
+            layout.record()
+            config = dataclasses.replace(config, nproc_per_node=layout.live)
+            if layout.nodes > 1:
+                config.min_nodes = config.max_nodes = 1
+                config.rdzv_backend, config.rdzv_endpoint, config.rdzv_configs = "c10d", "localhost:0", {}
+                config.local_addr = "127.0.0.1"
+        return original(config, *args, **kwargs)
+
+    def start_ranks(self, original: _Call, *args: Any, **kwargs: Any) -> Any:
+        if self._layout is not None:
+            for rank, variables in kwargs["envs"].items():
+                variables.update(self._layout.variables(rank))
+        return original(*args, **kwargs)
+
+    def spawn(self, original: _Call, fn: _Call, args: Any = (), nprocs: int = 1, *rest: Any, **kwargs: Any) -> Any:
+        layout = None if self._layout or "RANK" in os.environ else self._lay_out(1, nprocs)
+        if layout is None:
+            return original(fn, args, nprocs, *rest, **kwargs)
+        layout.record()
+        os.environ[fake_ranks.LIVE_RANKS] = str(layout.live)
+        try:
+            return original(fn, args, layout.live, *rest, **kwargs)
+        finally:
+            del os.environ[fake_ranks.LIVE_RANKS]
+
+    def _lay_out(self, nodes: int, per_node: int) -> _RankLayout | None:
+        """Choose the live ranks. None where the job is to start as it is, as with ranks that lack a GPU and must show it."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
+        if len(gpus) < per_node:
+            return None
+        with_a_gpu = per_node * min(nodes, len(gpus) // per_node)
+        live = min(self._most or with_a_gpu, with_a_gpu)
+        return _RankLayout(nodes, per_node, live, gpus) if nodes > 1 or live < per_node else None
+
+
+def install(settings: Settings) -> None:
+    if not torch.distributed.is_available():
+        return
+    launchers = _Launchers(settings.live_ranks)
+    targets.LAUNCH_AGENT.intercept(launchers.launch_agent)
+    targets.START_RANKS.intercept(launchers.start_ranks)
+    targets.SPAWN.intercept(launchers.spawn)
+    fake_ranks.install()

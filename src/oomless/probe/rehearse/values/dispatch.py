@@ -1,0 +1,129 @@
+"""Decides, thread by thread, whether operators pass through the layer."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterator
+
+import torch
+
+from ...compat import dispatcher
+from ...hooks import targets
+from .policy import ValuePolicy
+
+HOST = torch.device("cpu")  # named each time, as the script may have made the GPU the default
+
+
+_BELOW = dispatcher.key_set(dispatcher.KEY, "AutogradFunctionality", "AutogradOther", "ADInplaceOrView")
+_UNWATCHED = _BELOW | dispatcher.key_set("Python", "PythonTLSSnapshot", "AutocastCPU", "AutocastCUDA")
+
+
+@dataclass
+class ValuesState:
+    exact: bool = False  # --values all
+    started: bool = False
+    replaying: bool = False
+    gpu_operations: int = 0
+    policy: ValuePolicy = field(default_factory=ValuePolicy)
+
+
+class _Pauses(threading.local):
+    pauses = 0
+
+
+state = ValuesState()
+_thread = _Pauses()
+
+
+def interception_off() -> Any:
+    """A context in which operators go straight to their kernels."""
+    return dispatcher.excluding(_BELOW)
+
+
+@contextlib.contextmanager
+def interception_on() -> Iterator[None]:
+    """A context, inside `interception_off`, in which the layer sees operators again."""
+    dispatcher.set_excluded(False)
+    try:
+        yield
+    finally:
+        dispatcher.set_excluded(True)
+
+
+def on_host() -> Any:
+    """A context for the layer's own arithmetic, which neither the job's modes nor its autocast may see."""
+    return dispatcher.excluding(_UNWATCHED)
+
+
+def inside_kernel() -> bool:
+    return dispatcher.is_excluded()
+
+
+def refresh() -> bool:
+    """Bring this thread's key up to date, and tell whether it is on."""
+    if not state.started:
+        return False
+    wanted = not state.replaying and not _thread.pauses
+    dispatcher.set_included(wanted)
+    return wanted
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Turn the layer off in this thread. What is computed on the GPU meanwhile counts as synthetic."""
+    _thread.pauses += 1
+    refresh()
+    try:
+        yield
+    finally:
+        _thread.pauses -= 1
+        refresh()
+
+
+def is_paused() -> bool:
+    return _thread.pauses > 0
+
+
+def start() -> None:
+    state.started = True
+    refresh()
+    dispatcher.hide_kernels_from_compiler()
+    targets.THREAD_START.intercept(_refresh_before)
+    targets.INFERENCE_MODE_EXIT.intercept(_refresh_after)  # it puts back the keys that it found on entry
+    if not state.exact:
+        targets.NEXT_BATCH.intercept(_load_batch)
+    os.register_at_fork(after_in_child=_stop)
+
+
+def _stop() -> None:
+    """Turn the layer off in a forked child, which cannot use the GPU."""
+    state.started = False
+    dispatcher.set_included(False)
+
+
+def _refresh_before(function: Callable[..., Any], *args: Any) -> Any:
+    refresh()
+    return function(*args)
+
+
+def _refresh_after(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    finally:
+        refresh()
+
+
+def _load_batch(load: Callable[[Any], Any], iterator: Any) -> Any:
+    """Once a loader has made a batch without the GPU, its work skips the layer, until it copies to the GPU."""
+    if dispatcher.has_compiled():  # torch.compile guards on the thread's keys, and would compile everything again
+        return load(iterator)
+    if getattr(iterator, "_oomless_on_host", False):
+        dispatcher.set_included(False)
+        return _refresh_after(load, iterator)
+    before, watched = state.gpu_operations, refresh()
+    batch = load(iterator)
+    vars(iterator)["_oomless_on_host"] = watched and state.gpu_operations == before
+    return batch

@@ -1,0 +1,144 @@
+"""Follows synthetic values through the user's source, by name, from the lines that read them from the GPU.
+
+Python's numbers cannot carry a mark without changing how they are pickled and dumped, so this is done on the source.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any, Iterator
+
+from ...inspect.source import called_name
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_KEEPS_ARGUMENT = re.compile(r"append|extend|add|update|step|push|put|record|register|check.*")
+_STOPPER = re.compile(r".*(stop|patience).*|es", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Statement:
+    node: Any
+    function: Any  # the definition around it, or None
+    loop: Any
+    guards: tuple[Statement, ...]  # the `if`s around it, innermost first
+    expressions: list[Any] = field(default_factory=list)  # its own, without those of its body
+    synthetic: bool = False
+
+
+def path_of(node: Any) -> tuple[str, ...]:
+    """("self", "best") for `self.best` or `self["best"]`, and nothing for what is not a variable."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    base = path_of(node.value) if isinstance(node, (ast.Attribute, ast.Subscript)) else ()
+    if base and isinstance(node, ast.Attribute):
+        return (*base, node.attr)
+    key = getattr(getattr(node, "slice", None), "value", None)
+    key = getattr(key, "value", key)  # Python 3.8 wraps it in an Index
+    return (*base, key) if base and isinstance(key, str) else base
+
+
+def _statements(body: list[Any], function: Any, loop: Any, guards: tuple[Statement, ...]) -> Iterator[Statement]:
+    for node in body:
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield from _statements(node.body, node if isinstance(node, _FUNCTIONS) else function, None, ())
+            continue
+        children = list(ast.iter_child_nodes(node))
+        statement = Statement(node, function, loop, guards, [each for each in children if isinstance(each, ast.expr)])
+        yield statement
+        inner = [each for each in children if isinstance(each, ast.stmt) or hasattr(each, "pattern")]
+        inner += getattr(node, "handlers", [])
+        within = (statement, *guards) if isinstance(node, ast.If) else guards
+        yield from _statements(inner, function, node if isinstance(node, _LOOPS) else loop, within)
+
+
+class TaintAnalysis:
+    """The taint in one file. `returned`, which all share, has the functions that return synthetic values, with the tuple places."""
+
+    def __init__(self, tree: ast.Module, returned: dict[str, set[int | None]]) -> None:
+        self.statements = list(_statements(tree.body, None, None, ()))
+        self.read_lines: set[int] = set()
+        self._returned = returned
+        self._definitions = {node.name: node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS)}
+        # By function and variable: the first line of that function at which it can hold a synthetic value.
+        self._marked: dict[tuple[Any, tuple[str, ...]], int] = {}
+        self._loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+
+    def spread(self) -> bool:
+        """One pass. Tells whether it found anything new."""
+        before = dict(self._marked), sum(map(len, self._returned.values()))
+        for statement in self.statements:
+            statement.synthetic = any(self._is_synthetic(each, statement) for each in statement.expressions)
+            if statement.synthetic or any(guard.synthetic for guard in statement.guards):
+                self._spread_from(statement)
+        return before != (self._marked, sum(map(len, self._returned.values())))
+
+    def _is_synthetic(self, expression: Any, statement: Statement) -> bool:
+        if not self.read_lines.isdisjoint(range(expression.lineno, expression.end_lineno + 1)):
+            return True
+        return self._uses_synthetic(expression, statement)
+
+    def _uses_synthetic(self, expression: Any, statement: Statement) -> bool:
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Call) and called_name(node) in self._returned:
+                return True
+            path = path_of(node) if isinstance(getattr(node, "ctx", None), ast.Load) else ()
+            if path and statement.node.lineno >= self._marked.get((statement.function, path), math.inf):
+                return True
+            if path and statement.function and (None, path) in self._marked:
+                return True
+        return False
+
+    def _spread_from(self, statement: Statement) -> None:
+        node = statement.node
+        if isinstance(node, ast.Return) and statement.function and node.value:
+            self._returned.setdefault(statement.function.name, set()).update(self._places(node.value, statement))
+        elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and node.value:
+            places = self._places(node.value, statement)
+            for target in getattr(node, "targets", None) or [node.target]:  # type: ignore[union-attr]
+                for place, element in enumerate(getattr(target, "elts", [target])):
+                    if element is target or None in places or place in places:
+                        self._mark(statement.function, path_of(element), node.lineno)
+        for expression in statement.expressions if statement.synthetic else ():
+            for call in ast.walk(expression):
+                if isinstance(call, ast.Call):
+                    self._spread_into(call, statement)
+
+    def _places(self, value: Any, statement: Statement) -> set[int | None]:
+        """Which elements of a tuple are synthetic. None stands for all."""
+        if statement.synthetic and isinstance(value, ast.Tuple):
+            return {place for place, element in enumerate(value.elts) if self.carries(element, statement)}
+        if isinstance(value, ast.Call) and called_name(value) in self._returned:
+            return set(self._returned[called_name(value)])
+        return {None}
+
+    def _spread_into(self, call: Any, statement: Statement) -> None:
+        given = [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]
+        synthetic = [key for key, value in given if self.carries(value, statement)]
+        if not synthetic:
+            return
+        name, receiver = called_name(call), path_of(call.func)
+        if _STOPPER.fullmatch(name):
+            self._mark(statement.function, receiver)
+        if _KEEPS_ARGUMENT.fullmatch(name) or _STOPPER.fullmatch(name):
+            self._mark(statement.function, receiver[:-1])
+        if name in self._definitions:
+            definition = self._definitions[name]
+            names = [each.arg for each in definition.args.args if each.arg not in ("self", "cls")]
+            for key in synthetic:
+                self._mark(definition, (names[key] if isinstance(key, int) and key < len(names) else str(key),))
+
+    def carries(self, value: Any, statement: Statement) -> bool:
+        """For one part of a statement: of the parts of a line that read from the GPU, only a call can have."""
+        calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
+        return self._uses_synthetic(value, statement) or (calls and self._is_synthetic(value, statement))
+
+    def _mark(self, function: Any, path: tuple[str, ...], line: int = 0) -> None:
+        if path and path != ("self",):
+            declared = any(path[0] in getattr(node, "names", ()) for node in getattr(function, "body", ()))
+            key = (None if path[0] == "self" or declared else function, path)
+            around = [loop.lineno for loop in self._loops if loop.lineno <= line <= (loop.end_lineno or 0)]
+            self._marked[key] = min([self._marked.get(key, line), *around, line if key[0] is function else 0])

@@ -1,0 +1,166 @@
+"""Runs a command once on the virtual GPU, in isolation."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..launch.channel import Channel
+from ..launch.host import HostMonitor
+from ..launch.output import logging_to, output_tail
+from ..launch.stall import StallClock, StallTimeouts, WithStacks
+from ..launch.supervise import Monitor, supervise
+from ..launch.tree import ProcessTree, die_with_parent
+from ..probe.events.job import CardInfo, JobEnded, JobStarted, JobStopped
+from ..probe.settings import Settings, SkipMode
+from ..record import layout
+from ..record.plan import Plan
+from ..sizes import GIB
+from ..virtual.catalog import GpuSpec, parse_spec
+from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
+from .host_guard import HostGuard
+from .limits import ScratchLimit, TimeLimit
+from .ranks import RankFallback, live_ranks
+from .resume import CheckpointKeeper
+from .sandbox import Sandbox
+from .virtual_gpus import GpuMonitor
+
+_MOST_SCRATCH = 40 * GIB
+
+
+@dataclass(frozen=True)
+class RehearsalConfig:
+    """What to rehearse, and how."""
+
+    command: list[str]
+    spec: str | None  # None for a machine without GPUs
+    ram_bytes: int | None = None
+    then: list[str] | None = None
+    full: bool = False
+    values: Literal["small", "all"] = "small"
+    seconds: float = Settings.seconds
+    plan: Plan | None = None
+    allow_network: bool = False
+    isolated: bool = True
+    scratch_bytes: int | None = None
+    all_ranks: bool = False
+    stall_after: float | None = None
+    export_snapshot: bool = False
+    gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
+    observers: Sequence[Monitor] = field(default=(), compare=False)
+
+    @property
+    def gpus(self) -> list[GpuSpec]:
+        gpus = parse_spec(self.spec) if self.spec is not None else []
+        return [dataclasses.replace(gpu, capacity_bytes=self.gpu_bytes or gpu.capacity_bytes) for gpu in gpus]
+
+
+class Attempt:
+    def __init__(self, rehearsal: RehearsalConfig, skip_mode: SkipMode, folder: Path, scratch: Path) -> None:
+        self._rehearsal, self._skip_mode, self._folder, self._scratch = rehearsal, skip_mode, folder, scratch
+        for name in ("files", "gpus"):
+            (scratch / name).mkdir()
+        self._machine = VirtualMachine(rehearsal.gpus, scratch / "gpus") if rehearsal.gpus else None
+
+    def run(self, keep_in: Path | None, start_from: Path | None) -> None:
+        rehearsal = self._rehearsal
+        with (
+            contextlib.closing(Channel(self._folder, self._settings(keep_in is not None))) as channel,
+            Sandbox(
+                self._scratch / "files",
+                writable=[channel.folder, self._scratch / "gpus"],
+                allow_network=rehearsal.allow_network,
+                enabled=rehearsal.isolated,
+                base=start_from if start_from and start_from.exists() else None,
+            ) as sandbox,
+        ):
+            command = rehearsal.plan.command(rehearsal.command) if rehearsal.plan else rehearsal.command
+            channel.emit(self._description(command, sandbox, resumes=start_from is not None))
+            monitors = self._monitors(channel, sandbox)
+            keeper = CheckpointKeeper(sandbox, channel, keep_in) if keep_in else None
+            status = self._run_job(command, channel, sandbox, [*monitors, *filter(None, [keeper])])
+            if keeper:
+                keeper.keep()
+            channel.emit(JobEnded(status, output_tail(self._folder / layout.OUTPUT), sandbox.refused_connections()))
+
+    def _run_job(self, command: list[str], channel: Channel, sandbox: Sandbox, monitors: list[Monitor]) -> int:
+        command, environment = sandbox.wrap(command, self._environment(channel))
+        with logging_to(self._folder / layout.OUTPUT) as output:
+            tree = ProcessTree(
+                command, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                start_new_session=True, preexec_fn=die_with_parent,
+            )  # fmt: skip
+            try:
+                return supervise(tree, channel, monitors)
+            except KeyboardInterrupt:
+                channel.emit(JobStopped("interrupt"))
+                return -signal.SIGINT
+            finally:
+                tree.kill()
+
+    def _settings(self, keeps_checkpoint: bool) -> Settings:
+        rehearsal = self._rehearsal
+        return Settings(
+            rehearsal=True,
+            full=rehearsal.full,
+            values=rehearsal.values,
+            skip_mode=self._skip_mode,
+            seconds=rehearsal.seconds,
+            live_ranks=None if rehearsal.all_ranks else live_ranks(rehearsal.gpus),
+            pause_at_checkpoint=keeps_checkpoint,
+            export_snapshot=rehearsal.export_snapshot,
+            plan=rehearsal.plan.to_settings() if rehearsal.plan else None,
+        )
+
+    def _environment(self, channel: Channel) -> dict[str, str]:
+        environment = channel.environment({**os.environ, "PYTHONUNBUFFERED": "1"})
+        if self._rehearsal.plan:
+            environment.update(self._rehearsal.plan.environment(environment))
+        if self._rehearsal.values == "all":
+            environment["OOMLESS_COPY_LIMIT"] = str(1 << 60)
+        if self._machine is None:
+            return {**environment, "CUDA_VISIBLE_DEVICES": ""}
+        return self._machine.environment(environment)
+
+    def _monitors(self, channel: Channel, sandbox: Sandbox) -> list[Monitor]:
+        rehearsal = self._rehearsal
+        scratch_bytes = rehearsal.scratch_bytes or min(_MOST_SCRATCH, shutil.disk_usage(self._scratch).free // 2)
+        monitors: list[Monitor] = [*rehearsal.observers, ScratchLimit(sandbox, scratch_bytes)]
+        device_bytes = self._machine.host_bytes if self._machine else lambda pid: 0
+        monitors.append(HostMonitor(channel, HostGuard(rehearsal.ram_bytes), device_bytes, sandbox.shm_bytes))
+        if self._machine:
+            monitors.append(GpuMonitor(self._machine, channel))
+        if not rehearsal.all_ranks:
+            monitors.append(RankFallback())
+        patience = StallTimeouts.of_rehearsal(rehearsal.stall_after)
+        clock = StallClock(channel, self._folder / layout.OUTPUT, patience, kill=True)
+        monitors.append(clock)
+        if not rehearsal.full:
+            monitors.append(WithStacks(TimeLimit(rehearsal.seconds, is_retry=self._skip_mode != "all"), clock))
+        return monitors
+
+    def _description(self, command: list[str], sandbox: Sandbox, resumes: bool) -> JobStarted:
+        rehearsal = self._rehearsal
+        return JobStarted(
+            command,
+            os.getcwd(),
+            rehearsal=True,
+            cards=[
+                CardInfo(gpu.label, gpu.capacity_bytes, "sm_{}{}".format(*gpu.compute_capability), gpu.estimated)
+                for gpu in rehearsal.gpus
+            ],
+            spec=rehearsal.spec,
+            ram_bytes=rehearsal.ram_bytes,
+            full=rehearsal.full,
+            resumes=resumes,
+            method=[f"Isolation: {sandbox.mechanism}.", *(SUBSTITUTIONS if self._machine else ())],
+            plan=dict(rehearsal.plan.remedies()) if rehearsal.plan else {},
+        )
