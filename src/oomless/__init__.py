@@ -1,21 +1,43 @@
 """Predict, explain and fix out-of-memory failures and hangs in PyTorch training.
 
-The names here keep one copy of a dataset on each machine. They are loaded on first use, and never import torch.
+`check`, `fit` and `explain` do what the commands do, and return the report. `share` and the shared containers keep one
+copy of a dataset on each machine. Each name is loaded on first use, and none imports torch.
 """
-
-from __future__ import annotations
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
+    from .api import check, explain, fit
+    from .diagnose.model import Report
+    from .errors import Interrupted, UserError
     from .probe.shared import ReadOnlyError, SharedDict, SharedList, share
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .probe import shared
+        from importlib import import_module
 
-        return getattr(shared, name)
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list:
+        return __all__
 
 
-__all__ = ["ReadOnlyError", "SharedDict", "SharedList", "share"]
+_HOMES = {
+    **dict.fromkeys(("check", "explain", "fit"), ".api"),
+    "Report": ".diagnose.model",
+    **dict.fromkeys(("Interrupted", "UserError"), ".errors"),
+    **dict.fromkeys(("ReadOnlyError", "SharedDict", "SharedList", "share"), ".probe.shared"),
+}
+__all__ = [
+    "Interrupted",
+    "ReadOnlyError",
+    "Report",
+    "SharedDict",
+    "SharedList",
+    "UserError",
+    "check",
+    "explain",
+    "fit",
+    "share",
+]

@@ -1,4 +1,8 @@
-"""The error that users are meant to see."""
+"""The errors that users are meant to see."""
+
+from __future__ import annotations
+
+from typing import Any
 
 
 class UserError(Exception):
@@ -8,3 +12,14 @@ class UserError(Exception):
         super().__init__(f"{cause} {next_step}")
         self.cause = cause
         self.next_step = next_step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.next_step)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a rehearsal. `report` is what it had shown by then."""
+
+    def __init__(self, report: Any) -> None:
+        super().__init__()
+        self.report = report

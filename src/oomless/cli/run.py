@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import math
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +13,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import UserError
+from ..record.folder import new_record_folder
 from . import shared
 
 if TYPE_CHECKING:
     from ..launch.real_run import RunConfig, WatchedJob
-    from ..record.plan import Plan
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -37,7 +38,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @shared.snapshot_option
 @shared.job_argument
 def command(
-    stall_after: float, on_stall: str, plan: Plan | None, out: Path | None, snapshot: bool, job: tuple[str, ...]
+    stall_after: float, on_stall: str, plan: Path | None, out: Path | None, snapshot: bool, job: tuple[str, ...]
 ) -> None:
     """Run an unmodified command as it would have run, and say why if it runs out of memory or hangs.
 
@@ -49,25 +50,27 @@ def command(
     """
     if sys.platform != "linux":
         raise UserError("`oomless run` needs Linux.", "Save the job's output, and give it to `oomless explain`.")
+    from ..launch.command import check_command
     from ..launch.forwarding import exit_like
     from ..launch.real_run import RunConfig
-    from ..launch.tree import check_command
+    from ..record.plan_file import read_plan_for
 
     if math.isnan(stall_after):
         raise UserError("--stall-after is not a number.", "Give it in seconds, as in: --stall-after 300")
-    check_command(job)
-    watched, folder = _prepare(RunConfig(list(job), stall_after, on_stall == "kill", plan, snapshot), out)
+    fixes = read_plan_for(plan, Path.cwd()) if plan else None
+    check_command(job, Path.cwd(), os.environ)
+    watched, folder = _prepare(RunConfig(list(job), stall_after, on_stall == "kill", fixes, snapshot), out)
     status = watched.run()
     _show_report(folder)
     exit_like(status)
 
 
 def _prepare(config: RunConfig, out: Path | None) -> tuple[WatchedJob, Path]:
-    """A mistake in --out is the user's to mend. Any other obstacle must not keep the job from running."""
+    """Prepare the record. A mistake in --out is the user's to fix; any other obstacle must not stop the job."""
     from ..launch.real_run import WatchedJob, run_unwatched
 
     try:
-        folder = shared.new_record_folder(out)
+        folder = new_record_folder(out)
         return WatchedJob(config, folder, lambda: _show_report(folder), _say), folder
     except UserError as error:
         if out is not None and getattr(error.__context__, "errno", None) not in _DISK_FULL:
@@ -83,13 +86,18 @@ def _prepare(config: RunConfig, out: Path | None) -> tuple[WatchedJob, Path]:
 
 def _show_report(folder: Path) -> None:
     try:
-        from ..diagnose.verdict import diagnose
+        from ..diagnose.records import diagnose
         from ..launch.nodes import taking_turns
         from ..record.reader import read_record
+        from ..report.files import write_report
 
         _say("")
         with taking_turns(folder):  # so that the last machine to end leaves the fullest report
-            shared.present(diagnose(read_record(folder)), folder, sys.stderr)
+            report = diagnose(read_record(folder))
+            try:
+                write_report(report, folder)
+            finally:
+                shared.show(report, sys.stderr)
     except UserError as error:
         _say(error.cause)
     except (Exception, SystemExit) as error:  # Rich exits on a closed pipe

@@ -2,44 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from ..errors import UserError
-from ..record.folder import new_record_folder as new_record_folder
-from ..sizes import parse_size
+from ..errors import Interrupted
 
 if TYPE_CHECKING:
     from ..diagnose.model import Report
-    from ..record.plan import Plan
 
 EXIT_STATUS = {"ok": 0, "fails": 1, "unsure": 3}
 # Options end at the job's first word, so the job's own need no `--` before them.
 JOB_COMMAND = {"allow_interspersed_args": False}
-
-
-def size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    return None if text is None else parse_size(text)
-
-
-def _words(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
-    try:
-        return None if text is None else shlex.split(text)
-    except ValueError as error:
-        raise UserError(f"Cannot read the command of --then: {error}.", "Quote it as you would in a shell.") from None
-
-
-def _plan(_context: click.Context, _option: click.Parameter, path: Path | None) -> Plan | None:
-    if path is None:
-        return None
-    from ..record.plan_file import check_sites, read_plan
-
-    plan = read_plan(path)
-    check_sites(plan, Path.cwd())
-    return plan
 
 
 def complete_gpus(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
@@ -52,21 +29,22 @@ job_argument = click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="
 out_option = click.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="Where to keep the record. Default: a new folder."
 )
-ram_option = click.option(
-    "--ram", callback=size, metavar="SIZE", help="The CPU RAM to judge against. Default: this machine's."
-)
-then_option = click.option(
-    "--then", callback=_words, metavar="'COMMAND'", help="Also rehearse this command, from the first checkpoint."
-)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+ram_option = click.option("--ram", metavar="SIZE", help="The CPU RAM to judge against. Default: this machine's.")
+then_option = click.option("--then", metavar="'COMMAND'", help="Also rehearse this command, from the first checkpoint.")
 plan_option = click.option(
-    "--plan", type=click.Path(path_type=Path), callback=_plan, metavar="FILE", help="Apply a plan from `oomless fit`."
+    "--plan", type=click.Path(path_type=Path), metavar="FILE", help="Apply a plan from `oomless fit`."
 )
 snapshot_option = click.option(
     "--snapshot", is_flag=True, help="Also export memory snapshots for PyTorch's own viewer. This slows each step."
 )
 network_option = click.option("--allow-network", is_flag=True, help="Let the job reach beyond this machine.")
 isolation_option = click.option(
-    "--no-isolation", is_flag=True, help="Let the job change real files. It writes junk checkpoints."
+    "--no-isolation",
+    "isolation",
+    flag_value=False,
+    default=True,
+    help="Let the job change real files. It writes junk checkpoints.",
 )
 seconds_option = click.option(
     "--seconds", type=click.FloatRange(min=1), default=60, show_default=True, metavar="N",
@@ -74,15 +52,29 @@ seconds_option = click.option(
 )  # fmt: skip
 
 
-def present(report: Report, folder: Path, screen: TextIO) -> None:
-    """Keep the report in the record's folder, and show it."""
-    from ..report.files import write_report
+def show(report: Report, screen: TextIO, as_json: bool = False) -> None:
+    """Print the report, and where it is kept. With JSON, that goes to stderr."""
+    from ..report.json import to_json
     from ..report.terminal import print_report
     from ..report.text import plain
 
-    report.next_commands = [each.replace("RECORD_DIR", shlex.quote(str(folder))) for each in report.next_commands]
-    try:
+    if as_json:
+        click.echo(to_json(report), file=screen)
+    else:
         print_report(report, screen)
-    finally:  # the screen may be a closed pipe
-        write_report(report, folder)
-    click.echo(plain(f"  Record: {folder}"), file=screen)
+    if report.folder:
+        click.echo(plain(f"  Record: {report.folder}"), file=sys.stderr if as_json else screen)
+
+
+def answer(call: Callable[..., Report], job: tuple[str, ...], as_json: bool, options: dict[str, Any]) -> NoReturn:
+    """Call `check` or `fit` of the API, show its report, and exit by its verdict."""
+    from ..launch.interrupts import interruptible
+    from .progress import live_progress
+
+    try:
+        with interruptible(), live_progress() as progress:
+            report = call(job, progress=progress, **options)
+    except Interrupted as interrupt:
+        report = interrupt.report
+    show(report, sys.stdout, as_json)
+    sys.exit(EXIT_STATUS[report.verdict])

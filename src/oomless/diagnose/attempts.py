@@ -11,7 +11,7 @@ from .failure import first_incident
 
 
 def next_skip_mode(record: Record, skip_mode: SkipMode) -> SkipMode | None:
-    """None if the record stands."""
+    """The mode for another attempt, or None if the record stands."""
     stop = record.first(JobStopped)
     made, advanced = record.of(LoopCut), record.of(CounterAdvanced)
     if skip_mode == "none" or not (made or advanced) or (stop and stop.reason not in ("answered", "stall")):
@@ -29,3 +29,7 @@ def next_skip_mode(record: Record, skip_mode: SkipMode) -> SkipMode | None:
 
 def is_inconclusive(record: Record) -> bool:
     return any(stop.reason == "time" for stop in record.of(JobStopped)) and first_incident(record) is None
+
+
+def was_stopped_by_user(record: Record) -> bool:
+    return any(stop.reason == "interrupt" for each in (record, record.then) if each for stop in each.of(JobStopped))

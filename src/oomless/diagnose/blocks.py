@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..probe.events.fixes import Block, Survey
 from ..record.model import Record
+from .facts import fact
 
 _PIECES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # into how many pieces a model is tried
 
@@ -53,6 +54,7 @@ def choose_blocks(record: Record, wanted_bytes: int) -> Recomputation:
     return max(options, key=lambda option: (option.freed_bytes, -option.recomputed_bytes))
 
 
+@fact
 def _largest(record: Record) -> list[Survey]:
     largest: dict[str, Survey] = {}
     for survey in record.of(Survey):

@@ -9,6 +9,7 @@ from ..probe.events.job import JobEnded
 from ..probe.events.process import Crash
 from ..probe.events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..record.model import Record
+from .facts import fact
 from .incident import Incident, by_mode, set_location
 from .model import Failure
 
@@ -19,6 +20,7 @@ _NETWORK_ERRORS = ("DistNetworkError", "DistStoreError", "RendezvousConnectionEr
 _PEER_LOST = re.compile(r"Connection closed by peer|gloo/transport|ncclRemoteError|NCCL communicator was aborted")
 
 
+@fact
 def fatal_crashes(record: Record) -> list[Crash]:
     """A job outlives the error of a side thread, and being interrupted is no error of its own."""
     return [
@@ -36,6 +38,7 @@ def lost_a_peer(crash: Crash) -> bool:
     return crash.type in (*_LAUNCHER_ERRORS, *_NETWORK_ERRORS) or bool(by_message) or LOADER_TIMEOUT in crash.message
 
 
+@fact
 def was_interrupted(record: Record) -> bool:
     statuses = {ended.status for ended in record.of(JobEnded) if not record.is_aftermath(ended)}
     by_signal = any(status in (-number, 128 + number) for status in statuses for number in _INTERRUPTS)

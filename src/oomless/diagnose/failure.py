@@ -7,10 +7,11 @@ from collections.abc import Callable
 from ..probe.events.job import JobStarted
 from ..record.model import Record
 from .crashes import crash_incidents
+from .facts import fact, rank_of
 from .growth import growth_incidents
 from .hangs import hang_incidents
 from .host.incidents import host_incidents
-from .incident import Incident, rank_of
+from .incident import Incident
 from .ooms import gpu_incidents
 from .ranks import rank_incidents
 
@@ -25,6 +26,7 @@ _SOURCES: tuple[Callable[[Record], list[Incident]], ...] = (
 _SAME_MOMENT = 5.0  # seconds by which the evidence for an error may be recorded after the error itself
 
 
+@fact
 def first_incident(record: Record) -> Incident | None:
     incident = min((each for source in _SOURCES for each in source(record)), key=_order, default=None)
     if incident is None:

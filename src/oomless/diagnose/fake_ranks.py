@@ -10,8 +10,10 @@ from ..probe.events.process import RankJoined
 from ..probe.events.ranks import AllRanksNeeded, RanksLeftOut
 from ..record.model import Record
 from .crashes import fatal_crashes
+from .facts import fact
 from .failure import first_incident
-from .model import Report
+from .gaps import gap
+from .model import Gap, Report
 
 MOST_RANKS = 16  # that a rehearsal starts without being asked to
 _OWN_FAULTS = ("ModuleNotFoundError", "ImportError", "FileNotFoundError", "NameError", "SyntaxError")
@@ -28,6 +30,7 @@ def needs_all_ranks(record: Record) -> bool:
     return not (incident and incident.failure.kind == "gpu_oom") and bool(_shortcoming(record))
 
 
+@fact
 def _shortcoming(record: Record) -> str | None:
     if needed := record.first(AllRanksNeeded):
         return needed.reason
@@ -52,8 +55,19 @@ def _strays(record: Record) -> bool:
     return on_first_gpu or contexts.get(0, 0) > contexts.get(1, 1) + 1  # the launcher may hold one
 
 
-def add_absent_ranks(record: Record, report: Report) -> None:
-    """The GPUs of absent ranks get the figures of the last rank that ran."""
+def rank_gaps(record: Record, report: Report) -> list[Gap]:
+    left_out = record.first(RanksLeftOut)
+    if left_out is None or not 0 < left_out.live <= len(report.gpus):
+        return []
+    found = [gap("fake_ranks", blocks_ok=False, live=left_out.live)]
+    kind = report.failure.kind if report.failure else None
+    if kind in (None, "not_memory", "hang", "collective_timeout") and (reason := _shortcoming(record)):
+        found.append(gap("needs_all_ranks", live=left_out.live, real=left_out.real, reason=reason))
+    return found
+
+
+def add_fake_ranks(record: Record, report: Report) -> None:
+    """Give the GPUs of the ranks that were left out the figures of the last rank that ran."""
     left_out = record.first(RanksLeftOut)
     if left_out is None or not 0 < left_out.live <= len(report.gpus):
         return
@@ -63,9 +77,3 @@ def add_absent_ranks(record: Record, report: Report) -> None:
             report.gpus[number] = dataclasses.replace(model, index=gpu.index, timeline=[], needed_bytes=None)
     ran = f"{left_out.live} of {left_out.real} ranks were rehearsed"
     report.notes.append(f"{ran}; the other GPUs show the figures of rank {left_out.live - 1}. --all-ranks runs all.")
-    report.not_reached.append(f"Code that only ranks from {left_out.live} up run.")
-    kind = report.failure.kind if report.failure else None
-    if kind in (None, "not_memory", "hang", "collective_timeout") and (reason := _shortcoming(record)):
-        report.verdict = "unsure"
-        report.headline = "Cannot tell from representative ranks"
-        report.unsure_because.append(f"Only {ran}, and {reason}. Try --all-ranks, or a smaller world.")

@@ -7,23 +7,23 @@ from collections.abc import Iterable
 
 from ..probe.events.fixes import FixApplied, FixCost, FixDeclined, FixFailed
 from ..probe.events.process import Crash
+from ..probe.fixes.table import FIXES
 from ..record.model import Record
 from ..sizes import format_size
+from .facts import fact
+from .gaps import gap
+from .model import Gap
 
 _LINK_BYTES_PER_SECOND = 10e9  # pageable copies over PCIe 3 or 4, as a rough guide
 _NAMED = 3
 
 
 def notes(record: Record) -> list[str]:
-    fatal = _failures(record) if record.of(Crash) else []  # otherwise they are doubts
+    fatal = [each.summary for each in failed_fixes(record)] if record.of(Crash) else []  # otherwise they are gaps
     return [*fatal, *costs(record), *_declined(record), *_applied(record)]
 
 
-def doubts(record: Record) -> list[str]:
-    """A fix that raised spoils the run even if the script swallowed the exception."""
-    return _failures(record)
-
-
+@fact
 def applied_fixes(record: Record) -> dict[str, set[str]]:
     """For each key of the plan that took effect, its targets."""
     targets = defaultdict(set)
@@ -41,12 +41,12 @@ def extra_host_bytes(record: Record) -> int:
 
 
 def costs(record: Record) -> list[str]:
-    """Recomputed work and bytes moved, in the process that pays most."""
+    """Describe the recomputed work and the bytes moved, in the process that pays most."""
     found, last = [], _last_costs(record)
     share = max((cost.recomputed_calls / cost.module_calls for cost in last if cost.module_calls), default=0)
     if share:
         found.append(
-            f"Recomputing runs {share:.0%} of the layers a second time. "
+            f"Activation checkpointing runs {share:.0%} of the layers a second time. "
             f"If forward is a third of a step and layers cost alike, a step takes {share / 3:.0%} longer."
         )
     worst = max(last, key=lambda cost: cost.most_moved_bytes, default=None)
@@ -55,7 +55,7 @@ def costs(record: Record) -> list[str]:
         steps = "rehearsed steps" if record.job.rehearsal else "steps"
         found.append(
             f"Offloading was needed in {max(worst.offloading_passes, 1):,} of {max(worst.passes, 1):,} {steps}. "
-            f"The largest moves {format_size(worst.most_moved_bytes)} to the host and back, about {seconds:.1f} s at "
+            f"The largest moves {format_size(worst.most_moved_bytes)} to CPU RAM and back, about {seconds:.1f} s at "
             f"10 GB/s, and holds {format_size(worst.peak_host_bytes)} of RAM."
         )
     return found
@@ -65,26 +65,21 @@ def _last_costs(record: Record) -> list[FixCost]:
     return list({(cost.node, cost.pid): cost for cost in record.of(FixCost)}.values())
 
 
-def _failures(record: Record) -> list[str]:
-    texts = (
-        f"The plan's {each.fix} cannot be applied to {each.target}: {each.reason}." for each in record.of(FixFailed)
-    )
-    return list(dict.fromkeys(texts))
+def failed_fixes(record: Record) -> list[Gap]:
+    """The fixes that raised. They spoil the run even if the script swallowed the exception."""
+    found = (gap("fix_failed", fix=each.fix, target=each.target, reason=each.reason) for each in record.of(FixFailed))
+    return list(dict.fromkeys(found))
 
 
 def _applied(record: Record) -> list[str]:
-    found = []
-    for event in {(each.fix, each.target): each for each in record.of(FixApplied)}.values():
-        size = format_size(event.size_bytes)
-        texts = {
-            "drop_graph": f"The graph at {event.target} was dropped.",
-            "load_to_cpu": f"{size} loaded at {event.target} stayed in CPU RAM until it was needed.",
-            "share_datasets": f"{event.target} is shared as one copy of {size}{event.detail and ', ' + event.detail}.",
-            "keep_cuda_out_of_workers": f"Workers were not given {event.detail} ({size}) that the dataset holds.",
-            "raise_descriptor_limit": f"The limit on open files was raised {event.detail}.",
-        }
-        found += [texts[event.fix]] if event.fix in texts else []
-    return found
+    events = {(each.fix, each.target): each for each in record.of(FixApplied)}.values()
+    return [
+        FIXES[each.fix].applied.format(
+            target=each.target, size=format_size(each.size_bytes), detail=each.detail, comma=each.detail and ", "
+        )
+        for each in events
+        if each.fix in FIXES and FIXES[each.fix].applied
+    ]
 
 
 def _declined(record: Record) -> list[str]:

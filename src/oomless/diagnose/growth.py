@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..probe.events.job import CardOverhead
 from ..probe.events.loops import Growth
 from ..record.model import Record
+from .facts import fact
 from .incident import Incident, set_location
 from .model import Failure
 
@@ -19,6 +20,7 @@ class GrowthProjection:
     runs_out_at: int | None  # the iteration, if the loop gets that far
 
 
+@fact
 def projections(record: Record) -> list[GrowthProjection]:
     latest = {(each.process, each.site.file, each.site.line, each.card): each for each in record.of(Growth)}
     gpus = record.job.cards
@@ -46,9 +48,13 @@ def growth_incidents(record: Record) -> list[Incident]:
             continue
         validating = growth.phase == "validation"
         failure = Failure(
-            "gpu_oom", growth.phase, capacity_bytes=projection.capacity_bytes, gpu=growth.card, projected=True,
+            "gpu_oom",
+            growth.phase,
+            capacity_bytes=projection.capacity_bytes,
+            gpu=growth.card,
+            projected=True,
             step=None if validating else projection.runs_out_at,
-        )  # fmt: skip
+        )
         unit = "validation batch" if validating else "step"
         headline = f"Runs out of GPU memory near {unit} {_roughly(projection.runs_out_at):,} of {growth.length:,}"
         incidents.append(Incident(growth.time, set_location(failure, [growth.site]), headline, growth.process))

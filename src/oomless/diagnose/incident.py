@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..probe.events.base import Frame, user_frame
-from ..probe.events.process import RankJoined
-from ..probe.events.ranks import RankAssigned
 from ..record.model import Record
 from .model import Failure
 
@@ -27,15 +25,15 @@ def set_location(failure: Failure, stack: list[Frame]) -> Failure:
     return failure
 
 
-def rank_of(record: Record, process: tuple[str, int] | None) -> int | None:
-    known: list[RankJoined | RankAssigned] = [*record.of(RankJoined), *record.of(RankAssigned)]
-    return next((each.rank for each in known if each.process == process), None)
-
-
 def format_location(frame: Frame | None) -> str:
     return f"{frame.file.rpartition('/')[2]}:{frame.line}" if frame else "an unknown line"
 
 
 def by_mode(record: Record, foreseen: str, happened: str) -> str:
-    """A rehearsal tells what will happen, and a real run what did."""
+    """Choose the words for a rehearsal, which tells what will happen, or for a real run, which tells what did."""
     return foreseen if record.job.rehearsal else happened
+
+
+def as_clause(sentence: str) -> str:
+    """The sentence, made to stand inside another."""
+    return sentence[:1].lower() + sentence[1:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["ok", "fails", "unsure"]
@@ -34,10 +35,22 @@ class Location:
     source: str | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Remedy:
     summary: str
     same_results: bool
+    fix: str | None = None  # the key of the plan with which `oomless fit` does it, where the summary says so
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A reason for doubt. `diagnose/gaps.py` has every code."""
+
+    code: str
+    summary: str
+    file: str | None = None
+    line: int | None = None
+    blocks_ok: bool = True
 
 
 @dataclass
@@ -175,15 +188,18 @@ class FitSummary:
 
 @dataclass
 class Report:
-    verdict: Verdict
+    """The answer, with its evidence. Only `verdict.conclude` sets `verdict`, `not_reached` and `unsure_because`."""
+
+    verdict: Verdict = field(default="unsure", init=False)
     headline: str  # one sentence that answers the question
     origin: Origin
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)  # most important first
     gpus: list[Gpu] = field(default_factory=list)
     host: Host = field(default_factory=Host)
-    not_reached: list[str] = field(default_factory=list)
-    unsure_because: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    not_reached: list[str] = field(default_factory=list, init=False)
+    unsure_because: list[str] = field(default_factory=list, init=False)
     notes: list[str] = field(default_factory=list)  # worth a line on the screen
     method: list[str] = field(default_factory=list)  # how it was rehearsed and what was substituted; not on the screen
     next_commands: list[str] = field(default_factory=list)  # oomless commands to try, quoted for a shell
@@ -194,3 +210,27 @@ class Report:
     plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
     search: FitSummary | None = None
     schema: int = 1
+
+    def __post_init__(self) -> None:
+        self.folder: Path | None = None  # that holds its report.json; no field of that file
+
+    def __repr__(self) -> str:
+        return f"<Report {self.verdict}: {self.headline}>"
+
+    def __str__(self) -> str:
+        """The report as the command prints it."""
+        return _display().as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _display().as_embedded_html(self)
+
+    def to_json(self) -> str:
+        """The text of report.json."""
+        return _display().to_json(self)
+
+
+def _display() -> Any:
+    """The one import from a higher layer. It lets a report show itself, and nothing here depends on it."""
+    from ..report import display
+
+    return display

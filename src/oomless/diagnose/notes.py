@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 
 from ..probe.events.census import SnapshotWritten
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
 from ..probe.events.loops import VARIES, CounterAdvanced, DrawSteered, LoopCut
-from ..probe.events.process import KernelsBuilt, TorchImported
+from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
 from .coverage import in_epoch, searches
-from .doubts import refused_download
+from .facts import oldest_architecture
+from .find_gaps import refused_connection
 from .incident import format_location
 from .model import Failure
 
@@ -29,7 +31,9 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
     if any(outcome.recovered for outcome in record.of(OomOutcome)):
         found.append("The job ran out of GPU memory and recovered, which is no failure.")
     found += [
-        refused_download(ended) for ended in record.of(JobEnded) if ended.refused_connections and not ended.status
+        refused_connection(ended).summary
+        for ended in record.of(JobEnded)
+        if ended.refused_connections and not ended.status
     ]
     found += [*_search_notes(record), *_architecture_notes(record)]
     found += [f"A snapshot for https://pytorch.org/memory_viz is in {each.path}" for each in record.of(SnapshotWritten)]
@@ -48,7 +52,7 @@ def _search_notes(record: Record) -> list[str]:
             total = f" of {search.samples:,}" if search.samples else ""
             often = f"; one like it comes about once in {search.one_batch_in:,.0f}" if search.one_batch_in else ""
             found.append(
-                f"Samples of the loader at {site}{in_epoch(search)} vary from {format_size(search.smallest_bytes)} to "
+                f"Samples of the loader at {format_location(site)}{in_epoch(search)} vary from {format_size(search.smallest_bytes)} to "
                 f"{format_size(search.largest_bytes)} ({search.searched:,}{total} searched). "
                 f"The worst batch was rehearsed{often if (search.one_batch_in or 0) >= 1.5 else ''}."
             )
@@ -56,12 +60,12 @@ def _search_notes(record: Record) -> list[str]:
 
 
 def _architecture_notes(record: Record) -> list[str]:
-    torch = record.first(KernelsBuilt)
-    built = [int(name[3:]) for name in (torch.architectures if torch else []) if name[3:].isdecimal()]
     too_old = {
         gpu.name
         for gpu in record.job.cards
-        if built and gpu.architecture and gpu.architecture[3:].isdecimal() and int(gpu.architecture[3:]) < min(built)
+        if gpu.architecture
+        and gpu.architecture[3:].isdecimal()
+        and int(gpu.architecture[3:]) < oldest_architecture(record)
     }
     return [
         f"This build of torch has no kernels for a real {name}; use an older one there." for name in sorted(too_old)
@@ -84,12 +88,16 @@ def method(record: Record) -> list[str]:
     ]
 
 
+def fit_from(folder: Path | None) -> str:
+    return shlex.join(["oomless", "fit", "--from", str(folder or "RECORD_DIR")])
+
+
 def next_commands(record: Record, failure: Failure | None) -> list[str]:
     job = record.job
     if failure is None or failure.kind not in ("gpu_oom", "host_oom", "file_descriptors") or job.plan:
         return []
     if not job.rehearsal:
-        return ["oomless fit --from RECORD_DIR"]
+        return [fit_from(record.folder)]
     options = ["--gpu", job.spec] if job.spec else []
     options += ["--ram", f"{job.ram_bytes / (1 << 30):g}GiB"] if job.ram_bytes else []
     options += ["--then", shlex.join(record.then.job.command)] if record.then else []

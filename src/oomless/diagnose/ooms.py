@@ -10,6 +10,7 @@ from ..probe.events.process import Crash
 from ..record.logs.figures import read_figures
 from ..record.logs.matches import squash
 from ..record.model import Record
+from .facts import fact
 from .incident import Incident, by_mode, set_location
 from .model import Failure
 
@@ -29,6 +30,7 @@ def outcome_of(record: Record, oom: OutOfMemory) -> OomOutcome | None:
     return next(later, None)
 
 
+@fact
 def unrecovered(record: Record) -> list[OutOfMemory]:
     """Those that ended a process or a thread, or after which the data was not processed."""
     failed = []
@@ -46,9 +48,18 @@ def _from_messages(record: Record) -> list[OutOfMemory]:
         if _SAYS_OOM.search(crash.message) and not record.of(CardDenied) and not record.is_aftermath(crash):
             figures = read_figures(squash(crash.message))[0]
             oom = OutOfMemory(
-                0, figures.gpu or 0, figures.requested, figures.allocated or 0, figures.reserved or 0, figures.free,
-                figures.capacity or 0, crash.message, crash.stack, crash.phase or "setup", crash.step,
-            )  # fmt: skip
+                0,
+                figures.gpu or 0,
+                figures.requested,
+                figures.allocated or 0,
+                figures.reserved or 0,
+                figures.free,
+                figures.capacity or 0,
+                crash.message,
+                crash.stack,
+                crash.phase or "setup",
+                crash.step,
+            )
             oom.time, oom.pid, oom.node = crash.time, crash.pid, crash.node
             found.append(oom)
     return found
@@ -60,9 +71,17 @@ def gpu_incidents(record: Record) -> list[Incident]:
 
 def _from_oom(record: Record, oom: OutOfMemory) -> Incident:
     failure = Failure(
-        "gpu_oom", oom.phase, oom.requested_bytes, oom.capacity_bytes, oom.allocated_bytes, oom.reserved_bytes,
-        oom.free_bytes, oom.card, message=oom.message, step=oom.step,
-    )  # fmt: skip
+        "gpu_oom",
+        oom.phase,
+        oom.requested_bytes,
+        oom.capacity_bytes,
+        oom.allocated_bytes,
+        oom.reserved_bytes,
+        oom.free_bytes,
+        oom.card,
+        message=oom.message,
+        step=oom.step,
+    )
     if not oom.capacity_bytes:  # the message had no figures
         failure.capacity_bytes = failure.allocated_bytes = failure.reserved_bytes = failure.gpu = None
     parts = [f"{by_mode(record, 'Runs', 'Ran')} out of GPU memory {_DURING.get(oom.phase, '')}".rstrip()]

@@ -9,7 +9,8 @@ from ..probe.events.process import Crash, RankJoined
 from ..probe.events.ranks import ChildEnded
 from ..record.model import Record
 from .crashes import describe_status, fatal_crashes, lost_a_peer
-from .incident import Incident, by_mode, rank_of
+from .facts import rank_of
+from .incident import Incident, by_mode
 from .model import Failure
 
 _JUST_BEFORE = 0.001

@@ -10,10 +10,10 @@ from ..probe.events.process import Crash
 from ..probe.events.values import InventedExit, InventedLines, InventedRead, NotComputed, ShapeInvented
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
+from .gaps import gap
 from .incident import format_location
-from .model import SyntheticShape
+from .model import Gap, SyntheticShape
 
-_ADVICE = "Switch that check off for the rehearsal, or use --values all on a small model."
 _CHECK_LINES = 12  # how far below a library's read its `raise` may stand
 _ARITHMETIC = ("ZeroDivisionError", "OverflowError", "FloatingPointError", "ValueError", "IndexError")
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|empty|numel|out of (range|bounds)|elements", re.IGNORECASE)
@@ -31,42 +31,42 @@ def invented_shapes(record: Record) -> list[SyntheticShape]:
     return list(largest.values())
 
 
-def crash_hangs_on_synthetic(record: Record, crash: Crash) -> str | None:
-    """A sentence, if the exception may say nothing about the job, because synthetic values led to it."""
+def synthetic_crash(record: Record, crash: Crash) -> Gap | None:
+    """A gap, if synthetic values led to the exception, which then may say nothing about the job."""
     ways = _failed_check, _failed_use, _failed_shape, _missed_branch
     frame = next(filter(None, (way(record, crash) for way in ways)), None)
     if frame is None:
         return None
-    return f"The {crash.type} at {format_location(frame)} depends on synthetic values. {_ADVICE}"
+    return gap("synthetic_crash", frame, error=crash.type)
 
 
-def errors_on_synthetic(record: Record) -> list[str]:
+def synthetic_errors(record: Record) -> list[Gap]:
     """Why the exception or exit status that ended the job may say nothing about it."""
     for crash in sorted(fatal_crashes(record), key=lost_a_peer)[:1]:
-        reason = crash_hangs_on_synthetic(record, crash)
+        reason = synthetic_crash(record, crash)
         return [reason] if reason else []
     return [_about_exit(event) for event in record.of(InventedExit) if event.kind in ("exit", "raise")][:1]
 
 
-def doubts(record: Record) -> list[str]:
+def value_gaps(record: Record) -> list[Gap]:
     """Why the rehearsal may not have done what a real run does."""
     found = [*map(_about_exit, record.of(InventedExit)), *map(_about_operator, record.of(NotComputed))]
     return list(dict.fromkeys(found))
 
 
-def _about_exit(event: InventedExit) -> str:
+def _about_exit(event: InventedExit) -> Gap:
     what = {
         "exit": "The job exited",
         "raise": "The job raised an exception",
         **dict.fromkeys(("break", "return", "while"), "A loop ended early"),
     }.get(event.kind, f"{event.kind} stopped training")
     test = f" (`{event.condition.source}` at {format_location(event.condition)})" if event.condition else ""
-    return f"{what} at {format_location(event.site)} because of synthetic values{test}. {_ADVICE}"
+    return gap("synthetic_exit", event.site, what=what, test=test)
 
 
-def _about_operator(event: NotComputed) -> str:
+def _about_operator(event: NotComputed) -> Gap:
     reason = _ONE_LINE.sub(" ", event.reason).rstrip(". ")
-    return f"--values all could not compute {event.operator} at {format_location(event.site)}, so results are not true: {reason}."
+    return gap("not_computed", event.site, operator=event.operator, reason=reason)
 
 
 def _same_line(first: Frame, second: Frame | None) -> bool:

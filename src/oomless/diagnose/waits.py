@@ -13,7 +13,7 @@ from ..probe.events.training import Progress
 from ..probe.heartbeat import COLLECTIVE_NAMES
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
-from .incident import rank_of
+from .facts import fact, rank_of
 from .model import Location, WaitingThread
 
 _STOPPED = ("stopped", "tracing-stop")
@@ -127,6 +127,7 @@ def is_inside(stack: list[Frame], file: str, function: str) -> bool:
     return any(frame.function == function and frame.file.endswith(file) for frame in stack)
 
 
+@fact
 def hang_snapshot(record: Record) -> HangSnapshot | None:
     """None if the job never stalled, or went on afterwards."""
     failed = not record.of(JobEnded) or any(ended.status for ended in record.of(JobEnded))
@@ -204,10 +205,14 @@ def waiting_threads(processes: list[BlockedProcess]) -> list[WaitingThread]:
                 what = _main_waits_for(blocked, processes) if not number else None
                 threads.append(
                     WaitingThread(
-                        blocked.role, blocked.state.pid, name, what or _waits_for(stack),
-                        [_location(frame) for frame in stack], _location(at) if at else None,
+                        blocked.role,
+                        blocked.state.pid,
+                        name,
+                        what or _waits_for(stack),
+                        [_location(frame) for frame in stack],
+                        _location(at) if at else None,
                     )
-                )  # fmt: skip
+                )
     return sorted(threads, key=lambda thread: thread.at is None)
 
 

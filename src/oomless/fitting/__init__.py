@@ -1,1 +1,1 @@
-"""Searches for a plan by rehearsing. Only `stage` launches anything: the rest decides from records."""
+"""Searches for a plan by rehearsing. Only `trial_runner` launches anything: the rest decides from records."""

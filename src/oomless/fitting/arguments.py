@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..diagnose.gaps import gap
+from ..diagnose.model import Gap
 from ..probe.events.batches import BatchTrained, UpdateCounted
 from ..probe.events.census import Census
 from ..probe.events.gpu import OutOfMemory
@@ -62,8 +64,7 @@ def batch_changed(small: Batch, large: Batch) -> bool | None:
 
 def _extremes(trials: list[Trial]) -> tuple[Batch, Batch] | None:
     """The smallest and the largest batch that were seen under the same fixes."""
-    fixes = trials[-1].plan.remedies()[:-1]
-    alike = [trial for trial in trials if trial.plan.remedies()[:-1] == fixes]
+    alike = [trial for trial in trials if trial.plan.without_sizes() == trials[-1].plan.without_sizes()]
     seen = sorted(filter(None, map(batch_seen, alike)), key=lambda batch: batch.asked)
     return (seen[0], seen[-1]) if seen and seen[0].asked < seen[-1].asked else None
 
@@ -99,7 +100,7 @@ def accumulate_is_ignored(trials: list[Trial]) -> str | None:
         f"{backwards} backward pass{'es' * (backwards != 1)} when {{accumulate}} is {asked}"
         for asked, backwards in list(seen.items())[:2]
     )
-    return f"The script ignores its accumulation argument: an update has {counts}"
+    return f"The script ignores its accumulation argument: an optimizer step has {counts}"
 
 
 def ranks_of(trial: Trial) -> int:
@@ -110,20 +111,14 @@ def has_batch_norm(trial: Trial) -> bool:
     return any(each.batch_norm for each in trial.of(BatchTrained)) or any(each.batch_norm for each in trial.of(Census))
 
 
-def doubts(trials: list[Trial], chosen: Trial, total: int | None) -> list[str]:
-    """Why an update may not see the samples that the plan says."""
+def argument_gaps(trials: list[Trial], chosen: Trial, total: int | None) -> list[Gap]:
+    """Why an optimizer step may not see the samples that the plan says."""
     found, plan, batch = [], chosen.plan, batch_seen(chosen)
     updates = [(trial.plan.accumulate or 1, update) for trial in trials if (update := update_seen(trial))]
     if (plan.accumulate or 1) > 1 and not any(asked > 1 for asked, _ in updates):
-        found.append("Too few updates were seen to check that {accumulate} sets the backward passes in each.")
+        found.append(gap("unchecked_accumulation"))
     if total and (plan.accumulate or 1) > 1 and any(0 < update.batches < asked for asked, update in updates):
-        found.append(
-            f"The script splits each batch into {{accumulate}} parts, so an update does not see {total} samples. "
-            f"Give it the whole batch as a number, and try values for the parts with `oomless check`."
-        )
+        found.append(gap("split_batch", total=total))
     if total and batch and (size := batch.loader_size or 0) > 1 and size != batch.asked:
-        found.append(
-            f"With {{batch}} at {batch.asked} the loader's batches have {size} samples, so an update sees "
-            f"{total * size // batch.asked} and not {total}. Scale --total-batch to make up for that."
-        )
+        found.append(gap("scaled_batch", asked=batch.asked, size=size, seen=total * size // batch.asked, total=total))
     return found

@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..diagnose.gaps import gap
+from ..diagnose.model import Gap
 from ..errors import UserError
 from ..probe.events.batches import BatchTrained
 from ..probe.events.loops import DataSearched
@@ -37,7 +39,7 @@ class BatchResult:
     ignored: tuple[str, str] | None = None  # the argument, and the evidence in a sentence
     ranks: int = 1
     is_capped: bool = False  # something other than memory keeps the batch from being larger
-    doubts: list[str] = dataclasses.field(default_factory=list)
+    gaps: list[Gap] = dataclasses.field(default_factory=list)
 
 
 class BatchSearch:
@@ -64,7 +66,7 @@ class BatchSearch:
 
     def _try(self, sizes: Plan) -> Trial:
         trial = self._search.fixed(dataclasses.replace(self._fixes, batch=sizes.batch, accumulate=sizes.accumulate))
-        self._fixes = _unsized(self._search.allowed(trial.plan))
+        self._fixes = self._search.allowed(trial.plan).without_sizes()
         self._trials.append(trial)
         return trial
 
@@ -118,7 +120,7 @@ class BatchSearch:
         return max(fitting, key=_batch, default=None)
 
     def _current(self) -> list[Trial]:
-        return [trial for trial in self._trials if _unsized(self._search.allowed(trial.plan)) == self._fixes]
+        return [trial for trial in self._trials if self._search.allowed(trial.plan).without_sizes() == self._fixes]
 
     def _next_size(self) -> int | None:
         if len(self._trials) >= _MOST_REHEARSALS:
@@ -173,12 +175,12 @@ class BatchSearch:
         if best is None and not smallest and last.is_blocked:
             return BatchResult(last)
         trial = self._search.pruned(best) if best else self._search.find(self._sized(smallest or self._sizes[0]))
-        doubts = arguments.doubts([*self._trials, trial], trial, self._request.total)
+        gaps = arguments.argument_gaps([*self._trials, trial], trial, self._request.total)
         if not self._obeys:
-            doubts.append("Nothing showed whether {batch} changes the batch: neither a loader nor memory on a GPU.")
+            gaps.append(gap("unchecked_batch"))
         if best and last.is_blocked:
             self._search.notes.append(f"A batch of {last.batch} was not rehearsed to its end: {last.report.headline}.")
-        return BatchResult(trial, None, self._ranks, trial.batch == self._sizes[-1], doubts)
+        return BatchResult(trial, None, self._ranks, trial.batch == self._sizes[-1], gaps)
 
 
 def _most_samples(trial: Trial, ranks: int) -> int:
@@ -192,7 +194,3 @@ def _most_samples(trial: Trial, ranks: int) -> int:
 
 def _batch(trial: Trial) -> int:
     return trial.batch
-
-
-def _unsized(plan: Plan) -> Plan:
-    return dataclasses.replace(plan, batch=None, accumulate=None)

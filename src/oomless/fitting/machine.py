@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
+from collections.abc import Mapping
 from typing import Any
 
 import pynvml
@@ -15,14 +15,14 @@ _SAME_SIZE = 0.9  # NVML's total includes what the driver keeps, and the catalog
 _USABLE = 0.97  # of NVML's total, where an old driver does not say what it keeps
 
 
-def local_spec() -> str | None:
-    """Those that CUDA_VISIBLE_DEVICES leaves to the job. None without any."""
+def local_spec(environment: Mapping[str, str]) -> str | None:
+    """The SPEC of the GPUs that CUDA_VISIBLE_DEVICES leaves to the job. None without any."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
         return None
     try:
-        names = [_name(handle) for handle in _visible()]
+        names = [_name(handle) for handle in _visible(environment.get("CUDA_VISIBLE_DEVICES"))]
     except pynvml.NVMLError:
         return None
     finally:
@@ -31,9 +31,8 @@ def local_spec() -> str | None:
     return ",".join(name if count == 1 else f"{name}:{count}" for name, count in groups) or None
 
 
-def _visible() -> list[Any]:
+def _visible(wanted: str | None) -> list[Any]:
     handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
     if wanted is None:
         return handles
     chosen = (_find(handles, entry.strip()) for entry in wanted.split(","))
@@ -50,7 +49,7 @@ def _find(handles: list[Any], entry: str) -> Any:
 
 
 def _name(handle: Any) -> str:
-    """One name may be sold in several sizes, so the size must agree too."""
+    """The catalog's name for the GPU, or else its size. One name may be sold in several sizes, so both must agree."""
     total = pynvml.nvmlDeviceGetMemoryInfo(handle).total
     gpu = find_gpu(pynvml.nvmlDeviceGetName(handle))
     if gpu and total * _SAME_SIZE <= gpu.capacity_bytes <= total:

@@ -6,7 +6,12 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from ..diagnose import fixes, model
-from ..diagnose.model import Finding, Remedy, Report
+from ..diagnose.causes import catalog
+from ..diagnose.gaps import gap
+from ..diagnose.incident import as_clause
+from ..diagnose.model import Remedy, Report
+from ..diagnose.records import room_to_spare
+from ..diagnose.verdict import conclude
 from ..probe.events.fixes import FixDeclined, FixFailed
 from ..record.plan import Plan
 from . import arguments, select_fixes
@@ -25,6 +30,7 @@ class Outcome:
     plan: Plan | None = None
     found: model.FitSummary = field(default_factory=lambda: model.FitSummary(0))
     enough_ram: int | None = None  # a host on which a plan may exist
+    has_waste: bool = False  # it fits, but a plan made from its record would spare the host
 
     @property
     def report(self) -> Report:
@@ -58,24 +64,21 @@ def _shortfall(runner: TrialRunner, search: PlanSearch, nearest: Trial) -> Short
     fixed = dataclasses.replace(search.failed_survey or nearest.plan, survey=False, recompute=[], offload_above=None)
     measured = runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or nearest.lacks_ram else None
     has_floor = search.failed_survey and measured and measured.tight_phase == "train" and runner.has_time()
-    lack = shortfall(nearest, measured, runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None)
-    if not search.is_exhaustive or nearest.report.verdict == "unsure":
-        claim = "No plan leaves a safe margin" if search.is_exhaustive else "No plan was found that fits"
-        lack.headline = lack.headline.replace("No plan fits", claim, 1)
-    return lack
+    floor = runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None
+    claim = "No plan leaves a safe margin" if nearest.report.verdict == "unsure" else "No plan fits"
+    return shortfall(nearest, measured, floor, claim if search.is_exhaustive else "No plan was found that fits")
 
 
 def _say_ignored(outcome: Outcome, argument: str, evidence: str) -> None:
     report = outcome.report
     outcome.found.ignored_argument = argument
     report.notes[:0] = [
-        f"As it is: {_uncapitalised(report.headline)}.",
+        f"As it is: {as_clause(report.headline)}.",
         "Look for a constant, or a configuration file that overrides the argument.",
     ]
     report.headline, report.plan = evidence, []
-    if report.verdict != "fails":
-        report.verdict = "unsure"
-        report.unsure_because.insert(0, evidence)
+    report.gaps.insert(0, gap("ignored_argument", evidence=evidence))
+    conclude(report)
 
 
 def _say_blocked(outcome: Outcome) -> None:
@@ -91,11 +94,11 @@ def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
     report, found = outcome.report, outcome.found
     found.gpu_short_bytes, found.ram_short_bytes = lack.gpu_bytes, lack.ram_bytes
     found.smallest_card, outcome.enough_ram = lack.smallest_gpu.name if lack.smallest_gpu else None, lack.enough_ram
-    tried = "; ".join(_uncapitalised(remedy.summary) for remedy in report.plan)
+    tried = "; ".join(as_clause(remedy.summary) for remedy in report.plan)
     report.notes = [*lack.notes, *([f"The nearest plan, shown above: {tried}."] if tried else [])]
     report.headline, report.plan = lack.headline, []
     for finding in report.findings:
-        finding.remedies = [remedy for remedy in finding.remedies if "`oomless fit`" not in remedy.summary]
+        finding.remedies = [remedy for remedy in finding.remedies if remedy.fix is None]
     if lack.remedies:
         _add_remedies(report, lack.remedies)
 
@@ -103,7 +106,9 @@ def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
 def _add_remedies(report: Report, remedies: list[Remedy]) -> None:
     """They replace general advice, which they put figures to, and follow the fix of a particular cause."""
     if not report.findings:
-        report.findings.append(Finding("too_large", "The job needs more than the machine has to spare."))
+        report.findings.append(
+            catalog.finding("too_large", "The job needs more than the machine has to spare.", remedies=[])
+        )
     first = report.findings[0]
     own = [remedy for remedy in first.remedies if remedy.same_results or first.cause != "too_large"]
     first.remedies = [*own[:2], *remedies]
@@ -122,28 +127,29 @@ def _refusals(trials: list[Trial]) -> list[str]:
 
 def _say_plan(outcome: Outcome, result: BatchResult, request: BatchRequest | None) -> None:
     trial, report = outcome.trial, outcome.report
-    if result.doubts:
-        report.verdict, report.unsure_because = "unsure", [*result.doubts, *report.unsure_because]
+    report.gaps[:0] = result.gaps
+    conclude(report)
     is_ok = report.verdict == "ok"
     outcome.plan = dataclasses.replace(trial.plan, rehearsed=is_ok)
     outcome.found = model.FitSummary(0, None, is_ok, trial.plan.batch, trial.plan.accumulate)
-    room = report.headline.partition(", with ")[2]
-    spare = room and f", with {room}"
+    room = room_to_spare(report.gpus)
+    spare = f", with {room}" if room else ""
     if not is_ok:
         what = "This plan leaves room" if report.plan else "No shortage of memory showed"
         report.headline = f"{what}, but the rehearsal leaves doubts that no plan settles"
     elif request:
         report.headline = f"Fits with a batch of {trial.plan.batch}{spare}"
     elif report.plan:
-        report.headline = f"Fits with this plan, which keeps the same results{spare.replace(', with', ', and has')}"
+        report.headline = "Fits with this plan, which keeps the same results" + (f", and has {room}" if room else "")
     else:
         report.headline = f"Already fits{spare}; the plan is empty"
     if request:
         report.notes[:0] = _what_differs(result, request)
     elif report.plan and not any(map(fixes.costs, trial.records)):
         report.notes.insert(0, "It costs no recomputed work, and moves no activations.")
-    if not report.plan and trial.causes & _FIXABLE and select_fixes.with_ram_fixes(Plan(), trial) != Plan():
-        report.next_commands.append("oomless fit --from RECORD_DIR")
+    outcome.has_waste = not report.plan and bool(
+        trial.causes & _FIXABLE and select_fixes.with_ram_fixes(Plan(), trial) != Plan()
+    )
 
 
 def _what_differs(result: BatchResult, request: BatchRequest) -> list[str]:
@@ -155,11 +161,11 @@ def _what_differs(result: BatchResult, request: BatchRequest) -> list[str]:
     else:
         larger = "The search went no higher, though memory would allow it. " if result.is_capped else ""
         found.append(
-            f"{larger}Another batch is another experiment, with other updates and schedules. "
-            "--total-batch N with {accumulate} keeps the samples in each update."
+            f"{larger}Another batch is another experiment, with other optimizer steps and schedules. "
+            "--total-batch N with {accumulate} keeps the samples in each optimizer step."
         )
     if total and accumulate == 1:
-        return [*found, "Nothing is accumulated, so each update is as with that total batch on these ranks."]
+        return [*found, "Nothing is accumulated, so each optimizer step is as with that total batch on these ranks."]
     if arguments.has_batch_norm(result.trial):
         found.append(f"BatchNorm takes its statistics from each batch of {batch}, so results will differ.")
     else:
@@ -170,7 +176,3 @@ def _what_differs(result: BatchResult, request: BatchRequest) -> list[str]:
             "where batches hold unequal numbers of tokens or labels."
         )
     return found
-
-
-def _uncapitalised(text: str) -> str:
-    return text[:1].lower() + text[1:]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from ..diagnose.blocks import unsafe_reasons
+from ..diagnose.incident import as_clause
 from ..record.plan import Plan
 from . import select_fixes
 from .activation_budget import ActivationBudget, fails_rarely, offloads_mostly
@@ -73,7 +74,7 @@ class PlanSearch:
             self.failed_survey = survey.plan if survey.lacks_gpu else None
             if not survey.lacks_gpu:
                 self.notes.append(
-                    f"Recomputing and offloading were not tried. With no activation kept: {_headline_clause(survey)}"
+                    f"Checkpointing and offloading were not tried. With no activation kept: {as_clause(survey.report.headline)}."
                 )
             return short
         budget, base = ActivationBudget(survey), dataclasses.replace(self.allowed(survey.plan), survey=False)
@@ -86,7 +87,9 @@ class PlanSearch:
         if trial.lacks_room:
             self.is_exhaustive = not (trial.lacks_gpu and trial.tight_phase == "train" and trial.plan.offload_above)
             reasons = unsafe_reasons(survey.record)[:1]
-            self.notes += [f"Recomputing would change the results of a block where {each}." for each in reasons]
+            self.notes += [
+                f"Activation checkpointing would change the results of a block where {each}." for each in reasons
+            ]
         return trial
 
     def _or_recomputed(self, offloaded: Trial, budget: ActivationBudget, base: Plan, wanted: int) -> Trial:
@@ -127,8 +130,3 @@ class PlanSearch:
 
 def _unsaved(plan: Plan) -> Plan:
     return dataclasses.replace(plan, recompute=[], offload_above=None)
-
-
-def _headline_clause(trial: Trial) -> str:
-    headline = trial.report.headline
-    return f"{headline[:1].lower()}{headline[1:]}."

@@ -15,15 +15,13 @@ from ..probe.events.fixes import FixDeclined, FixFailed
 from ..probe.events.host import WorkersStarting
 from ..probe.events.process import RankJoined
 from ..probe.events.training import LoaderBuilt
+from ..probe.fixes.table import FIXES
 from ..record.plan import Plan, Site
 from ..sizes import MIB
 from .trial import Trial
 
-_SITE_KEYS = ("drop_graph", "load_to_cpu")
-_LIST_KEYS = (*_SITE_KEYS, "recompute")
-_WHOLE_KEYS = (
-    "expandable_segments", "raise_descriptor_limit", "share_datasets", "keep_cuda_out_of_workers", "offload_above",
-)  # fmt: skip
+_LIST_KEYS = [key for key, fix in FIXES.items() if fix.is_list]
+_WHOLE_KEYS = [key for key, fix in FIXES.items() if not fix.is_list]
 _FINDINGS = {"eval_keeps_graph": "drop_graph", "checkpoint_load": "load_to_cpu"}
 _WORTH_A_FIX = 0.005  # of the GPU
 _WORTH_SHARING = 16 * MIB  # of Python objects, in all workers together

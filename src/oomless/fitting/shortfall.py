@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from ..diagnose.facts import oldest_architecture
 from ..diagnose.gpu_summary import margin_for
 from ..diagnose.model import Gpu, Remedy
 from ..probe.events.gpu import GpuMemory
 from ..probe.events.job import CardOverhead, JobStopped
-from ..probe.events.process import KernelsBuilt
 from ..sizes import GIB, format_size
 from ..virtual.catalog import CATALOG, GpuSpec, parse_spec
 from .arguments import ranks_of
 from .trial import Trial, peak_bytes
 
-_RAM_MARGIN = 1.1
-_BETWEEN_RUNS = 1.02  # by which the RAM of the next rehearsal may differ
+_BETWEEN_RUNS = 1.04  # by which the RAM of the next rehearsal may differ
 
 
 @dataclass
 class Shortfall:
+    claim: str
     headline: str
     notes: list[str] = field(default_factory=list)
     remedies: list[Remedy] = field(default_factory=list)
@@ -30,12 +30,13 @@ class Shortfall:
     enough_ram: int | None = None
 
 
-def shortfall(nearest: Trial, measured: Trial | None, floor: Trial | None) -> Shortfall:
-    """`measured` is the job on huge GPUs, with the fixes of `nearest` but nothing recomputed or offloaded.
+def shortfall(nearest: Trial, measured: Trial | None, floor: Trial | None, claim: str) -> Shortfall:
+    """Work out how far off the nearest trial is. `claim` starts the headline, as "No plan fits" does.
 
-    `floor` is the same with no activation kept, where that too is more than the GPUs hold.
+    `measured` is the job on huge GPUs, with the fixes of `nearest` but nothing checkpointed or offloaded. `floor` is
+    the same with no activation kept, where that too is more than the GPUs hold.
     """
-    found = Shortfall(f"No plan fits. {nearest.report.headline}")
+    found = Shortfall(claim, f"{claim}. {nearest.report.headline}")
     if measured is not None and measured.gpus and (nearest.lacks_gpu or nearest.plan.offload_above is not None):
         _add_gpus(found, nearest, measured)
     if floor is not None and floor.gpus and floor.report.failure is None and found.gpu_bytes:
@@ -60,7 +61,7 @@ def _add_gpus(found: Shortfall, nearest: Trial, measured: Trial) -> None:
     found.gpu_bytes = needed + margin - spec.capacity_bytes
     figures = f"{least}{format_size(needed)} on a GPU of {format_size(spec.capacity_bytes)}"
     if nearest.lacks_gpu:
-        found.headline = f"No plan fits: it needs {figures}"
+        found.headline = f"{found.claim}: it needs {figures}"
         found.notes.append(
             f"It is {least}{format_size(found.gpu_bytes)} short, with a margin of {format_size(margin)}."
         )
@@ -80,13 +81,12 @@ def _add_gpus(found: Shortfall, nearest: Trial, measured: Trial) -> None:
 def _add_floor(found: Shortfall, floor: Trial) -> None:
     needed, spec = max(peak_bytes(gpu) + (gpu.overhead_bytes or 0) for gpu in floor.gpus), _smallest_gpu(floor)
     smaller = f" With them, and RAM to offload to, {spec.name} may do." if spec and spec != found.smallest_gpu else ""
-    found.notes.append(f"Recomputing and offloading could bring it down to {format_size(needed)} at best.{smaller}")
+    found.notes.append(f"Checkpointing and offloading could bring it down to {format_size(needed)} at best.{smaller}")
 
 
 def _smallest_gpu(measured: Trial) -> GpuSpec | None:
-    """Of those that the job's torch has kernels for."""
-    built = [name[3:] for each in measured.of(KernelsBuilt) for name in each.architectures]
-    oldest = divmod(min((int(name) for name in built if name.isdecimal()), default=0), 10)
+    """The smallest GPU that would do, of those that the job's torch has kernels for."""
+    oldest = divmod(oldest_architecture(measured.record), 10)
     contexts = max((each.contexts for each in measured.of(CardOverhead)), default=1)
     own_context = min(spec.context_bytes for spec in parse_spec(measured.record.job.spec or ""))
     libraries = max(max(gpu.overhead_bytes or 0 for gpu in measured.gpus) - contexts * own_context, 0)
@@ -131,11 +131,13 @@ def _add_ram(found: Shortfall, nearest: Trial, measured: Trial | None) -> None:
     limit = nearest.hosts[0].ram.limit or 0
     source = measured if measured and measured.hosts and not offloads else nearest
     needed = max(host.ram.projected for host in source.hosts)
-    if needed <= limit / _RAM_MARGIN:  # one request that was refused, which no sample shows
+    enough = max(host.ram.enough for host in source.hosts) * _BETWEEN_RUNS
+    if enough <= limit:  # one request that was refused, which no sample shows
         return
     least = "at least " if any(stop.reason == "host" for stop in source.of(JobStopped)) else ""
     why = "offloading makes it fit the GPUs, but then it" if offloads else "it"
-    found.headline = f"No plan fits this host: {why} needs {least}{format_size(needed)} of RAM, of {format_size(limit)}"
-    enough = max(needed * _RAM_MARGIN, *(host.ram.enough * _BETWEEN_RUNS for host in source.hosts))
+    found.headline = (
+        f"{found.claim} on this host: {why} needs {least}{format_size(needed)} of RAM, of {format_size(limit)}"
+    )
     found.enough_ram, found.ram_bytes = math.ceil(enough / GIB) * GIB, int(enough) - limit
     found.remedies.insert(0, Remedy(f"Use a host with {least}{format_size(found.enough_ram)} of RAM", True))

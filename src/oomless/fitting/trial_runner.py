@@ -7,16 +7,17 @@ import dataclasses
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from ..diagnose.verdict import diagnose
-from ..probe.events.job import JobStopped
+from ..diagnose.attempts import was_stopped_by_user
+from ..diagnose.records import diagnose
 from ..record import layout
 from ..record.folder import clear_record, mark_as_record
 from ..record.plan import Plan
-from ..rehearse.attempt import RehearsalConfig
-from ..rehearse.retries import interruptible, rehearse
+from ..rehearse.config import RehearsalConfig
+from ..rehearse.process import rehearse
+from ..rehearse.progress import OnProgress
 from ..rehearse.sandbox import remove_tree
 from ..sizes import TIB, format_size
 from .trial import Trial
@@ -33,8 +34,8 @@ class _StoredTrial:
 
 
 class TrialRunner:
-    def __init__(self, rehearsal: RehearsalConfig, folder: Path, announce: Callable[[str], None]) -> None:
-        self._rehearsal, self._folder, self._announce = rehearsal, folder, announce
+    def __init__(self, rehearsal: RehearsalConfig, folder: Path, on_progress: OnProgress) -> None:
+        self._rehearsal, self._folder, self._on_progress = rehearsal, folder, on_progress
         self._start = time.monotonic()
         self._kept: list[_StoredTrial] = []
 
@@ -71,12 +72,11 @@ class TrialRunner:
                 return trial
         number, start = len(self._kept) + 1, time.monotonic()
         title = f"Rehearsal {number}, {_purpose(plan, rehearsal.gpu_bytes)}"
-        self._announce(title)
         folder = self._folder / str(number)
         folder.mkdir()
-        record = rehearse(rehearsal, folder)
+        record = rehearse(rehearsal, folder, lambda status: self._on_progress(status._replace(title=title)))
         trial = Trial(plan, record, diagnose(record), rehearsal.gpu_bytes)
-        if any(stop.reason == "interrupt" for stop in trial.of(JobStopped)):
+        if was_stopped_by_user(record):
             raise KeyboardInterrupt
         self._kept.append(
             _StoredTrial(trial, folder, f"{title} ({time.monotonic() - start:.0f} s): {trial.report.headline}.")
@@ -85,18 +85,17 @@ class TrialRunner:
 
 
 @contextlib.contextmanager
-def staged(rehearsal: RehearsalConfig, announce: Callable[[str], None]) -> Iterator[TrialRunner]:
-    with interruptible():
-        folder = Path(tempfile.mkdtemp(prefix="oomless-fit-"))
-        try:
-            yield TrialRunner(rehearsal, folder, announce)
-        finally:
-            remove_tree(folder)
+def trial_runner(rehearsal: RehearsalConfig, on_progress: OnProgress) -> Iterator[TrialRunner]:
+    folder = Path(tempfile.mkdtemp(prefix="oomless-fit-"))
+    try:
+        yield TrialRunner(rehearsal, folder, on_progress)
+    finally:
+        remove_tree(folder)
 
 
 def _purpose(plan: Plan, gpu_bytes: int | None) -> str:
     numbers = [f"{key} {value}" for key in ("batch", "accumulate") if (value := getattr(plan, key))]
-    rest = dataclasses.replace(plan, batch=None, accumulate=None)
+    rest = plan.without_sizes()
     keys = [key for key, value in vars(rest).items() if value != getattr(Plan(), key)]
     gpus = f" on GPUs of {format_size(gpu_bytes)}" if gpu_bytes else ""
     return (f"with {', '.join(numbers + keys)}" if numbers or keys else "as it is") + gpus

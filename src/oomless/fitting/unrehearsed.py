@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 
 from ..diagnose import model
+from ..diagnose.gaps import Effect, effect_of, gap
 from ..diagnose.model import Remedy
-from ..diagnose.verdict import diagnose
+from ..diagnose.records import diagnose
+from ..diagnose.verdict import conclude
 from ..probe.events.process import TorchImported
 from ..record.model import Record
 from ..record.plan import Plan
@@ -29,11 +31,10 @@ def plan_from(record: Record) -> Outcome:
     if record.job.plan:
         report.notes.insert(0, f"Keep the fixes that this job already had: {'; '.join(record.job.plan)}.")
     if plan != Plan():
-        report.verdict, report.headline = "unsure", "An unrehearsed plan, made from the record"
+        report.headline = "An unrehearsed plan, made from the record"
         report.plan = [Remedy(*each) for each in plan.remedies()]
-        report.unsure_because = [
-            "The plan is unrehearsed: the job may still run out, at the same place or a later one."
-        ]
+        report.gaps = [each for each in report.gaps if effect_of(each) is Effect.UNSEEN]  # the rest held without it
+        conclude(report, [gap("unrehearsed_plan")])
         report.notes.insert(0, what_happened)
         for finding in report.findings:
             finding.remedies = []

@@ -57,9 +57,13 @@ class WatchedJob:
             self._node.join(self._channel.folder)
             self._streams = Streams(folder / layout.OUTPUT)
         self._clock = StallClock(
-            self._channel, folder / layout.OUTPUT, StallTimeouts(config.stall_after, config.stall_after),
-            kill=config.kill_on_stall, node=self._node, on_stall=self._report_stall,
-        )  # fmt: skip
+            self._channel,
+            folder / layout.OUTPUT,
+            StallTimeouts(config.stall_after, config.stall_after),
+            kill=config.kill_on_stall,
+            node=self._node,
+            on_stall=self._report_stall,
+        )
 
     def run(self) -> int:
         """Returns the job's status, negative for a signal."""

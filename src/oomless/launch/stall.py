@@ -53,9 +53,15 @@ class StallTimeouts:
 
 class StallClock:
     def __init__(
-        self, channel: Channel, output: Path, patience: StallTimeouts, *, kill: bool, node: Node | None = None,
+        self,
+        channel: Channel,
+        output: Path,
+        patience: StallTimeouts,
+        *,
+        kill: bool,
+        node: Node | None = None,
         on_stall: Callable[[], None] = lambda: None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`on_stall` is called after a stall has been recorded, if the job is left running."""
         self._channel, self._patience, self._kill, self._node, self._on_stall = channel, patience, kill, node, on_stall
         self._heartbeats, self._output = HeartbeatReader(), _OutputLog(output)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -20,25 +19,16 @@ _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _TRIES = 3
 
 
-def check_command(command: Sequence[str]) -> None:
-    if not command:
-        raise UserError("No command was given.", "Put it after two dashes, as in: -- python train.py")
-    if shutil.which(command[0]) is not None:
-        return
-    if os.path.isfile(command[0]):
-        raise UserError(f"{command[0]} is not executable.", f"Name its interpreter, as in: -- python {command[0]}")
-    if "=" in command[0]:
-        raise UserError(f"{command[0]} is not a command.", f"To set a variable, write: -- env {command[0]} ...")
-    raise UserError(f"The command {command[0]} was not found.", "Activate the job's environment, or give a full path.")
-
-
-def die_with_parent() -> None:
-    """For `preexec_fn`."""
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    """Have the kernel send this process a signal when its parent ends."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, number)
 
 
 class ProcessTree:
-    """Starts the job. This process adopts its orphans, so none can slip out of the tree."""
+    """Starts the job. This process adopts its orphans, so none can slip out of the tree.
+
+    Any child that it starts later is taken for the job's, so a caller of the API must never be this process.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], **options: Any) -> None:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
@@ -50,7 +40,7 @@ class ProcessTree:
             raise UserError(f"Cannot start {command[0]}: {error.strerror}.", "Check that it runs by itself.") from None
 
     def processes(self) -> list[psutil.Process]:
-        """Those that are alive."""
+        """List the job's live processes, the first one first."""
         alive = []
         for process in self._descendants():
             with contextlib.suppress(psutil.Error, ChildProcessError):

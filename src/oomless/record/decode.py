@@ -19,7 +19,7 @@ _LARGEST_NUMBER = 1 << 70
 
 
 def decode(line: bytes) -> Event | None:
-    """None for a line that was torn by a kill or a full disk, or that holds no event known to this release."""
+    """Return the line's event. None if a kill or a full disk tore it, or it holds none known to this release."""
     try:
         fields = json.loads(line)
         event = _convert(_event_classes()[fields["event"]], fields)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeVar, cast
 
 from ..probe.events.base import Event
@@ -15,15 +16,18 @@ SomeEvent = TypeVar("SomeEvent", bound=Event)
 class Record:
     """The events of all processes on all nodes. At least one is a JobStarted."""
 
-    def __init__(self, events: Iterable[Event], then: Record | None = None) -> None:
-        self.then = then
+    def __init__(
+        self, events: Iterable[Event], then: Record | None = None, folder: Path | None = None, undecoded: int = 0
+    ) -> None:
+        self.then, self.folder = then, folder
+        self.undecoded = undecoded  # lines that held no event which this release can read
         self._by_class: dict[type, list[Event]] = defaultdict(list)
         self.events = sorted(events, key=lambda event: event.time)
         for event in self.events:
             self._by_class[type(event)].append(event)
 
     def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
-        """In order of time."""
+        """The events of one class, in order of time."""
         return cast(list[SomeEvent], self._by_class.get(kind, []))
 
     def first(self, kind: type[SomeEvent]) -> SomeEvent | None:

@@ -11,9 +11,11 @@ from typing import Any
 
 from ..errors import UserError
 from ..probe.allocator_settings import with_expandable_segments
+from ..probe.fixes.table import FIXES, FixSpec, is_on
 from ..sizes import format_size
 
 FORMAT = 1
+SITE_KEYS = [key for key, fix in FIXES.items() if fix.kind == "sites"]
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class Plan:
     survey: bool = False  # for rehearsals of a search only, and never in a file: see probe/fixes/survey.py
 
     def to_settings(self, cwd: Path | None = None) -> dict[str, Any]:
-        """For `Settings.plan`. Sites become absolute, because a job may change its folder."""
+        """The plan as the probe takes it. Sites become absolute, because a job may change its folder."""
         settings = dataclasses.asdict(self)
-        for site in (*settings["drop_graph"], *settings["load_to_cpu"]):
+        for site in (site for key in SITE_KEYS for site in settings[key]):
             site["file"] = os.path.realpath((cwd or Path.cwd()) / site["file"])
         return settings
 
@@ -76,24 +78,24 @@ class Plan:
                 )
         return words
 
+    def without_sizes(self) -> Plan:
+        return dataclasses.replace(self, batch=None, accumulate=None)
+
     def remedies(self) -> list[tuple[str, bool]]:
         """A summary of each fix, and whether it keeps the same results."""
-        blocks = f"{len(self.recompute)} block{'s' * (len(self.recompute) != 1)}"
-        budget = format_size(self.offload_above)
-        optional = (
-            (self.expandable_segments, "Turn on the allocator's expandable segments"),
-            (self.raise_descriptor_limit, "Raise the limit on open files"),
-            (self.share_datasets, "Keep one copy of the dataset's containers on each machine"),
-            (self.keep_cuda_out_of_workers, "Keep the dataset's CUDA tensors out of its workers"),
-            (bool(self.recompute), f"Recompute {blocks} in backward"),
-            (self.offload_above is not None, f"Move saved activations to CPU RAM while a GPU holds over {budget}"),
-        )
         same = [
-            *(f"Drop the unused graph at {site}" for site in self.drop_graph),
-            *(f"Load the checkpoint at {site} to the CPU" for site in self.load_to_cpu),
-            *(summary for wanted, summary in optional if wanted),
+            fix.summary.format(value=each) for key, fix in FIXES.items() for each in _shown(fix, getattr(self, key))
         ]
         sizes = [f"a batch of {self.batch}"] if self.batch is not None else []
         if self.accumulate is not None:
-            sizes.append(f"{self.accumulate} batch{'es' * (self.accumulate != 1)} to each update")
+            sizes.append(f"{self.accumulate} batch{'es' * (self.accumulate != 1)} to each optimizer step")
         return [(summary, True) for summary in same] + ([(f"Use {' and '.join(sizes)}", False)] if sizes else [])
+
+
+def _shown(fix: FixSpec, value: Any) -> list[object]:
+    """The fix's value as its summary shows it, once for each line that it gets in a report."""
+    if fix.kind == "sites" or not is_on(value):
+        return value or []
+    if fix.kind == "blocks":
+        return [f"{len(value)} block{'s' * (len(value) != 1)}"]
+    return [format_size(value) if fix.kind == "size" else value]

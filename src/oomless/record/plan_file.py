@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 import sys
@@ -15,8 +14,10 @@ import tomli_w
 
 from ..errors import UserError
 from ..probe.block_names import parse_block
+from ..probe.fixes.table import FIXES
 from ..sizes import GIB, KIB, MIB, parse_size
-from .plan import FORMAT, Plan, Site
+from .plan import FORMAT, SITE_KEYS, Plan, Site
+from .text import encoding_of
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,12 +27,6 @@ else:
 _LARGEST_FILE = MIB
 _HEADING = "# Use with: oomless run --plan THIS_FILE -- COMMAND\n"
 _AGAIN = "Correct the plan, or make a new one with `oomless fit`."
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class _Wrong(Exception):
@@ -90,6 +85,7 @@ class _Key(NamedTuple):
     comment: str
 
 
+_READERS: dict[str, Callable[[Any], Any]] = {"flag": _flag, "size": _size, "blocks": _blocks, "sites": _sites}
 # In the order of the file, where tables must come last.
 _KEYS = {
     "format": _Key(_count, ""),
@@ -97,14 +93,10 @@ _KEYS = {
     "made_for": _Key(_texts, ""),
     "batch": _Key(_count, "Fills {batch} in the command. Results may change."),
     "accumulate": _Key(_count, "Fills {accumulate} in the command. Results may change."),
-    "expandable_segments": _Key(_flag, "Lets the allocator grow its segments, so that idle memory is not stranded."),
-    "raise_descriptor_limit": _Key(_flag, "Raises the limit on open files to the hard limit."),
-    "share_datasets": _Key(_flag, "Keeps one copy of the dataset's large lists and dicts on each machine."),
-    "keep_cuda_out_of_workers": _Key(_flag, "Workers get no CUDA tensors, and so open no CUDA context."),
-    "recompute": _Key(_blocks, "These blocks save only their inputs, and run again in backward."),
-    "offload_above": _Key(_size, "While a GPU holds more than this, saved activations go to CPU RAM."),
-    "drop_graph": _Key(_sites, "Models in eval mode save nothing for backward at these lines."),
-    "load_to_cpu": _Key(_sites, "Tensors loaded at these lines stay in CPU RAM until they are needed on a GPU."),
+    **{
+        key: _Key(_READERS[fix.kind], fix.comment)
+        for key, fix in sorted(FIXES.items(), key=lambda each: each[0] in SITE_KEYS)
+    },
 }
 
 
@@ -138,7 +130,7 @@ def _read_table(path: Path) -> dict[str, Any]:
     if len(data) > _LARGEST_FILE:
         raise UserError(f"{path} is over 1 MiB, too large to be a plan.", wanted)
     try:
-        text = data.decode(next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig"))
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -164,7 +156,7 @@ def _reject_unknown(table: dict[str, Any], known: Iterable[str], where: str) -> 
 
 def check_sites(plan: Plan, cwd: Path) -> None:
     """Raise unless each call site still reads as it did when the plan was made."""
-    for site in (*plan.drop_graph, *plan.load_to_cpu):
+    for site in (site for key in SITE_KEYS for site in getattr(plan, key)):
         try:
             with tokenize.open(cwd / site.file) as file:
                 lines = [line.strip() for line in file]
@@ -185,7 +177,7 @@ def check_sites(plan: Plan, cwd: Path) -> None:
 
 
 def _same_line(line: str, source: str) -> bool:
-    """Records keep only the first 200 characters of a line."""
+    """Whether it is the line of which a record kept `source`, which is at most its first 200 characters."""
     return line == source or line[:200].strip() == source
 
 
@@ -209,18 +201,25 @@ def write_plan(plan: Plan, path: Path) -> None:
 
 
 def _entry(key: str, value: Any) -> str:
-    if key in ("drop_graph", "load_to_cpu"):
+    if key in SITE_KEYS:
         return "\n".join(f"[[{key}]]\n{tomli_w.dumps(vars(site))}" for site in value)
     if isinstance(value, list):
         line = f"{key} = [{', '.join(tomli_w.dumps({'x': each})[4:-1] for each in value)}]\n"
         if len(line) <= 120:
             return line
-    return tomli_w.dumps({key: _spelt(value) if key == "offload_above" else value})
+    return tomli_w.dumps({key: _spelt(value) if _KEYS[key].read is _size else value})
 
 
 def _spelt(size: int) -> str | int:
-    """Exactly, in the largest unit that allows it."""
+    """Spell a size exactly, in the largest unit that allows it."""
     if size == 0:
         return 0
     whole = (f"{size // unit}{name}" for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")) if size % unit == 0)
     return next(whole, f"{size / KIB:.10f}KiB")
+
+
+def read_plan_for(path: Path, cwd: Path) -> Plan:
+    """Read a plan, and check it against the scripts of a job that starts in `cwd`."""
+    plan = read_plan(path)
+    check_sites(plan, cwd)
+    return plan

@@ -44,16 +44,19 @@ def _check_format(folder: Path) -> None:
 
 def _read(folder: Path) -> Record | None:
     paths = sorted(folder.glob(f"{layout.NODES}/*/{base.FILE_NAME}"))
-    record = Record(event for path in paths for event in _events(path))
+    events = [event for path in paths for event in _events(path)]
+    record = Record(filter(None, events), folder=folder.absolute(), undecoded=events.count(None))
     return record if record.of(JobStarted) else None
 
 
-def _events(path: Path) -> Iterator[base.Event]:
+def _events(path: Path) -> Iterator[base.Event | None]:
+    """Yield the event of each line that is not blank, or None where it cannot be decoded."""
     try:
         with path.open("rb") as file:
             while line := file.readline(_LONGEST_LINE):
                 if event := decode(line):
                     event.node = path.parent.name
+                if event or line.strip():
                     yield event
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.", "Check the permissions of the record.") from None

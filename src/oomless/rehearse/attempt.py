@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from ..launch.channel import Channel
 from ..launch.host import HostMonitor
@@ -22,10 +18,9 @@ from ..launch.tree import ProcessTree, die_with_parent
 from ..probe.events.job import CardInfo, JobEnded, JobStarted, JobStopped
 from ..probe.settings import Settings, SkipMode
 from ..record import layout
-from ..record.plan import Plan
 from ..sizes import GIB
-from ..virtual.catalog import GpuSpec, parse_spec
 from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
+from .config import RehearsalConfig
 from .host_guard import HostGuard
 from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
@@ -36,35 +31,13 @@ from .virtual_gpus import GpuMonitor
 _MOST_SCRATCH = 40 * GIB
 
 
-@dataclass(frozen=True)
-class RehearsalConfig:
-    """What to rehearse, and how."""
-
-    command: list[str]
-    spec: str | None  # None for a machine without GPUs
-    ram_bytes: int | None = None
-    then: list[str] | None = None
-    full: bool = False
-    values: Literal["small", "all"] = "small"
-    seconds: float = Settings.seconds
-    plan: Plan | None = None
-    allow_network: bool = False
-    isolated: bool = True
-    scratch_bytes: int | None = None
-    all_ranks: bool = False
-    stall_after: float | None = None
-    export_snapshot: bool = False
-    gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
-    observers: Sequence[Monitor] = field(default=(), compare=False)
-
-    @property
-    def gpus(self) -> list[GpuSpec]:
-        gpus = parse_spec(self.spec) if self.spec is not None else []
-        return [dataclasses.replace(gpu, capacity_bytes=self.gpu_bytes or gpu.capacity_bytes) for gpu in gpus]
-
-
 class Attempt:
-    def __init__(self, rehearsal: RehearsalConfig, skip_mode: SkipMode, folder: Path, scratch: Path) -> None:
+    """It runs in the rehearsal's own process, whose folder and environment are the job's."""
+
+    def __init__(
+        self, rehearsal: RehearsalConfig, skip_mode: SkipMode, folder: Path, scratch: Path, progress: Monitor
+    ) -> None:
+        self._progress = progress
         self._rehearsal, self._skip_mode, self._folder, self._scratch = rehearsal, skip_mode, folder, scratch
         for name in ("files", "gpus"):
             (scratch / name).mkdir()
@@ -95,9 +68,14 @@ class Attempt:
         command, environment = sandbox.wrap(command, self._environment(channel))
         with logging_to(self._folder / layout.OUTPUT) as output:
             tree = ProcessTree(
-                command, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-                start_new_session=True, preexec_fn=die_with_parent,
-            )  # fmt: skip
+                command,
+                environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=die_with_parent,
+            )
             try:
                 return supervise(tree, channel, monitors)
             except KeyboardInterrupt:
@@ -117,6 +95,7 @@ class Attempt:
             live_ranks=None if rehearsal.all_ranks else live_ranks(rehearsal.gpus),
             pause_at_checkpoint=keeps_checkpoint,
             export_snapshot=rehearsal.export_snapshot,
+            record_decisions=bool(os.environ.get("OOMLESS_DEBUG")),
             plan=rehearsal.plan.to_settings() if rehearsal.plan else None,
         )
 
@@ -133,7 +112,7 @@ class Attempt:
     def _monitors(self, channel: Channel, sandbox: Sandbox) -> list[Monitor]:
         rehearsal = self._rehearsal
         scratch_bytes = rehearsal.scratch_bytes or min(_MOST_SCRATCH, shutil.disk_usage(self._scratch).free // 2)
-        monitors: list[Monitor] = [*rehearsal.observers, ScratchLimit(sandbox, scratch_bytes)]
+        monitors: list[Monitor] = [self._progress, ScratchLimit(sandbox, scratch_bytes)]
         device_bytes = self._machine.host_bytes if self._machine else lambda pid: 0
         monitors.append(HostMonitor(channel, HostGuard(rehearsal.ram_bytes), device_bytes, sandbox.shm_bytes))
         if self._machine:

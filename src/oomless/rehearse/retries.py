@@ -5,56 +5,45 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import shutil
-import signal
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..diagnose.attempts import is_inconclusive, next_skip_mode
+from ..diagnose.attempts import is_inconclusive, next_skip_mode, was_stopped_by_user
 from ..diagnose.fake_ranks import needs_all_ranks
-from ..errors import UserError
-from ..launch.tree import check_command
+from ..launch.supervise import Monitor
 from ..probe.channel import EventFile
-from ..probe.events.job import JobStopped, RetryTimedOut
+from ..probe.events.job import RetryTimedOut
 from ..probe.settings import SkipMode
 from ..record import layout
 from ..record.folder import clear_record, mark_as_record
 from ..record.model import Record
 from ..record.reader import read_record
-from .attempt import Attempt, RehearsalConfig
+from .attempt import Attempt
+from .config import RehearsalConfig
 from .sandbox import remove_tree
 
-__all__ = ["RehearsalConfig", "check_rehearsal", "rehearse"]
 
-
-def rehearse(rehearsal: RehearsalConfig, folder: Path) -> Record:
-    """Replaces any record in `folder`. Ctrl-C ends the job, and is recorded."""
-    check_rehearsal(rehearsal)
+def run_attempts(rehearsal: RehearsalConfig, folder: Path, progress: Monitor) -> None:
+    """Replace any record in `folder`. KeyboardInterrupt ends the job, and is recorded."""
     mark_as_record(folder)
-    with interruptible(), _scratch_folder() as scratch:
+    with _scratch_folder() as scratch:
         kept = scratch / "checkpoint" if rehearsal.then else None
-        record = _rehearse_command(rehearsal, folder, scratch, keep_in=kept)
-        stop = record.first(JobStopped)
-        if rehearsal.then and not (stop and stop.reason == "interrupt"):
+        record = _rehearse_command(rehearsal, folder, scratch, progress, keep_in=kept)
+        if rehearsal.then and not was_stopped_by_user(record):
             second = dataclasses.replace(rehearsal, command=rehearsal.then)
             (folder / layout.THEN).mkdir()
             mark_as_record(folder / layout.THEN)
-            record.then = _rehearse_command(second, folder / layout.THEN, scratch, start_from=kept)
-    return record
-
-
-def check_rehearsal(rehearsal: RehearsalConfig) -> None:
-    if sys.platform != "linux":
-        raise UserError("Rehearsals need Linux.", "On Windows use WSL. `oomless explain` works on any system.")
-    _ = rehearsal.gpus
-    for command in (rehearsal.command, rehearsal.then):
-        if command is not None:
-            check_command(command)
+            _rehearse_command(second, folder / layout.THEN, scratch, progress, start_from=kept)
 
 
 def _rehearse_command(
-    rehearsal: RehearsalConfig, folder: Path, scratch: Path, keep_in: Path | None = None, start_from: Path | None = None
+    rehearsal: RehearsalConfig,
+    folder: Path,
+    scratch: Path,
+    progress: Monitor,
+    keep_in: Path | None = None,
+    start_from: Path | None = None,
 ) -> Record:
     """Try again with fewer cuts while those may have crashed the job, or kept it from some of its work."""
     skip_mode: SkipMode | None = "none" if rehearsal.full else "all"
@@ -65,7 +54,7 @@ def _rehearse_command(
             if keep_in and keep_in.exists():
                 remove_tree(keep_in)
             with _scratch_folder(scratch) as own:
-                Attempt(rehearsal, skip_mode, folder, own).run(keep_in, start_from)
+                Attempt(rehearsal, skip_mode, folder, own, progress).run(keep_in, start_from)
             record = read_record(folder)
             if not rehearsal.all_ranks and needs_all_ranks(record):
                 rehearsal = dataclasses.replace(rehearsal, all_ranks=True)
@@ -80,7 +69,7 @@ def _rehearse_command(
 
 
 def _return_to_first(first: Path, results: list[Path], folder: Path) -> Record:
-    """The first attempt went through the whole job, and the later one only through its start."""
+    """Restore the first attempt, which went through the whole job where the later one only began it."""
     clear_record(folder)
     for path in results:
         if path.exists():
@@ -100,24 +89,3 @@ def _scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield folder
     finally:
         remove_tree(folder)
-
-
-@contextlib.contextmanager
-def interruptible() -> Iterator[None]:
-    """Treat being terminated or hung up on as Ctrl-C, and let no second signal break off the clean-up."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    before = {number: signal.getsignal(number) for number in numbers}
-    for number in numbers:
-        if before[number] != signal.SIG_IGN or number == signal.SIGINT:  # nohup still holds
-            signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

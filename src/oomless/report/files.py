@@ -17,6 +17,7 @@ def write_report(report: Report, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         _replace(folder / "report.json", to_json(report) + "\n")
         _replace(folder / "report.html", to_html(report))
+        report.folder = folder
     except OSError as error:
         raise UserError(
             f"Cannot write the report in {folder}: {error.strerror}.", "Name another folder with --out."

@@ -115,7 +115,7 @@ def category_label(name: str, gpu: Gpu) -> str:
     known = set(gpu.breakdown).union(*(sample.categories for sample in gpu.timeline))
     if name == "other_tensors" and not known & _SORTED_TENSORS:
         return "tensors"
-    labels = {"contexts": "overhead", "fragmentation": "idle cache"}
+    labels = {"contexts": "CUDA context and libraries", "fragmentation": "reserved but unallocated"}
     return labels.get(name, name.replace("_", " ") if name in CATEGORIES else name)
 
 

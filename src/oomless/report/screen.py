@@ -26,7 +26,9 @@ class Screen:
 
     def __init__(self, file: TextIO) -> None:
         coloured = file.isatty() and not os.environ.get("NO_COLOR")
-        self._console = Console(file=file, color_system="auto" if coloured else None, soft_wrap=True)
+        self._console = Console(
+            file=file, force_jupyter=False, color_system="auto" if coloured else None, soft_wrap=True
+        )
         self._encoding = self._console.encoding
         self._symbols = _SYMBOLS.encode(self._encoding, "ignore").decode(self._encoding) == _SYMBOLS
         columns = self._console.width if file.isatty() or "COLUMNS" in os.environ else WIDEST

@@ -43,7 +43,9 @@ def _gpus(screen: Screen, report: Report) -> None:
     screen.block("GPU")
     title = first.title if len(report.gpus) > 1 or first.gpu.index else ""
     overhead = first.gpu.overhead_bytes if first.gpu.phases or not first.gpu.breakdown else None
-    about = first.description + (f" (figures include {format_size(overhead)} of overhead)" if overhead else "")
+    about = first.description + (
+        f" (figures include {format_size(overhead)} for the CUDA context and libraries)" if overhead else ""
+    )
     if title or about:
         screen.paragraph(": ".join(part for part in (title, about.strip()) if part))
     rows = [(first, bar) for bar in first.bars()]
@@ -142,8 +144,7 @@ def _threads(screen: Screen, report: Report) -> None:
 
 def _doubts(screen: Screen, report: Report) -> None:
     _items(screen, "Doubt", [reason for reason in report.unsure_because if reason != report.headline])
-    said = " ".join(report.unsure_because)
-    _items(screen, "Unseen", [part for part in report.not_reached if part not in said])
+    _items(screen, "Unseen", [part for part in report.not_reached if part not in report.unsure_because])
     screen.block("Shapes")
     if report.invented_shapes:
         screen.paragraph("These sizes came from synthetic values, and real data may give others:")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...record.model import Record
-from ..model import Cause, Finding, Report
+from ..model import Finding, Report
+from .catalog import CAUSES
 from .contexts import context_findings
 from .gpu import gpu_findings
 from .hangs import hang_findings
@@ -21,13 +22,6 @@ _FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (
     hang_findings,
 )
 
-# What hides a failure comes first, then particular causes, then those that are left when nothing else explains it.
-_IMPORTANCE: tuple[Cause, ...] = (
-    "hang_after_oom", "swallowed_oom", "worker_stuck", "rank_mismatch", "memory_fraction", "other_process",
-    "worker_cuda_context", "stray_context", "eval_keeps_graph", "checkpoint_load", "growing_memory",
-    "single_huge_request", "large_sample", "optimizer_state", "validation", "fragmentation", "too_large",
-    "shm_too_small", "fd_limit", "worker_memory", "host_growth", "slow_worker_start",
-)  # fmt: skip
 _WASTED_ROOM = ("worker_cuda_context", "stray_context")  # where these hold, the following only follow from them
 _FOR_WANT_OF_ROOM = ("other_process", "too_large", "optimizer_state", "validation")
 
@@ -36,4 +30,4 @@ def find_causes(record: Record, report: Report) -> list[Finding]:
     findings = [finding for family in _FAMILIES for finding in family(record, report)]
     if any(finding.cause in _WASTED_ROOM for finding in findings):
         findings = [finding for finding in findings if finding.cause not in _FOR_WANT_OF_ROOM]
-    return sorted(findings, key=lambda finding: _IMPORTANCE.index(finding.cause))
+    return sorted(findings, key=lambda finding: list(CAUSES).index(finding.cause))

@@ -6,26 +6,20 @@ from collections import defaultdict
 
 from ...probe.events.gpu import GpuMemory
 from ...probe.events.host import ContextOpened, WorkerUsedCuda
-from ...probe.events.job import CardOverhead
 from ...record.model import Record
 from ...sizes import format_size
+from ..facts import context_bytes, rank_of
 from ..fixes import applied_fixes
 from ..host.worker_pools import WorkerPool, worker_pools
-from ..incident import format_location, rank_of
+from ..incident import format_location
 from ..model import Finding, Remedy, Report
-from .host_workers import FEWER_WORKERS, finding_at
+from .catalog import CPU_DATASET, FEWER_WORKERS, finding
 
 _Process = tuple[str, int]
 
 
 def context_findings(record: Record, report: Report) -> list[Finding]:
     return _in_workers(record) + _strays(record)
-
-
-def _context_bytes(record: Record) -> int | None:
-    """Libraries' buffers are counted with the contexts, so the most crowded GPU gives the best figure."""
-    overhead = max(record.of(CardOverhead), key=lambda each: (each.contexts, each.overhead_bytes), default=None)
-    return overhead.overhead_bytes // overhead.contexts if overhead and overhead.contexts else None
 
 
 def _cost(count: int, size: int | None) -> str:
@@ -41,7 +35,7 @@ def _in_workers(record: Record) -> list[Finding]:
         return []
     pool = guilty[0]
     count = sum(each.plan.workers for each in guilty if each.plan.process == pool.plan.process)
-    size = _context_bytes(record)
+    size = context_bytes(record)
     part = max(
         (each for each in pool.plan.parts if each.cuda_tensors), key=lambda each: each.cuda_tensors, default=None
     )
@@ -59,7 +53,7 @@ def _in_workers(record: Record) -> list[Finding]:
         used_at = next((each.site for each in _uses(record, pool) if each.site), None)
         summary = "Each DataLoader worker opens a CUDA context, because it uses the GPU."
         site, details = used_at or pool.site, [f"The workers are those of the loader at {format_location(pool.site)}"]
-        remedies = [Remedy("Return CPU tensors from the dataset, and move each batch in the training loop", True)]
+        remedies = [CPU_DATASET]
     evidence = {
         "path": part.path if part else None,
         "cuda_tensors": part.cuda_tensors if part else None,
@@ -70,7 +64,7 @@ def _in_workers(record: Record) -> list[Finding]:
     }
     details.insert(0, f"The workers take {_cost(count, size)}")
     return [
-        finding_at(
+        finding(
             "worker_cuda_context",
             summary,
             site,
@@ -107,7 +101,7 @@ def _strays(record: Record) -> list[Finding]:
     first = min(strays, key=lambda each: (not each.exact, each.time))
     count = sum((each.node, each.card) == (first.node, first.card) for each in strays)
     rank, owner = rank_of(record, first.process), rank_of(record, owners[first.node, first.card])
-    size, held = _context_bytes(record), _peak(record, first)
+    size, held = context_bytes(record), _peak(record, first)
     details = [f"GPU {first.card} holds {_cost(count, size)} for other ranks"]
     details += [f"Rank {rank} also has up to {format_size(held)} of tensors there"] if held >= 1 << 20 else []
     details += [] if first.exact else ["It was opened before this line, perhaps in another thread"]
@@ -120,7 +114,7 @@ def _strays(record: Record) -> list[Finding]:
     }
     summary = f"Rank {rank} opens a CUDA context on GPU {first.card}, which is rank {owner}'s."
     return [
-        finding_at(
+        finding(
             "stray_context", summary, first.site, evidence=evidence, details=details, remedies=[_stray_remedy(first)]
         )
     ]

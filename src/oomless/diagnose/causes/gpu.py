@@ -1,4 +1,4 @@
-"""Why a GPU ran out, from the figures and the census of the moment."""
+"""Why a GPU ran out, from the figures and what held its memory then."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from ...probe.events.gpu import OomOutcome
 from ...record.model import Record
 from ...sizes import format_size
 from ..incident import by_mode, format_location
-from ..model import Finding, Remedy, Report
+from ..model import Finding, Report
 from ..ooms import outcome_of, unrecovered
 from . import gpu_capacity, gpu_leaks, gpu_workload
-from .oom_context import OomContext, finding
+from .catalog import LET_ERRORS_THROUGH, finding
+from .oom_context import OomContext
 
 # Any of these explains the error, so that advice to shrink the batch would be wrong.
 _PARTICULAR: tuple[Callable[[OomContext], Finding | None], ...] = (
@@ -45,6 +46,8 @@ def gpu_findings(record: Record, report: Report) -> list[Finding]:
     # A job that swallows errors goes on to meet others: batches that were rare may become the rule.
     usual = (OomContext(record, oom) for oom in ooms[1:] if oom.process == ooms[0].process)
     later = next((each for each in usual if each.is_ordinary_later_batch(first)), None)
+    if later:
+        later.sample = None  # it is large only beside the batches of earlier epochs
     known = {each.cause for each in findings}
     findings += [each for each in (_explain(later) if later else []) if each.cause not in known]
     return [*_swallowed(record, first, later), *findings]
@@ -70,6 +73,6 @@ def _swallowed(record: Record, first: OomContext, later: OomContext | None) -> l
             f"they have grown to {format_size(later.oom.batch.bytes)}."
         )
     summary = f"The script catches the error and {by_mode(record, 'trains', 'trained')} on without the batch."
-    remedies = [Remedy("Let out-of-memory errors through, so that no data is lost unseen", False)]
+    remedies = [LET_ERRORS_THROUGH]
     evidence = {"dropped_batches": dropped, "epochs": epochs, "raised_at": format_location(first.site)}
     return [finding("swallowed_oom", summary, oom.caught_at or first.site, evidence, details, remedies)]

@@ -5,30 +5,26 @@ from __future__ import annotations
 from ...probe.events.census import FractionSet
 from ...probe.events.host import CardUse
 from ...probe.events.job import CardOverhead
-from ...record.logs.figures import read_figures
-from ...record.logs.matches import squash
 from ...sizes import format_size
-from ..external.gpu_causes import OTHERS
 from ..model import Finding, Remedy
-from .oom_context import OomContext, finding
+from .catalog import FREE_GPU, STOP_OTHERS, finding
+from .oom_context import OomContext
+from .oom_facts import OTHERS
 
-_FRAGMENTED = 0.1  # of the GPU
 _MEASURED_OTHERS = 0.05
 
 
 def memory_fraction(context: OomContext) -> Finding | None:
-    oom = context.oom
-    allowed = read_figures(squash(oom.message))[0].allowed
-    if not allowed or context.free < context.requested:
+    oom, allowed = context.oom, context.facts.allowed
+    if not context.facts.hit_own_cap:
         return None
     site = next((each.site for each in context.record.of(FractionSet) if each.process == oom.process), context.site)
     return finding(
         "memory_fraction",
-        "The process hit its own cap on memory while the GPU still had room.",
+        None,
         site,
         {"allowed_bytes": allowed, "free_bytes": context.free},
         [f"{format_size(allowed)} allowed; {format_size(context.free)} of the GPU was free"],
-        [Remedy("Raise or remove the per-process memory fraction", True)],
     )
 
 
@@ -40,17 +36,13 @@ def other_process(context: OomContext) -> Finding | None:
     uses = [each for each in record.of(CardUse) if (each.node, each.card) == on_gpu and each.other_bytes]
     use = min(uses, key=lambda each: abs(each.time - oom.time), default=None)
     own = max((each.overhead_bytes for each in record.of(CardOverhead) if (each.node, each.card) == on_gpu), default=0)
-    outside = oom.capacity_bytes - context.free - oom.reserved_bytes
+    outside = context.facts.outside_allocator or 0
     others = min(use.other_bytes or 0, outside) if use else outside - own
     if context.share(others) < (_MEASURED_OTHERS if use or record.job.rehearsal else OTHERS):
         return None
-    if others + context.free + context.idle < context.requested:
+    if others + context.free + context.facts.unallocated < context.requested:
         return None
     holders = [f"{each.name or 'process'} (pid {each.pid})" for each in use.others[:3]] if use else []
-    remedies = [
-        Remedy("Stop the other process, if it is yours; nvidia-smi lists them", True),
-        Remedy("Pick a free GPU with CUDA_VISIBLE_DEVICES", True),
-    ]
     return finding(
         "other_process",
         "Other processes of this job share the GPU." if record.job.rehearsal else "Other processes hold the GPU.",
@@ -60,26 +52,22 @@ def other_process(context: OomContext) -> Finding | None:
             f"They hold {format_size(others)} and this process {format_size(oom.reserved_bytes)}"
             + (f": {', '.join(holders)}" if holders else "")
         ],
-        [Remedy("Give each process a GPU of its own", True)] if record.job.rehearsal else remedies,
+        [Remedy("Give each process a GPU of its own", True)] if record.job.rehearsal else [STOP_OTHERS, FREE_GPU],
     )
 
 
 def fragmentation(context: OomContext) -> Finding | None:
-    if context.share(context.idle) < _FRAGMENTED or context.idle + context.free < context.requested:
+    if not context.facts.is_fragmented:
         return None
     largest = context.census.largest_idle_bytes if context.census else None
     pieces = f", in pieces of at most {format_size(largest)}" if largest else ""
     return finding(
         "fragmentation",
-        "There was room, but not in one piece.",
+        None,
         context.site,
-        context.figures(idle_bytes=context.idle, largest_idle_bytes=largest),
+        context.figures(idle_bytes=context.facts.unallocated, largest_idle_bytes=largest),
         [
-            f"{format_size(context.idle)} was reserved and unused{pieces}; "
+            f"{format_size(context.facts.unallocated)} was reserved but unallocated{pieces}; "
             f"the request was {format_size(context.requested)}"
-        ],
-        [
-            Remedy("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", True),
-            Remedy("Pad inputs to a few fixed sizes, so that blocks can be reused", False),
         ],
     )

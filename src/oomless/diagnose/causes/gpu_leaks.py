@@ -9,7 +9,8 @@ from ...sizes import format_size
 from ..growth import projections
 from ..incident import format_location
 from ..model import Finding, Remedy
-from .oom_context import OomContext, finding
+from .catalog import finding
+from .oom_context import OomContext
 
 # Shares of the GPU from which each is worth naming.
 _GRAPH, _CHECKPOINT, _GROWN = 0.05, 0.02, 0.1
@@ -106,7 +107,7 @@ def _growth(phase: str, rate: int, holder: TensorHolder | None, fallback: Frame 
     unit = "validation batch" if phase == "validation" else "step"
     details, site = [f"{format_size(rate)} more after each {unit}"], fallback
     what = f"`{holder.name}`" if holder else "what each iteration keeps"
-    remedy = f"Keep {what} on the host, or reduce it to the figures that you need"
+    remedy = f"Keep {what} on the CPU, or reduce it to the figures that you need"
     if holder:
         items = f" in {holder.items:,} tensors such as `{holder.example}`" if holder.example else ""
         graphs = ", graphs included" if holder.graph_bytes else ""

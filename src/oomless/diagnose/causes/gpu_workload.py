@@ -7,11 +7,10 @@ from ...probe.events.training import Progress
 from ...sizes import format_size
 from ..incident import format_location
 from ..model import Finding, Remedy
-from .oom_context import OomContext, finding
+from .catalog import CAUSES, CHECKPOINTING, finding
+from .oom_context import OomContext
 
-_HUGE = 0.8  # of the GPU
 _MODEL_SIDE = ("parameters", "gradients", "optimizer_state")
-_RECOMPUTE = Remedy("Recompute activations in backward (`oomless fit` chooses the blocks)", True)
 _SMALLER_MODEL = [
     Remedy("Shard the weights and optimizer state over several GPUs (FSDP), or use a larger GPU", False),
     Remedy("Keep the weights in bf16, use an 8-bit optimizer, or train only adapters", False),
@@ -20,20 +19,16 @@ _SMALLER_MODEL = [
 
 def single_huge_request(context: OomContext) -> Finding | None:
     dwarfs_the_rest = context.share(context.requested) >= 0.5 and context.requested > 4 * context.oom.allocated_bytes
-    if context.share(context.requested) < _HUGE and not dwarfs_the_rest:
+    if not context.facts.is_huge_request and not dwarfs_the_rest:
         return None
     inner = next((frame for frame in context.oom.stack if not frame.user), None) if context.oom.stack[:1] else None
     operation = f" by {inner.function}" if inner and inner is context.oom.stack[0] else ""
     return finding(
         "single_huge_request",
-        "One tensor is too large by itself, so freeing other memory will not help.",
+        None,
         context.site,
         context.figures(),
         [f"{format_size(context.requested)} asked at once{operation}", *_sample_details(context)],
-        [
-            Remedy("Check the shapes there for an outsized input or an unintended broadcast", False),
-            Remedy("Compute it in chunks, or with scaled_dot_product_attention if it is attention", False),
-        ],
     )
 
 
@@ -48,18 +43,17 @@ def large_sample(context: OomContext) -> Finding | None:
     often = [f"A batch like it comes about once in {one_in:,.0f}"] if one_in and one_in >= 1.5 else []
     return finding(
         "large_sample",
-        "Ordinary batches fit, but one with an unusually large sample does not.",
+        None,
         context.site,
         context.figures(
-            index=sample.index, shape=sample.shape, batch_bytes=batch.bytes,
-            typical_batch_bytes=sample.typical_batch_bytes, one_batch_in=one_in,
+            index=sample.index,
+            shape=sample.shape,
+            batch_bytes=batch.bytes,
+            typical_batch_bytes=sample.typical_batch_bytes,
+            one_batch_in=one_in,
         ),
         [*_sample_details(context), *often],
-        [
-            Remedy("Offload saved activations to the host for such batches only (`oomless fit` does)", True),
-            Remedy("Cap the size of samples, or batch them by total size", False),
-        ],
-    )  # fmt: skip
+    )
 
 
 def _sample_details(context: OomContext) -> list[str]:
@@ -72,25 +66,26 @@ def _sample_details(context: OomContext) -> list[str]:
 
 
 def optimizer_state(context: OomContext) -> Finding | None:
-    """State appears in the first step, so the second forward pass may be what fails."""
+    """Blame the optimizer's state. It appears in the first step, so the second forward pass may be what fails."""
     oom, state = context.oom, context.categories.get("optimizer_state", 0)
     second_step = oom.phase == "train" and oom.step == 1 and context.share(state) >= 0.1
     if oom.phase != "optimizer" and not second_step:
         return None
     return finding(
         "optimizer_state",
-        "The first step fits, but not beside the optimizer's state." if second_step
-        else "The optimizer's state and temporaries do not fit, whatever the batch.",
+        "The first step fits, but not beside the optimizer's state." if second_step else None,
         context.site,
         context.figures(),
         [context.split()] if context.split() else [],
         [
-            *([_RECOMPUTE] if second_step and context.share(context.categories.get("activations", 0)) >= 0.15 else []),
-            Remedy("Shard the state over several GPUs (ZeroRedundancyOptimizer), or offload it to the host", True),
-            Remedy("Pass foreach=False or fused=True, which avoids one passing copy but may round differently", False),
-            Remedy("Use an 8-bit optimizer, or train fewer parameters", False),
+            *(
+                [CHECKPOINTING]
+                if second_step and context.share(context.categories.get("activations", 0)) >= 0.15
+                else []
+            ),
+            *CAUSES["optimizer_state"].remedies,
         ],
-    )  # fmt: skip
+    )
 
 
 def validation(context: OomContext) -> Finding | None:
@@ -126,7 +121,7 @@ def too_large(context: OomContext) -> Finding:
     if hoard:
         summary = f"`{hoard.name}` takes too much of the GPU."
         details.insert(0, f"It holds {format_size(hoard.bytes)}")
-        remedies = [Remedy(f"Keep `{hoard.name}` on the host, and move a part at a time", True)]
+        remedies = [Remedy(f"Keep `{hoard.name}` on the CPU, and move a part at a time", True)]
     elif oom.phase in ("setup", "resume", "save") or weights > 2 * activations:
         summary, remedies = "The model itself does not fit, whatever the batch.", _SMALLER_MODEL
     else:
@@ -134,5 +129,5 @@ def too_large(context: OomContext) -> Finding:
         shape = f" of shape {oom.batch.shapes[0]}" if oom.batch and oom.batch.shapes else ""
         summary = f"{when} batch{shape} needs more than the GPU has."
         trains = oom.phase == "train"
-        remedies = [_RECOMPUTE, context.accumulate()] if trains else [Remedy("Use a smaller batch", False)]
+        remedies = [CHECKPOINTING, context.accumulate()] if trains else [Remedy("Use a smaller batch", False)]
     return finding("too_large", summary, context.site, context.figures(), details, remedies)

@@ -13,11 +13,13 @@ from ...probe.heartbeat import POINT_TO_POINT
 from ...record.model import Record
 from ...sizes import format_size
 from ..crashes import fatal_crashes, lost_a_peer
+from ..facts import rank_of
 from ..hangs import starting_workers
-from ..incident import format_location, rank_of
-from ..model import Cause, Finding, Remedy, Report
+from ..incident import format_location
+from ..model import Finding, Remedy, Report
 from ..ooms import outcome_of, unrecovered
 from ..waits import BlockedProcess, HangSnapshot, hang_snapshot, is_inside
+from .catalog import FORK, finding
 
 _MOST_RANKS = 8
 _EVEN_BATCHES = [
@@ -42,10 +44,6 @@ def hang_findings(record: Record, report: Report) -> list[Finding]:
 def snapshot_findings(hang: HangSnapshot) -> list[Finding]:
     """Those that stacks and counters prove by themselves. A rank that waits for its data keeps the others waiting."""
     return _stuck_worker(hang) or _slow_start(hang) or _mismatch(hang)
-
-
-def _finding(cause: Cause, summary: str, at: Frame | None, **fields: Any) -> list[Finding]:
-    return [Finding(cause, summary, at and at.file, at and at.line, source=at and at.source, **fields)]  # type: ignore[arg-type]
 
 
 def _line(at: Frame | None) -> str:
@@ -73,18 +71,24 @@ def _after_oom(record: Record, hang: HangSnapshot) -> list[Finding]:
         hidden = "The error did not end the job, and nothing woke the thread that waits."
         remedy = "Pass the error on to the thread that waits, or give that wait a timeout"
     asked = f" asking for {format_size(oom.requested_bytes)}" if oom.requested_bytes else ""
-    return _finding(
-        "hang_after_oom",
-        f"{who} ran out of memory at {format_location(at)}{asked}, and {others} waits for it at {format_location(waiting)}.",
-        at,
-        evidence={
-            "gpu": oom.card, "rank": rank, "step": oom.step, "requested_bytes": oom.requested_bytes,
-            "ran_out_line": at and at.line, "waiting_file": waiting and waiting.file,
-            "waiting_line": waiting and waiting.line,
-        },
-        details=[f"Waits: {_line(waiting)}", hidden],
-        remedies=[Remedy("Fix the memory failure: the hang only hides it", True), Remedy(remedy, True)],
-    )  # fmt: skip
+    return [
+        finding(
+            "hang_after_oom",
+            f"{who} ran out of memory at {format_location(at)}{asked}, and {others} waits for it at {format_location(waiting)}.",
+            at,
+            evidence={
+                "gpu": oom.card,
+                "rank": rank,
+                "step": oom.step,
+                "requested_bytes": oom.requested_bytes,
+                "ran_out_line": at and at.line,
+                "waiting_file": waiting and waiting.file,
+                "waiting_line": waiting and waiting.line,
+            },
+            details=[f"Waits: {_line(waiting)}", hidden],
+            remedies=[Remedy("Fix the memory failure: the hang only hides it", True), Remedy(remedy, True)],
+        )
+    ]
 
 
 def _waiting_after(oom: OutOfMemory, hang: HangSnapshot) -> Frame | None:
@@ -115,20 +119,27 @@ def _stuck_worker(hang: HangSnapshot) -> list[Finding]:
             )
         )
     if state.sample is not None:
-        remedies.insert(0, Remedy(f"Try `dataset[{state.sample}]` by itself, and mend or remove that sample", False))
+        remedies.insert(0, Remedy(f"Try `dataset[{state.sample}]` by itself, and fix or remove that sample", False))
     remedies.append(Remedy("Pass timeout= to the DataLoader, so that it fails instead of hanging", True))
-    return _finding(
-        "worker_stuck",
-        f"{worker.role.capitalize()} is stuck {doing}, and the loop waits for its batch.",
-        worker.at or waiting,
-        evidence={
-            "worker": state.worker, "pid": state.pid, "sample": state.sample, "batch_start": state.batch_start,
-            "rank": owner.state.rank if owner else None, "stuck_workers": len(hang.stuck_workers),
-            "seconds": hang.seconds, "waiting_line": waiting and waiting.line,
-        },
-        details=details,
-        remedies=remedies,
-    )  # fmt: skip
+    return [
+        finding(
+            "worker_stuck",
+            f"{worker.role.capitalize()} is stuck {doing}, and the loop waits for its batch.",
+            worker.at or waiting,
+            evidence={
+                "worker": state.worker,
+                "pid": state.pid,
+                "sample": state.sample,
+                "batch_start": state.batch_start,
+                "rank": owner.state.rank if owner else None,
+                "stuck_workers": len(hang.stuck_workers),
+                "seconds": hang.seconds,
+                "waiting_line": waiting and waiting.line,
+            },
+            details=details,
+            remedies=remedies,
+        )
+    ]
 
 
 def _how_stuck(worker: BlockedProcess) -> str:
@@ -150,16 +161,18 @@ def _slow_start(hang: HangSnapshot) -> list[Finding]:
         remedies = [Remedy("Pass persistent_workers=True, so that they start once and not in each epoch", False)]
         if spawns:
             details.append("Under spawn each worker imports the script and unpickles the dataset, one after another.")
-            remedies.insert(0, Remedy('Pass multiprocessing_context="fork" to the DataLoader', True))
+            remedies.insert(0, FORK)
         took = f" after {hang.seconds:,.0f} s" if hang.seconds else ""
-        return _finding(
-            "slow_worker_start",
-            f"The DataLoader's workers are still starting{took}.",
-            starter.at,
-            evidence={"seconds": hang.seconds, "start_method": "spawn" if spawns else None},
-            details=details,
-            remedies=remedies,
-        )
+        return [
+            finding(
+                "slow_worker_start",
+                f"The DataLoader's workers are still starting{took}.",
+                starter.at,
+                evidence={"seconds": hang.seconds, "start_method": "spawn" if spawns else None},
+                details=details,
+                remedies=remedies,
+            )
+        ]
     return []
 
 
@@ -197,14 +210,16 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
     if uneven and len(calls) <= 1 and not waiting:
         return []
     shown = sorted(ranks, key=lambda each: each is not culprit)[:_MOST_RANKS]
-    return _finding(
-        "rank_mismatch",
-        summary,
-        culprit.at,
-        evidence={"ranks": [_rank_evidence(each) for each in ranks]},
-        details=[f"{each.role.capitalize()} {_position(each)}" for each in shown],
-        remedies=list(remedies),
-    )
+    return [
+        finding(
+            "rank_mismatch",
+            summary,
+            culprit.at,
+            evidence={"ranks": [_rank_evidence(each) for each in ranks]},
+            details=[f"{each.role.capitalize()} {_position(each)}" for each in shown],
+            remedies=list(remedies),
+        )
+    ]
 
 
 def _in_step_with_others(rank: BlockedProcess) -> bool:
@@ -228,9 +243,14 @@ def _position(rank: BlockedProcess) -> str:
 def _rank_evidence(rank: BlockedProcess) -> dict[str, Any]:
     state, at = rank.state, rank.at
     return {
-        "rank": state.rank, "collective": rank.collective or state.collective, "collectives": state.collectives,
-        "batches": state.batches, "backwards": state.backwards, "file": at and at.file, "line": at and at.line,
-    }  # fmt: skip
+        "rank": state.rank,
+        "collective": rank.collective or state.collective,
+        "collectives": state.collectives,
+        "batches": state.batches,
+        "backwards": state.backwards,
+        "file": at and at.file,
+        "line": at and at.line,
+    }
 
 
 def _rank_left_early(record: Record, hang: HangSnapshot | None = None) -> list[Finding]:
@@ -249,10 +269,12 @@ def _rank_left_early(record: Record, hang: HangSnapshot | None = None) -> list[F
     at, ended = user_frame(stack), done.get(gone[0].process)
     in_loop = is_inside(stack, "/torch/autograd/__init__.py", "backward") or any("/nn/" in each.file for each in stack)
     after = f" after {ended.backwards:,} backward passes" if ended and ended.backwards else ""
-    return _finding(
-        "rank_mismatch",
-        f"Rank {gone[0].rank} came to its end{after}, while rank {rank_of(record, process)} still needed it.",
-        at,
-        evidence={"ended_rank": gone[0].rank, "backwards": ended and ended.backwards},
-        remedies=list(_EVEN_BATCHES) if in_loop else [Remedy("Make every rank call the same collectives", True)],
-    )
+    return [
+        finding(
+            "rank_mismatch",
+            f"Rank {gone[0].rank} came to its end{after}, while rank {rank_of(record, process)} still needed it.",
+            at,
+            evidence={"ended_rank": gone[0].rank, "backwards": ended and ended.backwards},
+            remedies=list(_EVEN_BATCHES) if in_loop else [Remedy("Make every rank call the same collectives", True)],
+        )
+    ]

@@ -13,7 +13,8 @@ from ..host.summary import Roles
 from ..host.usage import HostUsage, iterations_kept, risen, usages
 from ..host.worker_pools import WorkerPool, is_shortened
 from ..model import Finding, Remedy, Report
-from .host_workers import FEWER_WORKERS, LESS_PREFETCH, finding_at, is_short_of_ram
+from .catalog import FEWER_WORKERS, FILE_SYSTEM_SHARING, LESS_PREFETCH, finding
+from .host_workers import is_short_of_ram
 
 _SHARE = 0.15  # of the job's RAM, from which growth is worth naming when RAM is short
 _LEAK = 512 * MIB  # that is worth naming however much RAM there is
@@ -80,9 +81,9 @@ def _growth(record: Record, usage: HostUsage, short: bool) -> list[Finding]:
         remedy = f"Keep a running total, or write to disk, instead of keeping each {_unit(loop)}'s data{_kept_in(loop)}"
     rate = format_size(loop.heap.per_iteration + loop.shm.per_iteration)
     return [
-        finding_at(
+        finding(
             "host_growth",
-            f"Host memory grows by {rate} with each {_unit(loop)}, kept{_kept_in(loop) or ' by something unnamed'}.",
+            f"CPU RAM grows by {rate} with each {_unit(loop)}, kept{_kept_in(loop) or ' by something unnamed'}.",
             (loop.keeper.site if loop.keeper and is_cache else None) or loop.site,
             evidence={**_loop_evidence(loop), "grown_bytes": grown(loop)},
             details=[f"That is {format_size(grown(loop))} over {iterations_kept(loop):,} iterations"],
@@ -106,9 +107,9 @@ def _unnamed_growth(record: Record, usage: HostUsage) -> list[Finding]:
         return []
     seconds = samples[-1].time - samples[0].time
     return [
-        Finding(
+        finding(
             "host_growth",
-            f"Host memory grew by {format_size(grown)} in {seconds:,.0f} s of training, outside the workers.",
+            f"CPU RAM grew by {format_size(grown)} in {seconds:,.0f} s of training, outside the workers.",
             evidence={"grown_bytes": grown, "seconds": round(seconds, 1), "holder": None},
             remedies=[Remedy("Look for a list, cache or figure that gains an item in each step or epoch", True)],
         )
@@ -149,7 +150,7 @@ def _shm(usage: HostUsage, failed_at: Frame | None) -> Finding:
         "prefetch_factor": pool.plan.prefetch if pool else None,
     }
     need = f", and the job needs {format_size(needed)}" if evidence["needed_bytes"] else ", which is too little"
-    return finding_at(
+    return finding(
         "shm_too_small",
         f"/dev/shm, through which workers pass their batches, has {format_size(limit)}{need}.",
         (loop.site if loop else pool.site if pool else None) or failed_at,
@@ -180,29 +181,28 @@ def _descriptors(usage: HostUsage, failed_at: Frame | None) -> Finding:
     if loop:
         details.append(f"Each {_unit(loop)} leaves {loop.descriptors.per_iteration:.3g} more open")
     if pool and not (loop and not loop.shm.per_iteration):
-        remedies.append(
-            Remedy("Call torch.multiprocessing.set_sharing_strategy('file_system'), which can leak files", True)
-        )
+        remedies.append(FILE_SYSTEM_SHARING)
     evidence = {
         "descriptor_limit": limit,
         "peak_descriptors": usage.descriptors.measured,
         "tensors_per_batch": pool.batch.tensors if pool and pool.batch else None,
     }
     allowed = f"A process may have {limit:,} files open" if limit else "A process may have only so many files open"
-    return finding_at(
-        "fd_limit", f"{allowed}, but {why}.", site,
-        evidence={**evidence, **_loop_evidence(loop)}, details=details, remedies=remedies,
-    )  # fmt: skip
+    return finding(
+        "fd_limit",
+        f"{allowed}, but {why}.",
+        site,
+        evidence={**evidence, **_loop_evidence(loop)},
+        details=details,
+        remedies=remedies,
+    )
 
 
 def _huge_request(requested: int, usage: HostUsage, site: Frame | None) -> Finding:
-    return finding_at(
+    return finding(
         "single_huge_request",
         f"One request asks for {format_size(requested)} of a host with {format_size(usage.ram.limit)}.",
         site,
         evidence={"requested_bytes": requested, "limit_bytes": usage.ram.limit},
-        remedies=[
-            Remedy("Build the array in parts, or map it from a file", True),
-            Remedy("Check the shapes at that line for an outsized input or an unintended broadcast", False),
-        ],
+        in_cpu_ram=True,
     )

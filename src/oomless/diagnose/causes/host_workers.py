@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...probe.events.base import Frame
 from ...probe.events.host import DatasetPart
 from ...record.model import Record
 from ...sizes import GIB, MIB, format_size
@@ -12,7 +11,8 @@ from ..host.summary import Roles
 from ..host.usage import HostUsage, usages
 from ..host.worker_pools import WorkerPool
 from ..incident import format_location
-from ..model import Cause, Finding, Remedy, Report
+from ..model import Finding, Remedy, Report
+from .catalog import FEWER_WORKERS, FORK, LESS_PREFETCH, finding
 
 _SHARE = 0.15  # of the job's RAM, from which a cause is worth naming when RAM is short
 _WORKERS_SHARE = 0.5  # likewise, for workers that hold nothing in particular
@@ -21,15 +21,6 @@ _WASTE = GIB  # that is worth naming however much RAM there is
 _SLOW_SECONDS = 3.0
 _SLOW_PICKLING = 2.0  # seconds for one worker
 _LARGE_PICKLE = 8 * MIB
-
-FEWER_WORKERS = Remedy("Use fewer workers, which changes the random numbers of augmentations", False)
-LESS_PREFETCH = Remedy("Pass prefetch_factor=1 to the DataLoader", True)
-_FORK = Remedy('Pass multiprocessing_context="fork" to the DataLoader', True)
-
-
-def finding_at(cause: Cause, summary: str, site: Frame | None, **rest: Any) -> Finding:
-    file, line, source = (site.file, site.line, site.source) if site else (None, None, None)
-    return Finding(cause, summary, file, line, source=source, **rest)
 
 
 def is_short_of_ram(usage: HostUsage, report: Report) -> bool:
@@ -104,7 +95,7 @@ def _remedies_for_copies(pool: WorkerPool, part: DatasetPart | None) -> list[Rem
         compact = f"Hold {name} in {'NumPy arrays' if pool.forks else 'tensors'}, or call oomless.share(dataset)"
     else:
         compact = f"Hold {name} in a tensor, or in a file that each worker maps"
-    return [*([] if pool.forks else [_FORK]), Remedy(compact, True)]
+    return [*([] if pool.forks else [FORK]), Remedy(compact, True)]
 
 
 def _copies(pool: WorkerPool, part: DatasetPart, workers: int, copied: int) -> Finding:
@@ -112,7 +103,7 @@ def _copies(pool: WorkerPool, part: DatasetPart, workers: int, copied: int) -> F
     details = [f"{_describe(part)}, and each worker {how}", *_why_spawned(pool)]
     if not pool.forks and _seconds(pool) >= 1:
         details.append(f"Starting them at {format_location(pool.plan.site)} takes {_seconds(pool):.0f} s")
-    return finding_at(
+    return finding(
         "worker_memory",
         f"{workers} DataLoader workers each hold a copy of `{part.path}`: {format_size(copied)} in all.",
         part.site or pool.site,
@@ -127,28 +118,30 @@ def _caches(pool: WorkerPool, kept: int) -> Finding:
     keeper = pool.trend.keeper
     place = f" in `{keeper.path}`" if keeper else ""
     remedies = [Remedy(f"Bound or drop what is kept{place}, if loading a sample again gives the same", True)]
-    return finding_at(
+    return finding(
         "worker_memory",
         f"Each DataLoader worker keeps what it loads{place}: {format_size(kept)} in all.",
         (keeper.site if keeper else None) or pool.site,
         evidence={
-            **_evidence(pool, None), "attribute": keeper.path if keeper else None, "kept_bytes": kept,
+            **_evidence(pool, None),
+            "attribute": keeper.path if keeper else None,
+            "kept_bytes": kept,
             "bytes_per_batch": pool.trend.kept_per_batch,
         },
         details=[f"Each of {pool.plan.workers} workers grows by {format_size(pool.trend.kept_per_batch)} a batch"],
         remedies=remedies,
-    )  # fmt: skip
+    )
 
 
 def _many_workers(pool: WorkerPool, workers: int, held: int) -> Finding:
     details = (
         [] if pool.forks else [f"Each imports the script and torch anew ({pool.plan.method})", *_why_spawned(pool)]
     )
-    remedies = [] if pool.forks else [_FORK]
+    remedies = [] if pool.forks else [FORK]
     if pool.batch and pool.queued_bytes > held / 10:
         details.append(f"Each prefetches {pool.plan.prefetch} batches of {format_size(pool.batch.bytes)}")
         remedies += [LESS_PREFETCH] if pool.plan.prefetch > 1 else []
-    return finding_at(
+    return finding(
         "worker_memory",
         f"{workers} DataLoader workers and their batches hold {format_size(held)}.",
         pool.site,
@@ -181,7 +174,7 @@ def _slow_start(pool: WorkerPool) -> Finding:
     remedies = _remedies_for_copies(pool, part)
     if not pool.plan.persistent:
         remedies.append(Remedy("Pass persistent_workers=True, which changes the seeds of later epochs", False))
-    return finding_at(
+    return finding(
         "slow_worker_start",
         f"Starting the workers takes {_seconds(pool):.0f} s{again}, because {name} is pickled for each in turn.",
         pool.plan.site or pool.site,

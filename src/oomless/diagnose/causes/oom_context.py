@@ -9,7 +9,8 @@ from ...probe.events.census import Census, LargeSample, LevelRose, TensorHolder
 from ...probe.events.gpu import OutOfMemory
 from ...record.model import Record
 from ...sizes import format_size
-from ..model import Cause, Finding, Remedy
+from ..model import Remedy
+from .oom_facts import OomFacts
 
 _WORDS = {
     "parameters": "parameters",
@@ -18,13 +19,6 @@ _WORDS = {
     "activations": "activations",
     "other_tensors": "other tensors",
 }
-
-
-def finding(
-    cause: Cause, summary: str, at: Frame | None, evidence: dict[str, Any], details: list[str], remedies: list[Remedy]
-) -> Finding:
-    file, line, source = (at.file, at.line, at.source) if at else (None, None, None)
-    return Finding(cause, summary, file, line, evidence, remedies, source, details)
 
 
 def census_of(record: Record, oom: OutOfMemory) -> Census | None:
@@ -40,7 +34,8 @@ class OomContext:
         self.sample = next((each for each in record.of(LargeSample) if (each.process, each.oom) == key), None)
         self.site = user_frame(oom.stack)
         self.requested, self.free = oom.requested_bytes or 0, oom.free_bytes or 0
-        self.idle = max(oom.reserved_bytes - oom.allocated_bytes, 0)
+        self.facts = OomFacts.of_event(oom)
+        self.share = self.facts.share
         self.kept: list[TensorHolder] = self.census.kept if self.census else []
         self.categories = self.census.categories if self.census else {}
 
@@ -48,20 +43,13 @@ class OomContext:
     def model_call(self) -> Frame | None:
         return (self.census and self.census.model_call) or self.site
 
-    def share(self, size: float) -> float:
-        """Of the GPU."""
-        return size / max(self.oom.capacity_bytes, 1)
-
     def is_ordinary_later_batch(self, first: OomContext) -> bool:
-        """The first error was on a rare batch, and this one on a batch as the loader gave it in a later epoch."""
+        """Whether the first error was on a rare batch, and this one and the next on batches of a later epoch."""
         batch, before = self.oom.batch, first.oom.batch
         if not (batch and before and first.sample) or batch.staged or batch.epoch <= before.epoch:
             return False
         following = [each.batch for each in self.record.of(OutOfMemory) if each.process == self.oom.process]
-        if any(each and (each.epoch, each.number) == (batch.epoch, batch.number + 1) for each in following):
-            self.sample = None  # it is large only beside the batches of earlier epochs
-            return True
-        return False
+        return any(each and (each.epoch, each.number) == (batch.epoch, batch.number + 1) for each in following)
 
     def split(self) -> str:
         parts = sorted(self.categories.items(), key=lambda part: -part[1])

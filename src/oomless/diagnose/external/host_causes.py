@@ -6,57 +6,13 @@ import re
 
 from ...record.logs.matches import LogMatch
 from ...sizes import GIB, format_size
+from ..causes.catalog import finding
 from ..model import Cause, Finding, Remedy
 from .first_failure import FirstFailure, is_workers
 
 _HUGE = 16 * GIB  # a log does not say how much RAM there was, but no ordinary batch is as large as this
 _WORK = re.compile(r"worknccl\((?:seqnum=(\d{1,12}),)?optype=([a-z_]+)(,numelin=1,)?")
-_FEWER_WORKERS = Remedy("Use fewer workers, which changes the random numbers of augmentations", False)
 
-_ADVICE: dict[Cause, tuple[str, list[Remedy]]] = {
-    "shm_too_small": (
-        "/dev/shm, through which workers and ranks pass tensors, is too small. Docker's default is 64 MB.",
-        [
-            Remedy("Enlarge it: docker run --shm-size=8g or --ipc=host, or an emptyDir with medium: Memory", True),
-            Remedy("Lower the DataLoader's prefetch_factor", True),
-            _FEWER_WORKERS,
-        ],
-    ),
-    "fd_limit": (
-        "The limit on open files was reached. Each tensor from a worker holds one open for as long as it lives.",
-        [
-            Remedy("If you keep tensors from the loader, keep a .clone() of each instead", True),
-            Remedy("Raise the limit with `ulimit -n 65536`", True),
-            Remedy("Call torch.multiprocessing.set_sharing_strategy('file_system'), which can leak files", True),
-        ],
-    ),
-    "worker_memory": (
-        "RAM ran out around the DataLoader's workers. Each can end up with its own copy of the dataset.",
-        [
-            Remedy("Hold the dataset's index in NumPy arrays or a memory map, not in lists and dicts", True),
-            Remedy("Lower prefetch_factor, or give the job more RAM", True),
-            _FEWER_WORKERS,
-        ],
-    ),
-    "checkpoint_load": (
-        "RAM ran out while loading a checkpoint. Every rank on a machine reads a whole copy of its own.",
-        [
-            Remedy("Load with torch.load(mmap=True), or low_cpu_mem_usage=True in from_pretrained", True),
-            Remedy("Load on one rank at a time, or give the job more RAM", True),
-        ],
-    ),
-    "single_huge_request": (
-        "One request for host memory is outsized.",
-        [
-            Remedy("Build the array in parts, or map it from a file", True),
-            Remedy("Check the shapes at that line for an outsized input or an unintended broadcast", False),
-        ],
-    ),
-    "rank_mismatch": (
-        "The ranks timed out in different collectives, so they had stopped running the same steps.",
-        [Remedy("Give every rank the same number of batches, and skip a step on all ranks or on none", False)],
-    ),
-}
 _PAGE_FILE = Remedy("Enlarge the Windows page file: each worker commits gigabytes by importing torch", True)
 
 
@@ -64,9 +20,10 @@ def host_finding(failure: FirstFailure, phase: str | None) -> Finding | None:
     cause = _cause(failure, phase)
     if cause is None:
         return None
-    summary, remedies = _ADVICE[cause]
-    first = [_PAGE_FILE] if failure.match.pattern.name == "commit_limit" else []
-    return Finding(cause, summary, remedies=[*first, *remedies])
+    found = finding(cause, in_cpu_ram=True)
+    if failure.match.pattern.name == "commit_limit":
+        found.remedies.insert(0, _PAGE_FILE)
+    return found
 
 
 def host_facts(failure: FirstFailure) -> list[str]:

@@ -9,7 +9,10 @@ from typing import cast
 from ...record.frames import users_frame
 from ...record.logs.matches import Log, LogMatch, squash
 from ...sizes import format_size
+from ..causes.oom_facts import OomFacts
+from ..gaps import gap
 from ..model import Cause, Failure, Finding, Gpu, Kind, Report
+from ..verdict import conclude
 from . import gpu_causes
 from .commands import next_commands
 from .first_failure import FirstFailure, first_failure, is_workers, recovered_lines
@@ -18,9 +21,9 @@ from .phases import phase_of_output, phase_of_stack
 
 _EVENTS = {
     "gpu_oom": "ran out of GPU memory",
-    "host_oom": "ran out of host memory",
+    "host_oom": "ran out of CPU RAM",
     "shared_memory": "ran out of shared memory",
-    "file_descriptors": "ran out of file descriptors",
+    "file_descriptors": "ran out of open files",
     "worker_crash": "lost a DataLoader worker",
     "collective_timeout": "timed out waiting for other ranks",
     "hang": "hung waiting for the DataLoader",
@@ -49,8 +52,7 @@ def diagnose_log(log: Log) -> Report:
 
 
 def _nothing_found(log: Log) -> Report:
-    report = Report("unsure", "This log shows no failure", "log")
-    report.unsure_because.append("A job that hangs or is killed may print nothing, so a clean log proves little.")
+    report = conclude(Report("This log shows no failure", "log"), [gap("clean_log")])
     if recovered_lines(log):
         report.notes.append("It ran out of GPU memory while it searched for a batch size, and recovered.")
     return report
@@ -60,23 +62,25 @@ def _failed(first: FirstFailure, log: Log) -> Report:
     match, pattern = first.match, first.match.pattern
     failure = _failure(first, log)
     doubtful = first.survived or pattern.weight in ("possible", "warning")
-    report = Report("unsure" if doubtful else "fails", _headline(first, failure), "log", failure)
+    report = Report(_headline(first, failure), "log", failure)
     finding = _gpu_finding(first, failure) if _on_gpu(first) else host_finding(first, failure.phase)
     if finding and not doubtful:
         finding.file, finding.line, finding.source = failure.file, failure.line, failure.source
         report.findings.append(finding)
     (finding.details if finding else report.notes).extend(host_facts(first))
     if first.survived:
-        report.unsure_because.append("The job went on after this error, and the log does not show how it ended.")
+        report.gaps.append(gap("survived_error"))
+    elif doubtful:
+        report.gaps.append(gap("ambiguous_error", meaning=pattern.meaning))
     elif pattern.meaning and (pattern.weight != "proof" or not finding):
-        (report.unsure_because if doubtful else report.notes).append(pattern.meaning)
+        report.notes.append(pattern.meaning)
     if first.kind == "gpu_oom":
         report.gpus = _gpus(match)
         report.notes += _gpu_notes(match, finding)
     if first.last:
         last = textwrap.shorten(first.last.message, 120, placeholder=" ...")
         report.notes.append(f"The log's last error came after this failure, and may only follow from it: {last}")
-    return report
+    return conclude(report)
 
 
 def _failure(first: FirstFailure, log: Log) -> Failure:
@@ -118,7 +122,9 @@ def _gpu_finding(first: FirstFailure, failure: Failure) -> Finding | None:
     name = match.pattern.name
     cause: Cause | None = "swallowed_oom" if first.swallowed else None
     if first.kind == "gpu_oom":
-        cause = cause or gpu_causes.gpu_cause(match.figures, failure.phase, name in ("exabyte", "block_limit"))
+        cause = cause or OomFacts.of_message(match.figures).likeliest_cause(
+            failure.phase, name in ("exabyte", "block_limit")
+        )
     if cause is None and is_workers(match):
         cause = "worker_cuda_context"
     if cause is None:
@@ -142,8 +148,8 @@ def _gpus(match: LogMatch) -> list[Gpu]:
 def _gpu_notes(match: LogMatch, finding: Finding | None) -> list[str]:
     figures, notes = match.figures, []
     if figures.capacity and max(figures.reserved or 0, figures.allocated or 0) > figures.capacity:
-        notes.append("PyTorch held more than the GPU has, so the driver was probably spilling to host memory.")
-    if finding is None and gpu_causes.has_room(figures):
+        notes.append("PyTorch held more than the GPU has, so the driver was probably spilling to CPU RAM.")
+    if finding is None and OomFacts.of_message(figures).has_room:
         free, requested = format_size(figures.free), format_size(figures.requested)
         notes.append(
             f"{free} was free for a request of {requested}, so the figures do not explain the failure. Another "

@@ -10,9 +10,12 @@ from ...record.frames import ExternalFrame, users_frame
 from ...record.logs.figures import Figures
 from ...record.snapshots.devices import Device, Stack
 from ...sizes import format_size
+from ..causes.oom_facts import OomFacts
+from ..gaps import gap
 from ..model import Failure, Gpu, GpuSample, Holder, Report
+from ..verdict import conclude
 from .commands import next_commands
-from .gpu_causes import gpu_cause, gpu_finding
+from .gpu_causes import gpu_finding
 from .phases import computes, phase_of_stack
 
 _SAMPLES = 300  # intervals of the trace, of each of which the timeline keeps the lowest and the highest moment
@@ -83,7 +86,7 @@ def diagnose_snapshot(devices: list[Device]) -> Report:
     main = max(histories, key=lambda history: (history.oom is not None, max(history.allocated)))
     held, reserved = format_size(main.allocated[main.moment]), format_size(main.device.reserved[main.moment])
     when = "at its peak" if len(main.device.times) > 1 else "at the dump"
-    report = Report("unsure", f"No OOM is recorded: tensors held {held} {when}, of {reserved} reserved", "snapshot")
+    report = Report(f"No OOM is recorded: tensors held {held} {when}, of {reserved} reserved", "snapshot")
     report.gpus = [history.gpu() for history in histories]
     report.holders = sorted(main.holders(), key=lambda holder: -holder.bytes)[:_MOST_HOLDERS]
     report.notes = _notes(main.device)
@@ -91,7 +94,8 @@ def diagnose_snapshot(devices: list[Device]) -> Report:
     if main.oom:
         _explain_oom(report, main)
     else:
-        report.unsure_because.append("A snapshot does not give the GPU's capacity, or show the rest of the job.")
+        report.gaps.append(gap("snapshot_only"))
+    conclude(report)
     report.next_commands = next_commands(report)
     return report
 
@@ -103,14 +107,14 @@ def _explain_oom(report: Report, history: _DeviceHistory) -> None:
     failure = Failure("gpu_oom", phase, oom.requested, None, allocated, reserved, oom.free, device.index)
     if at := _origin(oom.stack):
         failure.file, failure.line = at.file, at.line
-    report.verdict, report.failure = "fails", failure
+    report.failure = failure
     report.headline = (
         f"The job ran out of GPU memory asking for {format_size(oom.requested)}, "
         f"with {format_size(allocated)} in tensors"
     )
     # What the allocator could reach stands in for the capacity.
     figures = Figures(oom.requested, None if oom.free is None else reserved + oom.free, allocated, reserved, oom.free)
-    if cause := gpu_cause(figures, phase):
+    if cause := OomFacts.of_message(figures).likeliest_cause(phase):
         finding = gpu_finding(cause, figures)
         finding.file, finding.line = failure.file, failure.line
         finding.evidence["reachable_bytes"] = finding.evidence.pop("capacity_bytes", None)

@@ -15,6 +15,7 @@ from ...record.logs.matches import squash
 from ...record.logs.patterns import PATTERNS, ErrorPattern
 from ...record.model import Record
 from ..crashes import fatal_crashes
+from ..facts import fact
 
 _KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
 _PATTERNS = [pattern for pattern in PATTERNS if pattern.kind in _KINDS]
@@ -31,10 +32,15 @@ class HostError:
     stack: list[Frame] = field(default_factory=list)
     phase: str | None = None
     step: int | None = None
+    child_got_sigbus: bool = False
+
+    @property
+    def is_bus_error(self) -> bool:
+        return self.child_got_sigbus or "bus" in self.text.lower()
 
     @property
     def is_kill(self) -> bool:
-        """Only says that a process got SIGKILL."""
+        """Whether it only says that a process got SIGKILL."""
         return self.pattern.name in ("killed", "worker_killed")
 
     @property
@@ -42,8 +48,9 @@ class HostError:
         return read_figures(squash(self.text))[0].requested if self.pattern.name == "host_allocator" else None
 
 
+@fact
 def host_errors(record: Record) -> list[HostError]:
-    """In order of time. A thread's error counts only if the job then failed."""
+    """List them in order of time. A thread's error counts only if the job then failed."""
     fatal = fatal_crashes(record)
     endings = [ended for ended in record.of(JobEnded) if ended.status and not record.is_aftermath(ended)]
     crashes = [each for each in record.of(Crash) if (fatal or endings) and not record.is_aftermath(each)]
@@ -51,11 +58,11 @@ def host_errors(record: Record) -> list[HostError]:
     for crash in crashes:
         text = f"{crash.type}: {crash.message}"
         pattern = _recognise(text, crash.stack)
-        if pattern and pattern.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
-            text += "\nDataLoader worker is killed by signal: Bus error."
-            pattern = _recognise(text, [])
         if pattern:
-            found.append(HostError(crash.time, crash.process, text, pattern, crash.stack, crash.phase, crash.step))
+            error = HostError(crash.time, crash.process, text, pattern, crash.stack, crash.phase, crash.step)
+            if pattern.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
+                error.pattern, error.child_got_sigbus = _named("shm"), True
+            found.append(error)
     for failed in lost_batches(record):
         if pattern := _recognise(text := f"{failed.type}: {failed.message}", []):
             found.append(HostError(failed.time, failed.process, text, pattern))
@@ -67,20 +74,24 @@ def host_errors(record: Record) -> list[HostError]:
 
 
 def _lost_child_to_bus_error(record: Record, crash: Crash) -> bool:
-    """PyTorch names a worker's signal only if its handler gets there before the wait for a batch ends."""
+    """Whether a child got SIGBUS. PyTorch says so only if its handler runs before the wait for a batch ends."""
     return any(each.process == crash.process and each.status == -_SIGBUS for each in record.of(ChildEnded))
 
 
 def lost_batches(record: Record) -> list[HandOverFailed]:
-    """A job that ended well did not need them."""
+    """The batches that workers could not send, unless the job ended well without them."""
     ended_well = {ended.node for ended in record.of(JobEnded) if not ended.status}
     return [each for each in record.of(HandOverFailed) if each.node not in ended_well and not record.is_aftermath(each)]
+
+
+def _named(name: str) -> ErrorPattern:
+    return next(pattern for pattern in _PATTERNS if pattern.name == name)
 
 
 def _recognise(text: str, stack: list[Frame]) -> ErrorPattern | None:
     # A batch's tensors are fetched from the worker that made them, which may have died since.
     if text.startswith(_LOST_CONTACT) and any(frame.function == "rebuild_storage_fd" for frame in stack):
-        return next(pattern for pattern in _PATTERNS if pattern.name == "worker_exit")
+        return _named("worker_exit")
     squashed = squash(text)
     context = " ".join([*(f"{frame.file} {frame.function} {frame.source}" for frame in stack[:12]), text]).lower()
     for pattern in _PATTERNS:

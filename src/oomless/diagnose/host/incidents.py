@@ -14,8 +14,9 @@ from ...probe.events.training import Progress
 from ...record.model import Record
 from ...sizes import GIB, format_size
 from ..crashes import fatal_crashes
+from ..gaps import gap
 from ..incident import Incident, by_mode, set_location
-from ..model import Failure, Kind
+from ..model import Failure, Gap, Kind
 from .errors import HostError, host_errors, lost_batches
 from .usage import Demand, HostUsage, iterations_kept, usages
 from .worker_pools import worker_pools
@@ -28,7 +29,7 @@ _IN_WORKER = re.compile(r"Caught \w+ in DataLoader worker process")
 _RESOURCES = {
     "host_oom": "CPU RAM",
     "shared_memory": "shared memory (/dev/shm)",
-    "file_descriptors": "file descriptors",
+    "file_descriptors": "open files",
 }
 
 
@@ -41,7 +42,7 @@ def host_incidents(record: Record) -> list[Incident]:
     return incidents if kills or shortages else incidents + _worker_crashes(record, errors)
 
 
-def host_obstacles(record: Record) -> list[str]:
+def machine_gaps(record: Record) -> list[Gap]:
     """Why this machine, and not the one that was asked about, ended a rehearsal."""
     found = usages(record)
     if not record.job.rehearsal or not found or any(_over_limits(record, usage) for usage in found):
@@ -50,10 +51,7 @@ def host_obstacles(record: Record) -> list[str]:
     ran_out = [_kill(record, usage, errors), *(_shortage(record, error, found) for error in errors)]
     if not _machine_stop(record) and not any(each and _is_this_machines(record, each, found) for each in ran_out):
         return []
-    return [
-        f"This machine ran short of RAM while the job held {format_size(usage.ram.measured)}, so it is not known "
-        f"whether {format_size(usage.ram.limit)} is enough. Rehearse it where more RAM is free."
-    ]
+    return [gap("machine_short_of_ram", held=format_size(usage.ram.measured), limit=format_size(usage.ram.limit))]
 
 
 def _machine_stop(record: Record) -> JobStopped | None:
@@ -191,7 +189,7 @@ def _had_shared_memory(error: HostError, usage: HostUsage) -> bool:
     frees = [sample.shm_free_bytes for sample in usage.samples if sample.shm_free_bytes is not None]
     batches = [pool.queued_bytes for pool in usage.pools]
     roomy = bool(frees) and min(frees) > 8 * GIB + 2 * sum(batches)
-    return roomy and error.pattern.kind == "shared_memory" and re.search("(?i)bus", error.text) is not None
+    return roomy and error.pattern.kind == "shared_memory" and error.is_bus_error
 
 
 def _worker_crashes(record: Record, errors: list[HostError]) -> list[Incident]:

@@ -10,6 +10,7 @@ from ...probe.events.host import GrowthRate, HostLimits, HostSample, LoopTrend
 from ...probe.events.process import RankJoined
 from ...probe.events.ranks import RankAssigned, RanksLeftOut
 from ...record.model import Record
+from ..facts import fact
 from ..fixes import extra_host_bytes
 from .worker_pools import WorkerPool, is_shortened, latest_loops, worker_pools
 
@@ -73,6 +74,7 @@ def risen(loop: LoopTrend, rise: GrowthRate) -> int:
     return int(rise.per_iteration * iterations_kept(loop))
 
 
+@fact
 def usages(record: Record) -> list[HostUsage]:
     """The machine that is shortest of RAM comes first."""
     found = []
@@ -95,12 +97,17 @@ class _HostProjection:
     def usage(self) -> HostUsage:
         limit = self._record.job.ram_bytes or self._limits.ram_bytes
         return HostUsage(
-            self._limits.node, self._limits, self._samples, self._pools, self._loops, self._scale,
+            self._limits.node,
+            self._limits,
+            self._samples,
+            self._pools,
+            self._loops,
+            self._scale,
             pss=self._memory(lambda sample: sample.pss_bytes, limit, with_queues=False),
             ram=self._memory(lambda sample: sample.needed_bytes, limit, with_queues=True),
             shm=self._shm(limit),
             descriptors=self._descriptors(),
-        )  # fmt: skip
+        )
 
     def _memory(self, figure: Callable[[HostSample], int], limit: int, with_queues: bool) -> Demand:
         heap, doubtful_heap = self._growth(lambda loop: loop.heap, sum)

@@ -18,6 +18,7 @@ from ...probe.events.host import (
 from ...probe.events.training import LoaderBuilt
 from ...record.model import Record
 from ...sizes import MIB
+from ..facts import fact
 
 
 @dataclass
@@ -94,10 +95,12 @@ def is_shortened(record: Record) -> bool:
     return record.job.rehearsal and not record.job.full
 
 
+@fact
 def latest_loops(record: Record) -> dict[tuple[tuple[str, int], int], LoopTrend]:
     return {(loop.process, loop.loader): loop for loop in record.of(LoopTrend)}
 
 
+@fact
 def worker_pools(record: Record) -> list[WorkerPool]:
     built = {(each.process, each.loader): each.site for each in record.of(LoaderBuilt)}
     batches = {(each.process, each.loader): each for each in record.of(BatchSeen)}

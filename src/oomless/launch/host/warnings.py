@@ -29,22 +29,25 @@ class HostWarnings:
             return
         owner = "its cgroup allows" if limits.in_cgroup else "this machine has"
         self._warn(
-            "ram", _ram_share(state),
+            "ram",
+            _ram_share(state),
             f"RAM is running out: {format_size(state.available_bytes)} is left of the "
             f"{format_size(limits.ram_bytes)} that {owner}. The job holds {format_size(sample.needed_bytes)}.",
-        )  # fmt: skip
+        )
         if sample.shm_free_bytes is not None and sample.shm_bytes:
             self._warn(
-                "shm", sample.shm_bytes / (sample.shm_bytes + sample.shm_free_bytes),
+                "shm",
+                sample.shm_bytes / (sample.shm_bytes + sample.shm_free_bytes),
                 f"/dev/shm is running out: the job holds {format_size(sample.shm_bytes)}, "
                 f"and {format_size(sample.shm_free_bytes)} is left.",
-            )  # fmt: skip
+            )
         if sample.descriptor_limit:
             self._warn(
-                "descriptors", sample.descriptors / sample.descriptor_limit,
+                "descriptors",
+                sample.descriptors / sample.descriptor_limit,
                 f"Open files are running out: process {sample.descriptors_pid} has {sample.descriptors:,} "
                 f"of {sample.descriptor_limit:,}.",
-            )  # fmt: skip
+            )
 
     def _warn(self, resource: str, share: float, text: str) -> None:
         if self._level(share) > self._announced.get(resource, 0):

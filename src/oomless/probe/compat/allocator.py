@@ -12,6 +12,8 @@ _C = torch._C
 # Taken before the probe patches them for the job. A CPU-only build has neither.
 read_stats: Any = getattr(_C, "_cuda_memoryStats", None)
 reset_peaks: Any = getattr(_C, "_cuda_resetPeakMemoryStats", None)
+# Whether a device has a context. It is not wrapped, since a profile function calls it and must see no call.
+has_context: Any = getattr(_C, "_cuda_hasPrimaryContext", None)
 # None before torch 2.1, whose history cannot be switched on and off.
 record_history: Any = (
     torch.cuda.memory._record_memory_history if hasattr(torch.cuda.memory, "_record_memory_history_impl") else None
@@ -41,10 +43,6 @@ def device_count() -> int:
 
 def current_device() -> int:
     return _C._cuda_getDevice()
-
-
-def has_context(device: int) -> bool:
-    return _C._cuda_hasPrimaryContext(device)
 
 
 def architectures() -> list[str]:

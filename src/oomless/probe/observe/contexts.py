@@ -131,7 +131,8 @@ def _stop_profiling(ending: FrameType) -> None:
 
 @guarded
 def _look(exact: bool) -> None:
-    for device in list(filter(cuda.has_context, _state.unopened)):
-        _state.unopened.remove(device)
+    opened = list(filter(cuda.has_context, _state.unopened))
+    _state.unopened = [device for device in _state.unopened if device not in opened]
+    for device in opened:
         current = allocator.gpu_index(cuda.current_device())
         emit(ContextOpened(allocator.gpu_index(device), sites.user_site(), exact, current))

@@ -47,9 +47,13 @@ def _map_heartbeat() -> None:
         (mmap.MAP_SHARED, heartbeat.descriptor) if heartbeat.is_open() else (mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
     )
     ctypes.CDLL(None).mmap(
-        ctypes.byref(ctypes.c_char.from_buffer(_page)), ctypes.c_size_t(heartbeat.COUNTER_BYTES),
-        mmap.PROT_READ | mmap.PROT_WRITE, source[0] | _MAP_FIXED, source[1], ctypes.c_long(0),
-    )  # fmt: skip
+        ctypes.byref(ctypes.c_char.from_buffer(_page)),
+        ctypes.c_size_t(heartbeat.COUNTER_BYTES),
+        mmap.PROT_READ | mmap.PROT_WRITE,
+        source[0] | _MAP_FIXED,
+        source[1],
+        ctypes.c_long(0),
+    )
 
 
 def _set_activity(activity: int) -> None:

@@ -12,16 +12,11 @@ from typing import Any
 from ...errors import UserError
 from ...sizes import MIB
 from ..inputs import Input
+from ..text import encoding_of
 from .skim import skim
 
 LARGEST_NOTEBOOK = 16 * MIB  # a larger one is read as a plain log, in constant memory
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _NOT_IN_TEXT = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _BINARY_SHARE = 0.03  # random bytes have 9%
@@ -43,22 +38,12 @@ def read_text(source: Input) -> str:
 
 
 def _in_utf8(source: Input) -> Iterator[bytes]:
-    encoding = _wide_encoding(source.head)
-    if encoding:
+    encoding = encoding_of(source.head)
+    if encoding != "utf-8-sig":
         return (text.encode() for text in codecs.iterdecode(source.chunks(), encoding, "replace"))
     if len(_NOT_IN_TEXT.findall(source.head)) > _BINARY_SHARE * len(source.head) + 2:
         raise _binary(source)  # at once, without reading all of a checkpoint
     return source.chunks()
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = (2 * head[start::2].count(0) / len(head) for start in (0, 1))
-    if max(even, odd) > 0.5 and min(even, odd) < 0.1:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
 
 
 def _binary(source: Input) -> UserError:

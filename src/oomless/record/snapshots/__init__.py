@@ -22,13 +22,15 @@ def is_snapshot(source: Input) -> bool:
 
 def read_snapshot(source: Input) -> list[Device]:
     data = _whole(source)
+    was_collecting = gc.isenabled()
     gc.disable()  # the collector would walk millions of new objects again and again
     try:
         devices = read_devices(_unpickled(data, source.name))
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{source.name} is a pickle, but not of a PyTorch memory snapshot.", _HOW) from error
     finally:
-        gc.enable()
+        if was_collecting:
+            gc.enable()
     if not devices:
         raise UserError(f"{source.name} is a snapshot with no GPU memory in it.", "Dump it after the job used the GPU.")
     return devices

@@ -117,12 +117,20 @@ class MemoryAttribution:
             categories[block.category] += block.size
         call = next((sites.describe(frame) for frame in callers if sites.is_user(frame.f_code.co_filename)), None)
         return Census(
-            allocator.gpus[self._device].index, self._phase, 0, sum(categories.values()), dict(categories),
+            allocator.gpus[self._device].index,
+            self._phase,
+            0,
+            sum(categories.values()),
+            dict(categories),
             [Share(size, category, site(line)) for (category, line), size in self._largest(AllocatorBlock.line)],
             [Share(size, category, None, name) for (category, name), size in self._largest(lambda each: each.module)],
-            kept, graph_bytes, call, uses_gradients or _asks_for_gradients(call),
-            any("BatchNorm" in type(module).__name__ for _, module in self._reach.modules), self._blocks.largest_idle,
-        )  # fmt: skip
+            kept,
+            graph_bytes,
+            call,
+            uses_gradients or _asks_for_gradients(call),
+            any("BatchNorm" in type(module).__name__ for _, module in self._reach.modules),
+            self._blocks.largest_idle,
+        )
 
     def _claim_model(self) -> dict[int, str]:
         """Returns the name of each parameter's module, by the parameter's id."""
@@ -194,10 +202,15 @@ class _Group:
         graph_bytes, several = sum(block.size for block in self._saved), len(self._paths) > 1
         calls = _commonest(block.model_call() for block in self._own + self._saved)
         return TensorHolder(
-            name if several else self._paths[0], sum(block.size for block in self._own) + graph_bytes, graph_bytes,
-            len(self._paths), self._paths[-1] if several else None, _commonest(block.line() for block in self._own),
-            calls, self._checkpoint,
-        )  # fmt: skip
+            name if several else self._paths[0],
+            sum(block.size for block in self._own) + graph_bytes,
+            graph_bytes,
+            len(self._paths),
+            self._paths[-1] if several else None,
+            _commonest(block.line() for block in self._own),
+            calls,
+            self._checkpoint,
+        )
 
 
 def _commonest(lines: Iterable[tuple[str, int] | None]) -> Frame | None:

@@ -87,10 +87,19 @@ class LoopGrowth:
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
-                self.number, self.site, self.trains, self._per_pass, self.total,
-                heap, shm, descriptors, self._outlives_pass, self._keeper, sure,
+                self.number,
+                self.site,
+                self.trains,
+                self._per_pass,
+                self.total,
+                heap,
+                shm,
+                descriptors,
+                self._outlives_pass,
+                self._keeper,
+                sure,
             )
-        )  # fmt: skip
+        )
 
     def _find_keeper(self) -> None:
         if self.series.hinted and self._census is None:

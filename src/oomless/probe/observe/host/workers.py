@@ -70,10 +70,17 @@ def _announce(loader: Any) -> int | None:
         method, inherited = _start_method(loader)
         emit(
             WorkersStarting(
-                found.number, method, inherited, int(loader.num_workers), int(loader.prefetch_factor),
-                bool(loader.persistent_workers), bool(loader.pin_memory), sites.user_site(), *inspect_loader(loader),
+                found.number,
+                method,
+                inherited,
+                int(loader.num_workers),
+                int(loader.prefetch_factor),
+                bool(loader.persistent_workers),
+                bool(loader.pin_memory),
+                sites.user_site(),
+                *inspect_loader(loader),
             )
-        )  # fmt: skip
+        )
     return found.number if pool.starts <= _RECORDED_STARTS else None
 
 

@@ -115,10 +115,18 @@ class BatchCache:
         self.worst = [CachedBatch(indices, batch, clone=True) for indices, batch in found.worst]
         emit(
             DataSearched(
-                self.known.number, self.known.epochs, found.searched, found.samples, found.smallest, found.largest,
-                found.largest_index, found.at_largest, found.one_batch_in, found.typical,
+                self.known.number,
+                self.known.epochs,
+                found.searched,
+                found.samples,
+                found.smallest,
+                found.largest,
+                found.largest_index,
+                found.at_largest,
+                found.one_batch_in,
+                found.typical,
             )
-        )  # fmt: skip
+        )
 
     def _report_stream(self) -> None:
         seen = sorted(self._seen)

@@ -74,10 +74,16 @@ def search(loader: Any) -> DatasetSearch | None:
     if any(batch is None for batch in loaded):
         return None
     return DatasetSearch(
-        len(sizes), len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)), amounts[0],
-        amounts[len(amounts) // 2], amounts[-1], largest if isinstance(largest, int) else None,
-        _near_largest(amounts), one_in, list(zip(chosen, loaded)),
-    )  # fmt: skip
+        len(sizes),
+        len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)),
+        amounts[0],
+        amounts[len(amounts) // 2],
+        amounts[-1],
+        largest if isinstance(largest, int) else None,
+        _near_largest(amounts),
+        one_in,
+        list(zip(chosen, loaded)),
+    )
 
 
 def _length(sized: Any) -> int:

@@ -34,9 +34,11 @@ class _RankLayout:
     def variables(self, rank: int) -> dict[str, str]:
         node, local_rank = divmod(rank, self.per_node)
         numbers = {
-            "WORLD_SIZE": self.real, "ROLE_WORLD_SIZE": self.real, "LOCAL_WORLD_SIZE": self.per_node,
+            "WORLD_SIZE": self.real,
+            "ROLE_WORLD_SIZE": self.real,
+            "LOCAL_WORLD_SIZE": self.per_node,
             "GROUP_WORLD_SIZE": self.nodes,
-        }  # fmt: skip
+        }
         variables = {name: str(number) for name, number in numbers.items()}
         if self.live < self.real:
             variables[fake_ranks.LIVE_RANKS] = str(self.live)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oomless.diagnose.values import crash_hangs_on_synthetic
+from oomless.diagnose.values import synthetic_crash
 from oomless.probe.events.base import Frame
 from oomless.probe.events.process import Crash
 from oomless.probe.events.values import InventedExit, InventedLines, InventedRead, ShapeInvented
@@ -41,7 +41,7 @@ RECORD = Record(
     ],
 )
 def test_a_crash_that_follows_from_them_is_named(kind, message, stack, place):
-    assert f"The {kind} at {place} hangs on" in crash_hangs_on_synthetic(RECORD, Crash(kind, message, stack))
+    assert f"The {kind} at {place} hangs on" in synthetic_crash(RECORD, Crash(kind, message, stack))
 
 
 @pytest.mark.parametrize(
@@ -57,4 +57,4 @@ def test_a_crash_that_follows_from_them_is_named(kind, message, stack, place):
     ],
 )
 def test_another_crash_is_the_scripts_own(kind, message, stack):
-    assert crash_hangs_on_synthetic(RECORD, Crash(kind, message, stack)) is None
+    assert synthetic_crash(RECORD, Crash(kind, message, stack)) is None

@@ -1,5 +1,6 @@
 """Reports to draw."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -31,17 +32,19 @@ def build_report():
         model.HostProcess(100 + n, role, 2 * GIB, "node", [(t, (t + 9) * 50 * MIB) for t in range(4 * n, 32)])
         for n, role in enumerate(["main", "worker 0", "worker 1"])
     ]
-    return model.Report(
-        "fails", "Runs out of GPU memory in validation, at batch 2, after step 4,500", "check",
+    report = model.Report(
+        "Runs out of GPU memory in validation, at batch 2, after step 4,500", "check",
         model.Failure("gpu_oom", "validation", 2 * GIB, 16 * GIB, gpu=0, file=at.file, line=41, message="No room"),
         [finding], [gpu], model.Host(6 * GIB, limit_bytes=16 * GIB, processes=processes),
-        not_reached=["Saving a checkpoint"], unsure_because=["The GPU model is weak here"], notes=["A note"],
+        notes=["A note"],
         method=["Loops were shortened"], next_commands=["oomless fit --gpu t4 -- python train.py --config a.yaml"],
         command=["python", "train.py"], plan=[model.Remedy("Load checkpoints on the host", True)],
         holders=[model.Holder(8 * GIB, "activations", "pred", "backbone", at.file, 41, at.source, 0)],
         threads=[model.WaitingThread("rank 0", 100, "MainThread", "waits in all_reduce", [at], at)],
         invented_shapes=[model.SyntheticShape("nonzero", [512, 2], "loss.py", 7, "keep = mask.nonzero()")],
     )  # fmt: skip
+    report.verdict, report.not_reached, report.unsure_because = "fails", ["Saving a checkpoint"], ["A weak model"]
+    return report
 
 
 @pytest.fixture
@@ -58,7 +61,9 @@ def with_text():
     def append(value, text):
         if dataclasses.is_dataclass(value):
             names = [field.name for field in dataclasses.fields(value) if field.name not in fixed]
-            return dataclasses.replace(value, **{name: append(getattr(value, name), text) for name in names})
+            changed = copy.copy(value)
+            vars(changed).update({name: append(getattr(value, name), text) for name in names})
+            return changed
         if isinstance(value, list):
             return [append(item, text) for item in value]
         return value + text if isinstance(value, str) else value

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import MIB, check, line_of, run
 
-from oomless.diagnose.verdict import diagnose
+from oomless.diagnose.records import diagnose
 from oomless.probe.events.host import HostSample
 from oomless.record.model import Record
 from oomless.record.reader import read_record

@@ -8,12 +8,11 @@ import pytest
 from support import MIB, line_of
 
 from oomless.diagnose import blocks, fixes
-from oomless.diagnose.verdict import diagnose
-from oomless.probe.block_names import parse_block
-from oomless.probe.events.fixes import Block, FixCost, Survey
-from oomless.record.model import Record
+from oomless.diagnose.records import diagnose
+from oomless.probe.events.fixes import FixCost
 from oomless.record.plan import Plan, Site
-from oomless.rehearse.retries import RehearsalConfig, rehearse
+from oomless.rehearse.config import RehearsalConfig
+from oomless.rehearse.process import rehearse
 
 SCRIPT = Path(__file__).parent / "targets" / "large.py"
 SAVED = 25 * 128 * MIB  # the input, and two tensors for each of twelve layers
@@ -49,14 +48,3 @@ def test_only_the_large_batch_is_offloaded_and_graph_and_checkpoint_stay_off_the
     assert fixes.extra_host_bytes(record) == pytest.approx(SAVED - 1024 * MIB, abs=256 * MIB)
     assert cost.moved_bytes == 2 * cost.peak_host_bytes
     assert "needed in 1 of 4" in fixes.costs(record)[0]
-
-
-def test_unsafe_layers_and_changed_inputs_are_never_chosen():
-    layers = [Block(f"Net.{i}", 0, 100, 100, position=i) for i in range(16)]
-    layers[3].unsafe, layers[4].input_changes = "it prints", True
-    record = Record([Survey([Block("Net", -1, 1600, 10, unsafe="it prints"), *layers])])
-    spans = [parse_block(name).layers for name in blocks.choose_blocks(record, 10**9).blocks]
-    assert [span.start for span in spans[:2]] == [0, 5] and spans[0].stop == 3
-    assert blocks.choose_blocks(record, 50).blocks == ["Net[0:2]"]
-    assert blocks.choose_blocks(record, 0).blocks == []
-    assert blocks.unsafe_reasons(record) == ["it prints"]

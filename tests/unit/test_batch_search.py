@@ -1,13 +1,11 @@
-"""The search for a batch: through the real command, and on many made-up jobs."""
+"""The search for a batch, on many made-up jobs."""
 
 import random
-import sys
-from pathlib import Path
 
 import pytest
-from support import MIB, oomless
+from support import MIB
 
-from oomless.diagnose.verdict import diagnose
+from oomless.diagnose.records import diagnose
 from oomless.errors import UserError
 from oomless.fitting.arguments import Batch, batch_changed
 from oomless.fitting.batch import BatchRequest, BatchSearch
@@ -19,44 +17,12 @@ from oomless.probe.events.job import CardInfo, CardOverhead, JobEnded, JobStarte
 from oomless.probe.events.process import Crash, RankJoined, TorchImported
 from oomless.record.model import Record
 from oomless.record.plan import Plan
-from oomless.record.plan_file import read_plan
 
-TRAIN = Path(__file__).parent / "targets" / "train.py"
 CAPACITY, CONTEXT = 16_000 * MIB, 400 * MIB
 
 
-def fit(folder, *arguments, total=None):
-    options = ["--total-batch", total] if total else []
-    job = [sys.executable, TRAIN, "--batch", "{batch}", "--accumulate={accumulate}", *arguments]
-    return oomless("fit", "--gpu", "2GiB", *options, "--", *job, cwd=folder)
-
-
-def test_the_total_batch_is_kept_and_what_differs_is_said(tmp_path):
-    result = fit(tmp_path, "--batch-norm", total=480)
-    assert result.status == 0, result
-    plan = read_plan(result.folder / "plan.toml")
-    assert (plan.batch, plan.accumulate, plan.rehearsed) == (60, 8, True)  # 80 samples of 20 MiB leave no margin
-    assert result.report["search"]["rehearsals"] <= 4
-    assert [remedy["same_results"] for remedy in result.report["plan"]] == [False]
-    assert "BatchNorm takes its statistics from each batch of 60" in result.stdout
-    assert "--batch 60 --accumulate=8" in result.stdout
-
-
-def test_a_script_that_ignores_its_batch_argument_is_named(tmp_path):
-    result = fit(tmp_path, "--ignore", "batch")
-    assert result.status == 3, result
-    assert "ignores its batch argument: its batches have 12 samples whether {batch} is 8 or 32" in result.stdout
-    assert not (result.folder / "plan.toml").exists()
-
-
-def test_a_script_that_ignores_its_accumulation_argument_is_named(tmp_path):
-    result = fit(tmp_path, "--ignore", "accumulate", total=480)
-    assert (result.status, result.report["search"]["ignored_argument"]) == (3, "accumulate"), result
-    assert "an update has 1 backward pass when {accumulate} is 3" in result.stdout
-
-
 class MadeUpJob:
-    """Stands where the stage does. Training peaks at the higher of two lines, as real models do."""
+    """Stands where the trial runner does. Training peaks at the higher of two lines, as real models do."""
 
     def __init__(self, weights, each, ranks=1, multiple_of=1):
         self.weights, self.each, self.ranks, self.multiple_of = weights, each, ranks, multiple_of
@@ -72,10 +38,10 @@ class MadeUpJob:
         self.tried.append(plan)
         capacity, peak = gpu_bytes or CAPACITY, self.peak(plan.batch)
         events = [
-            JobStarted(["train"], "/", True, [CardInfo("card", capacity)]),
+            JobStarted(["train"], "/", True, [CardInfo("GPU", capacity)]),
             TorchImported(0, "3.11", "2.9.0", "12.8"),
             RankJoined(0, self.ranks),
-            CardOpened(0, "card", capacity),
+            CardOpened(0, "GPU", capacity),
             CardOverhead(0, CONTEXT, 1),
         ]
         if plan.batch % self.multiple_of:
@@ -122,7 +88,7 @@ def test_the_product_is_the_total_and_no_larger_divisor_fits():
         job = made_up(seed, ranks=ranks)
         result = job.search(ranks * each)
         plan = result.trial.plan
-        assert result.trial.report.verdict == "ok" and not result.doubts, seed
+        assert result.trial.report.verdict == "ok" and not result.gaps, seed
         assert plan.batch == max(size for size in range(1, each + 1) if each % size == 0 and job.fits(size)), seed
         assert plan.batch * plan.accumulate == each, seed
 

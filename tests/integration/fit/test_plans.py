@@ -94,7 +94,7 @@ def test_without_a_gpu_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
 )
 def test_this_machines_gpus_are_read_from_nvml(tmp_path, gpus, visible, expected):
     environment = {**on_virtual_gpus(gpus, tmp_path), **({"CUDA_VISIBLE_DEVICES": visible} if visible else {})}
-    code = "from oomless.fit.machine import local_spec; print(local_spec())"
+    code = "import os; from oomless.fitting.machine import local_spec; print(local_spec(os.environ))"
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == expected
 
 

@@ -8,6 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from oomless.diagnose.model import Failure, Report
+from oomless.diagnose.verdict import conclude
 from oomless.report.files import write_report
 from oomless.report.json import to_json
 from oomless.report.terminal import print_report
@@ -94,7 +95,7 @@ def test_64_gpus_fit_on_a_screen(report):
 def test_a_scripts_own_error_is_shown_with_a_short_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failure = Failure("not_memory", file=str(tmp_path / "src/a.py"), line=3, message="KeyError: 'label'")
-    text = shown(Report("fails", "It failed", "run", failure))
+    text = shown(conclude(Report("It failed", "run", failure)))
     assert text == "✗ It failed\n\n  Error  src/a.py:3\n         KeyError: 'label'\n"
 
 
@@ -109,7 +110,7 @@ def test_json_is_strict(report):
 
 def test_writing_again_replaces_both_files(report, tmp_path):
     write_report(report, tmp_path)
-    write_report(Report("ok", "It fits", "check"), tmp_path)
+    write_report(conclude(Report("It fits", "check")), tmp_path)
     assert {path.name: "It fits" in path.read_text() for path in tmp_path.iterdir()} == {
         "report.json": True,
         "report.html": True,

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from oomless.diagnose.fake_ranks import needs_all_ranks
-from oomless.diagnose.verdict import diagnose
+from oomless.diagnose.records import diagnose
 from oomless.errors import UserError
 from oomless.launch.stacks import parse_dump
 from oomless.probe.events.base import Frame, encode
@@ -42,10 +42,10 @@ def read(folder, events, damage=lambda content: content):
 
 
 def job(*events, world=4, status=0):
-    start = [(1, JobStarted(["torchrun"], "/job", True, [CardInfo("card", 8 * GIB)] * world, f"8GiB:{world}"))]
+    start = [(1, JobStarted(["torchrun"], "/job", True, [CardInfo("GPU", 8 * GIB)] * world, f"8GiB:{world}"))]
     start += [(2, TorchImported(1, "3.11", "2.4", "12.1")), (2, RanksLeftOut(2, world, 2, world))]
     for rank in (0, 1):
-        own = [RankJoined(rank, world, rank), CardOpened(rank, "card", 8 * GIB), Progress("train", 3, 3, 3)]
+        own = [RankJoined(rank, world, rank), CardOpened(rank, "GPU", 8 * GIB), Progress("train", 3, 3, 3)]
         start += [(10 + rank, each) for each in (*own, GpuMemory(rank, "train", 3, GIB, GIB, GIB))]
     return lines(*start, *events, (1, JobEnded(status)))
 
@@ -75,7 +75,7 @@ def test_ranks_that_wait_alike_are_no_mismatch(tmp_path):
     assert (report.failure.kind, report.findings) == ("hang", [])
 
 
-@pytest.mark.parametrize("event", [AllRanksNeeded("it is a pipeline"), CardOpened(0, "card", 8 * GIB)])
+@pytest.mark.parametrize("event", [AllRanksNeeded("it is a pipeline"), CardOpened(0, "GPU", 8 * GIB)])
 def test_where_ranks_differ_a_small_job_is_repeated_and_a_large_one_is_unsure(tmp_path, event):
     assert not needs_all_ranks(read(tmp_path, job()))
     assert needs_all_ranks(read(tmp_path, job((11, event))))

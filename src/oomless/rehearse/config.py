@@ -1,0 +1,48 @@
+"""What to rehearse, and how."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..launch.command import check_command
+from ..probe.settings import Settings
+from ..record.plan import Plan
+from ..virtual.catalog import GpuSpec, parse_spec
+
+
+@dataclass(frozen=True)
+class RehearsalConfig:
+    command: list[str]
+    spec: str | None  # None for a machine without GPUs
+    ram_bytes: int | None = None
+    then: list[str] | None = None
+    full: bool = False
+    values: Literal["small", "all"] = "small"
+    seconds: float = Settings.seconds
+    plan: Plan | None = None
+    allow_network: bool = False
+    isolated: bool = True
+    scratch_bytes: int | None = None
+    all_ranks: bool = False
+    stall_after: float | None = None
+    export_snapshot: bool = False
+    gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
+    cwd: Path = field(default_factory=Path.cwd)
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+
+    @property
+    def gpus(self) -> list[GpuSpec]:
+        gpus = parse_spec(self.spec) if self.spec is not None else []
+        return [dataclasses.replace(gpu, capacity_bytes=self.gpu_bytes or gpu.capacity_bytes) for gpu in gpus]
+
+    def validate(self) -> None:
+        """Raise UserError for GPUs that are unknown, or a command that cannot start."""
+        _ = self.gpus
+        for command in (self.command, self.then):
+            if command is not None:
+                check_command(command, self.cwd, self.environment)

@@ -1,0 +1,37 @@
+"""How far a rehearsal has come."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..probe.events.base import Event
+from ..probe.events.gpu import GpuMemory
+from ..probe.events.job import JobStarted
+from ..probe.events.training import Progress
+
+
+class Status(NamedTuple):
+    title: str = "Rehearsing"  # `fit` says here which of its rehearsals this is
+    phase: str = "setup"
+    step: int | None = None
+    peak_bytes: int = 0  # allocated on the fullest GPU
+
+
+OnProgress = Callable[[Status], object]
+
+
+class ProgressMonitor:
+    def __init__(self, send: OnProgress) -> None:
+        self._send, self._status = send, Status()
+
+    def poll(self, processes: object, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, JobStarted):
+                self._status = Status()
+            elif isinstance(event, Progress):
+                step = (event.steps or event.backwards) + event.skipped_steps
+                self._status = self._status._replace(phase=event.phase, step=step)
+            elif isinstance(event, GpuMemory) and event.peak_allocated_bytes > self._status.peak_bytes:
+                self._status = self._status._replace(peak_bytes=event.peak_allocated_bytes)
+        self._send(self._status)
