@@ -13,7 +13,7 @@ from pathlib import Path
 from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
-TARGETS = Path(__file__).parent / "virtual" / "targets"
+TARGETS = Path(__file__).parent / "integration" / "virtual" / "targets"
 
 # Set OOMLESS_TEST_PYTHON to test against the torch of another environment, such as a CUDA 12 build.
 PYTHON = os.environ.get("OOMLESS_TEST_PYTHON", sys.executable)

@@ -16,7 +16,7 @@ from oomless.probe.events.gpu import BatchInfo, OomOutcome
 BY_FIGURES = {
     "single_huge_request": {"requested": 14 * GIB, "allocated": 3 * GIB, "reserved": 3 * GIB, "free": 12 * GIB},
     "fragmentation": {"requested": 2 * GIB, "allocated": 11 * GIB},
-    "memory_fraction": {"allocated": 7 * GIB, "reserved": 7 * GIB, "free": 8 * GIB, "allowed": int(7.5 * GIB)},
+    "memory_fraction": {"allocated": 7 * GIB, "reserved": 7 * GIB, "free": 17 * GIB // 2, "allowed": 15 * GIB // 2},
     "other_process": {"allocated": 5 * GIB, "reserved": 5 * GIB},
     "too_large": {},
 }
@@ -41,7 +41,7 @@ def test_a_record_and_its_log_get_the_same_cause(cause):
     (logged,) = oomless.explain(io.BytesIO(f"RuntimeError: {error.message}".encode())).findings
     assert (recorded.cause, logged.cause, recorded.line) == (cause, cause, SITE.line)
     if cause not in ("other_process", "too_large"):  # for which a record knows more
-        assert (recorded.summary, recorded.remedies) == (logged.summary, logged.remedies)
+        assert recorded.summary == logged.summary and all(each in logged.remedies for each in recorded.remedies)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ def test_the_next_change_of_a_condition_is_always_foreseen():
     for _ in range(400):
         text = chance.choice(FORMS).format(a=chance.randint(20, 300), b=chance.randint(1, 7))
         start, stride = chance.randint(0, 200), chance.choice([1, 1, 2, 4])
-        outcomes = [eval(text, {"step": start + stride * count}) for count in range(3000)]
+        code = compile(text, "condition", "eval")
+        outcomes = [eval(code, {"step": start + stride * count}) for count in range(3000)]
         change = next((count for count, outcome in enumerate(outcomes) if outcome != outcomes[0]), None)
         test = ast.parse(text, mode="eval").body
         points = condition_solver.candidate_steps([test], lambda count, s=start, d=stride: {"step": s + d * count}, 0)

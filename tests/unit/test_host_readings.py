@@ -7,7 +7,7 @@ import pytest
 from support import MIB
 
 from oomless.launch.host import monitor
-from oomless.launch.host.memory import Memory
+from oomless.launch.host.memory import JobMemory
 from oomless.probe.events.base import encode
 from oomless.probe.events.host import HostSample, ProcessSample
 from oomless.probe.inspect.trend import steady_rate
@@ -26,7 +26,7 @@ def machine(folder, membership, mount, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(str(text))
-    memory = Memory(7, folder / "proc")
+    memory = JobMemory(7, folder / "proc")
     return memory.limit_bytes, memory.available_bytes(), memory.oom_kills()
 
 

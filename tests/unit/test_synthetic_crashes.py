@@ -41,7 +41,7 @@ RECORD = Record(
     ],
 )
 def test_a_crash_that_follows_from_them_is_named(kind, message, stack, place):
-    assert f"The {kind} at {place} hangs on" in synthetic_crash(RECORD, Crash(kind, message, stack))
+    assert f"The {kind} at {place} depends on" in synthetic_crash(RECORD, Crash(kind, message, stack)).summary
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,12 @@ def test_a_buffer_that_is_trimmed_by_hand_is_no_leak(tmp_path):
     assert outcome(result) == ("ok", None, []), result
 
 
+def test_a_trimmed_buffer_is_no_leak_when_steps_are_slow_either(tmp_path):
+    arguments = ("--keep", "trimmed-rows", "--width", MIB // 64, "--workers", 0, "--steps", 100_000)
+    result = check(KEEPING, *arguments, "--milliseconds", 100, cwd=tmp_path, options=("--ram", "2GiB"))
+    assert outcome(result) == ("ok", None, []), result
+
+
 def test_a_small_shm_is_named(with_small_shm):
     result = with_small_shm("run", "--", sys.executable, KEEPING, "--width", 2 * MIB, "--steps", 20)
     assert outcome(result) == ("fails", "shared_memory", ["shm_too_small"]), result

@@ -77,7 +77,7 @@ def tools() -> Iterator[Path]:
     folder.chmod(0o755)
     package = Path(oomless.__file__).parent
     shutil.copytree(TARGETS, folder, dirs_exist_ok=True)
-    shutil.copytree(package / "launch/isolation", folder / "oomless/launch/isolation")
+    shutil.copytree(package / "rehearse/sandbox", folder / "oomless/rehearse/sandbox")
     shutil.copy(package / "errors.py", folder / "oomless")
     (folder / "oomless/__init__.py").touch()
     compiler = ["cc", "-D_GNU_SOURCE", str(TARGETS / "static_program.c"), "-o", str(folder / "program")]

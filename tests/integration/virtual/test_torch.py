@@ -18,7 +18,7 @@ def test_one_process(one_process, name):
 def test_swallowed_failures_are_logged(one_process):
     assert [refusal.symbol for refusal in one_process.machine.refusals()] == ["cudaGraphAddNode"]
     (denial,) = one_process.machine.denials()
-    assert (denial.card, denial.what, denial.requested_bytes, denial.free_bytes) == (4, "context", 861 * MIB, 600 * MIB)
+    assert (denial.gpu, denial.what, denial.requested_bytes, denial.free_bytes) == (4, "context", 861 * MIB, 600 * MIB)
     assert one_process.machine.usage()[3].peak_used_bytes == 1024 * MIB
 
 

@@ -160,7 +160,7 @@ def test_a_log_with_no_failure_is_unsure(log):
 def test_a_weak_sign_is_not_stated_as_a_fact():
     report = explain("RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR")
     assert (report.verdict, report.headline) == ("unsure", "The job may have run out of GPU memory")
-    assert explain("Killed").headline == "The job probably ran out of host memory"
+    assert explain("Killed").headline == "The job probably ran out of CPU RAM"
 
 
 def test_every_wording_is_found_in_the_middle_of_a_long_log():

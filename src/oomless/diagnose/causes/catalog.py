@@ -103,10 +103,7 @@ CAUSES: dict[Cause, CauseSpec] = {
     "fragmentation": CauseSpec(
         "There was room, but not in one piece.",
         (
-            Remedy(
-                "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (before torch 2.1, try max_split_size_mb:512)",
-                True,
-            ),
+            Remedy("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", True),
             Remedy("Pad inputs to a few fixed sizes, so that blocks can be reused", False),
         ),
     ),

@@ -8,14 +8,17 @@ from ...record.logs.figures import Figures
 from ...sizes import format_size
 from ..causes.catalog import finding
 from ..causes.oom_facts import OomFacts
-from ..model import Cause, Finding
+from ..model import Cause, Finding, Remedy
 
 
 def gpu_finding(cause: Cause, figures: Figures) -> Finding:
     evidence = {
         f"{name}_bytes": size for name, size in asdict(figures).items() if isinstance(size, int) and name != "gpu"
     }
-    return finding(cause, evidence=evidence, details=_details(cause, figures))
+    found = finding(cause, evidence=evidence, details=_details(cause, figures))
+    if cause == "fragmentation":  # a log does not say which torch wrote it
+        found.remedies.insert(1, Remedy("Before torch 2.1, set max_split_size_mb:512 there, which can be slower", True))
+    return found
 
 
 def breakdown(figures: Figures) -> dict[str, int]:

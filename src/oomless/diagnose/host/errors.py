@@ -32,11 +32,10 @@ class HostError:
     stack: list[Frame] = field(default_factory=list)
     phase: str | None = None
     step: int | None = None
-    child_got_sigbus: bool = False
 
     @property
     def is_bus_error(self) -> bool:
-        return self.child_got_sigbus or "bus" in self.text.lower()
+        return "bus" in self.text.lower()
 
     @property
     def is_kill(self) -> bool:
@@ -61,7 +60,8 @@ def host_errors(record: Record) -> list[HostError]:
         if pattern:
             error = HostError(crash.time, crash.process, text, pattern, crash.stack, crash.phase, crash.step)
             if pattern.name == "worker_exit" and _lost_child_to_bus_error(record, crash):
-                error.pattern, error.child_got_sigbus = _named("shm"), True
+                error.pattern = _named("shm")
+                error.text += "\nDataLoader worker is killed by signal: Bus error."  # what torch had no time to say
             found.append(error)
     for failed in lost_batches(record):
         if pattern := _recognise(text := f"{failed.type}: {failed.message}", []):

@@ -41,7 +41,7 @@ _V1 = _Files(
 _V2 = _Files("memory.max", "memory.current", "memory.events", ("inactive_file", "active_file"))
 
 
-class Memory:
+class JobMemory:
     def __init__(self, pid: int, proc: Path = _PROC) -> None:
         self._proc = proc
         self.membership = read_bytes(proc / str(pid) / "cgroup")

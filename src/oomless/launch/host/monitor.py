@@ -26,7 +26,7 @@ from ...probe.events.job import JobStopped
 from ...probe.events.process import Crash, RankJoined
 from ...sizes import MIB
 from ..channel import Channel
-from .memory import Memory, read_bytes
+from .memory import JobMemory, read_bytes
 from .sampling import Sampler, shm_free_bytes
 
 _WINDOWS = 40  # a window lasts this fraction of the time so far, so their number grows with its logarithm
@@ -98,7 +98,7 @@ class HostMonitor:
         return self._device_bytes(pid) + (int(held) if held.isdigit() else 0)
 
     def _follow(self, pid: int) -> HostLimits:
-        self._memory = Memory(pid)
+        self._memory = JobMemory(pid)
         self._kills = self._memory.oom_kills()
         limits = HostLimits(self._memory.limit_bytes, self._memory.in_cgroup, self._shm_bytes)
         self._channel.emit(limits)

@@ -22,7 +22,7 @@ def _load_probe():  # type: () -> None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     imports = importlib.import_module(_PACKAGE + ".imports")
     imports.when_imported("torch", lambda _: importlib.import_module(_PACKAGE + ".start").start())
-    importlib.import_module(_PACKAGE + ".pulse").install()
+    importlib.import_module(_PACKAGE + ".heartbeat").install()
 
 
 def _step_aside():  # type: () -> None

@@ -48,7 +48,7 @@ def known(loader: Any) -> LoaderInfo:
 
 
 def epoch_of(iterator: Any) -> LoaderEpoch | None:
-    return vars(iterator).get("_oomless_pass")
+    return vars(iterator).get("_oomless_epoch")
 
 
 def drawn_indices(iterator: Any) -> collections.deque[Any]:

@@ -33,7 +33,7 @@ def _path(name: str, pid: int) -> str:
     return os.path.join(channel.folder, name.format(pid=pid))
 
 
-class _HostState:
+class _RehearsedHost:
     def __init__(self) -> None:
         self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
@@ -43,7 +43,7 @@ class _HostState:
         self.held_bytes = 0
 
 
-_state = _HostState()
+_state = _RehearsedHost()
 
 
 NEEDS = (dataloader.FEATURE,)
@@ -193,4 +193,4 @@ def _write_trends() -> None:
 
 def _forget() -> None:
     global _state
-    _state = _HostState()
+    _state = _RehearsedHost()

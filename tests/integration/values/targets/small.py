@@ -225,11 +225,11 @@ def host_memory_is_bounded():
 
 
 def turns(key, work, count=6):
-    """What each turn gave, and whether its operators were computed."""
+    """What each iteration gave, and whether its operators were computed."""
     found = []
     for turn in range(count):
-        values.begin_turn(key, replay=turn > 0)
-        found.append((work(turn), not values.switch.state.replaying))
+        values.begin_iteration(key, replay=turn > 0)
+        found.append((work(turn), not values.dispatch.state.replaying))
     values.resume()
     return [list(each) for each in zip(*found)]
 

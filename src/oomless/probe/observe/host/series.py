@@ -25,7 +25,7 @@ _MOST_WASTE = 2.5  # resident bytes for each byte of heap
 _FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.2, 32))
 
 
-class Reading(NamedTuple):
+class HostReading(NamedTuple):
     iteration: int
     heap: int
     shm: int
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     resident: int
 
 
-def read(iteration: int, iterator: Any) -> Reading:
+def read(iteration: int, iterator: Any) -> HostReading:
     """Take a reading, without the batches that came out of turn and wait in the iterator, whose number drifts up and down."""
     early = early_batches(iterator)
     shared = [tensor for tensor in tensors_in(early) if not tensor.is_cuda and tensor.is_shared()]
@@ -44,12 +44,12 @@ def read(iteration: int, iterator: Any) -> Reading:
     if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
         descriptors -= len(shared)
     shm = process_memory.shm_bytes() - waiting_bytes
-    return Reading(iteration, process_memory.heap_bytes(), shm, descriptors, process_memory.resident_bytes())
+    return HostReading(iteration, process_memory.heap_bytes(), shm, descriptors, process_memory.resident_bytes())
 
 
 class Series:
     def __init__(self) -> None:
-        self.readings: list[Reading] = []
+        self.readings: list[HostReading] = []
         self.expected = 1000  # iterations, at least
         self.hinted = self.is_rising = False
         self._stride = 1
@@ -105,7 +105,7 @@ class Series:
             self.cut_short and any(self._confirmed)
         )
 
-    def is_still_held(self, start: Reading, end: Reading, now: Reading) -> bool | None:
+    def is_still_held(self, start: HostReading, end: HostReading, now: HostReading) -> bool | None:
         """Whether what was gained from `start` to `end` is there `now`."""
         slopes = [rise.per_iteration for rise in self.rises()[0]]
         figure = 1 + slopes.index(max(slopes))

@@ -15,7 +15,7 @@ from ...hooks.epochs import LoaderEpoch, LoaderInfo
 from ...inspect import sites
 from .. import Options, phases
 from .leak_owner import ContainerCounts
-from .series import Reading, Series, read
+from .series import HostReading, Series, read
 
 _REWRITTEN = 1.25  # a trend is recorded again when the loop has run this many times as long
 _UNEXPLAINED_BYTES = 256 << 10  # per iteration; a slower rise is sure only if its keeper is found
@@ -36,8 +36,8 @@ class LoopGrowth:
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
         self._census: ContainerCounts | None = None
         self._keeper: LeakOwner | None = None
-        self._pass_start: Reading | None = None
-        self._last_pass: tuple[Reading, Reading] | None = None
+        self._pass_start: HostReading | None = None
+        self._last_pass: tuple[HostReading, HostReading] | None = None
         self._outlives_pass: bool | None = None
 
     def start_epoch(self, data_loader: Any) -> None:

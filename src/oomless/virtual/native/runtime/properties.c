@@ -1,4 +1,4 @@
-// cudaDeviceProp, whose layout changed in CUDA 13. tests/virtual/test_abi.py holds these offsets to the headers.
+// cudaDeviceProp, whose layout changed in CUDA 13. tests/integration/virtual/test_abi.py holds these offsets to the headers.
 #include <string.h>
 
 #include "core/attributes.h"

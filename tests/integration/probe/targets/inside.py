@@ -1,0 +1,38 @@
+"""Looks at the probe from inside a rehearsed job, and prints what it finds as JSON."""
+
+import gc
+import json
+import sys
+
+import torch
+
+first = torch.rand(1 << 20, device="cuda")
+patch, values = sys.modules["_oomless_probe.hooks.patch"], sys.modules["_oomless_probe.rehearse.values"]
+targets = [each for each in gc.get_objects() if type(each) is patch.Target]
+
+
+def layers(target):
+    """Count the probe's wrappers around a target."""
+    module, _, attribute = target.path.partition(":")
+    function = sys.modules.get(module)
+    for name in attribute.split("."):
+        function = getattr(function, name, None)
+    count = 0
+    while function is not None:
+        count += "hooks/patch.py" in getattr(getattr(function, "__code__", None), "co_filename", "")
+        function = getattr(function, "__wrapped__", None)
+    return count
+
+
+class Everything(values.policy.ValuePolicy):
+    def size(self, operator, kernel, operands, options):
+        return kernel(torch.ones_like(operands[0]), **options)
+
+    def branch(self, values):
+        return torch.full_like(values, 42)
+
+
+typical = [len((first > 0.5).nonzero()), first.mean().item()]
+values.dispatch.state.policy = Everything()
+chosen = [len((first > 0.5).nonzero()), first.mean().item()]
+print(json.dumps({"layers": [[each.path, layers(each)] for each in targets], "typical": typical, "chosen": chosen}))
