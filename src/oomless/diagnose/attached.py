@@ -16,9 +16,13 @@ from .waits import HangSnapshot, blocked_processes, waiting_threads
 
 
 def diagnose_attached(
-    command: list[str], first: list[ProcessState], second: list[ProcessState], seconds: float, worked: bool,
+    command: list[str],
+    first: list[ProcessState],
+    second: list[ProcessState],
+    seconds: float,
+    worked: bool,
     kernel_waits: Mapping[int, str],
-) -> Report:  # fmt: skip
+) -> Report:
     """Judge a job from two looks. `worked` tells whether it moved data or touched new memory between them."""
     hang = HangSnapshot(0.0, blocked_processes(None, "", second))
     report = Report("", "pid", command=command, threads=waiting_threads(hang.processes))

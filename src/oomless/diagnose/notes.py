@@ -40,7 +40,8 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
     saved = record.first(CheckpointSaved)
     if saved and record.job.rehearsal and not record.then and not record.job.resumes:
         found.append(
-            f"It saves a checkpoint at {format_location(saved.site)}. To rehearse resuming from it, add --then 'COMMAND'."
+            f"It saves a checkpoint at {format_location(saved.site)}. "
+            "To rehearse resuming from it, add --then 'COMMAND'."
         )
     return found
 
@@ -52,7 +53,8 @@ def _search_notes(record: Record) -> list[str]:
             total = f" of {search.samples:,}" if search.samples else ""
             often = f"; one like it comes about once in {search.one_batch_in:,.0f}" if search.one_batch_in else ""
             found.append(
-                f"Samples of the loader at {format_location(site)}{in_epoch(search)} vary from {format_size(search.smallest_bytes)} to "
+                f"Samples of the loader at {format_location(site)}{in_epoch(search)} "
+                f"vary from {format_size(search.smallest_bytes)} to "
                 f"{format_size(search.largest_bytes)} ({search.searched:,}{total} searched). "
                 f"The worst batch was rehearsed{often if (search.one_batch_in or 0) >= 1.5 else ''}."
             )

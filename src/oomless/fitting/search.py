@@ -74,7 +74,8 @@ class PlanSearch:
             self.failed_survey = survey.plan if survey.lacks_gpu else None
             if not survey.lacks_gpu:
                 self.notes.append(
-                    f"Checkpointing and offloading were not tried. With no activation kept: {as_clause(survey.report.headline)}."
+                    "Checkpointing and offloading were not tried. "
+                    f"With no activation kept: {as_clause(survey.report.headline)}."
                 )
             return short
         budget, base = ActivationBudget(survey), dataclasses.replace(self.allowed(survey.plan), survey=False)

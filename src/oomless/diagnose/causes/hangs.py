@@ -74,7 +74,8 @@ def _after_oom(record: Record, hang: HangSnapshot) -> list[Finding]:
     return [
         finding(
             "hang_after_oom",
-            f"{who} ran out of memory at {format_location(at)}{asked}, and {others} waits for it at {format_location(waiting)}.",
+            f"{who} ran out of memory at {format_location(at)}{asked}, "
+            f"and {others} waits for it at {format_location(waiting)}.",
             at,
             evidence={
                 "gpu": oom.card,

@@ -60,7 +60,7 @@ def _note_checkpoint(_path: str | None) -> None:
 
 
 def _pause() -> None:
-    """Wait for the launcher to keep the checkpoint. Once training has resumed, all files of the checkpoint are written."""
+    """Wait for the launcher to keep the checkpoint. Once training has resumed, all its files are written."""
     global _unreported
     answer = os.path.join(channel.folder, CHECKPOINT_KEPT)
     if _unreported and not os.path.exists(answer):

@@ -18,7 +18,7 @@ from .leak_owner import ContainerCounts
 
 _FIRST_LOOK, _SURE = 3, 9  # batches
 _NOTABLE_BYTES = 32 << 20  # that a worker must have kept, unless the record is detailed
-_NOISE_BYTES, _UNEXPLAINED_BYTES = 1024, 16 << 10  # per batch; less than the second counts only if its keeper is found
+_NOISE_BYTES, _UNEXPLAINED_BYTES = 1024, 16 << 10  # per batch; less than the second counts only if its owner is found
 
 
 class _Worker:
@@ -26,7 +26,7 @@ class _Worker:
         self.batches = self.failures = 0
         self.undecided = True
         self.readings: list[tuple[int, int, int]] = []  # batches, heap, pages still shared with the parent
-        self.census: ContainerCounts | None = None
+        self.containers: ContainerCounts | None = None
 
 
 _worker = _Worker()
@@ -78,16 +78,16 @@ def _judge(worker: _Worker, dataset: Any) -> None:
     kept = steady_rate(batches, heap)
     kept = kept if kept > _NOISE_BYTES else 0
     notable = kept and (_detailed or kept * worker.batches > _NOTABLE_BYTES)
-    keeper = worker.census.keeper(worker.batches, dataset) if notable and worker.census else None
-    if notable and worker.census is None:
-        worker.census = ContainerCounts(worker.batches, dataset, with_variables=False)
-    needed = _SURE if kept > _UNEXPLAINED_BYTES else _FIRST_LOOK + 1  # the second look finds the keeper
-    worker.undecided = bool(kept) and keeper is None and worker.batches < needed
-    is_sure = keeper is not None or (not worker.undecided and kept > _UNEXPLAINED_BYTES)
+    owner = worker.containers.find_owner(worker.batches, dataset) if notable and worker.containers else None
+    if notable and worker.containers is None:
+        worker.containers = ContainerCounts(worker.batches, dataset, with_variables=False)
+    needed = _SURE if kept > _UNEXPLAINED_BYTES else _FIRST_LOOK + 1  # the second look finds the owner
+    worker.undecided = bool(kept) and owner is None and worker.batches < needed
+    is_sure = owner is not None or (not worker.undecided and kept > _UNEXPLAINED_BYTES)
     if _detailed or notable:
         # Warming up copies pages too, so the slower of the first steps is the better guide.
         copied = max(min(shared[0] - shared[1], shared[1] - shared[2]), 0)
-        emit(WorkerTrend(worker.batches, copied, int(kept) if is_sure else 0, keeper))
+        emit(WorkerTrend(worker.batches, copied, int(kept) if is_sure else 0, owner))
 
 
 def _record_failure(error: Exception) -> None:

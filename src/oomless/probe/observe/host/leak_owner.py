@@ -24,10 +24,10 @@ class ContainerCounts:
 
     def __init__(self, iteration: int, dataset: Any, with_variables: bool) -> None:
         self._iteration, self._with_variables = iteration, with_variables
-        self._kept: tuple[str, int] | None = None  # the keeper's path, and its items when it was found
+        self._kept: tuple[str, int] | None = None  # the owner's path, and its items when it was found
         self._counts = {node.path: _count(node.value) for node in self._nodes(dataset)[0]}
 
-    def keeper(self, iteration: int, dataset: Any) -> LeakOwner | None:
+    def find_owner(self, iteration: int, dataset: Any) -> LeakOwner | None:
         """The container that has gained the most bytes since."""
         nodes, in_dataset = self._nodes(dataset)
         gains = []
@@ -48,7 +48,7 @@ class ContainerCounts:
         )
 
     def still_keeps(self, dataset: Any) -> bool | None:
-        """Whether the keeper has all that it had. None if none was found."""
+        """Whether the owner has all that it had. None if none was found."""
         if self._kept is None:
             return None
         path, count = self._kept

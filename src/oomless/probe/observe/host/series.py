@@ -34,7 +34,7 @@ class HostReading(NamedTuple):
 
 
 def read(iteration: int, iterator: Any) -> HostReading:
-    """Take a reading, without the batches that came out of turn and wait in the iterator, whose number drifts up and down."""
+    """Take a reading, without the out-of-order batches that wait in the iterator, whose number drifts."""
     early = early_batches(iterator)
     shared = [tensor for tensor in tensors_in(early) if not tensor.is_cuda and tensor.is_shared()]
     waiting_bytes = sum(

@@ -18,7 +18,7 @@ from .leak_owner import ContainerCounts
 from .series import HostReading, Series, read
 
 _REWRITTEN = 1.25  # a trend is recorded again when the loop has run this many times as long
-_UNEXPLAINED_BYTES = 256 << 10  # per iteration; a slower rise is sure only if its keeper is found
+_UNEXPLAINED_BYTES = 256 << 10  # per iteration; a slower rise is sure only if its owner is found
 _MOST_LOOPS = 50
 
 
@@ -34,8 +34,8 @@ class LoopGrowth:
         self.total = 0  # with those that were skipped
         self.length: int | None = None  # of a pass, where it is known
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
-        self._census: ContainerCounts | None = None
-        self._keeper: LeakOwner | None = None
+        self._containers: ContainerCounts | None = None
+        self._owner: LeakOwner | None = None
         self._pass_start: HostReading | None = None
         self._last_pass: tuple[HostReading, HostReading] | None = None
         self._outlives_pass: bool | None = None
@@ -57,17 +57,17 @@ class LoopGrowth:
         if (
             self.ran_in_epoch == 2
             and self._last_pass
-            and self._census
+            and self._containers
             and self._outlives_pass is None
             and series.has_risen
         ):
-            kept = self._census.still_keeps(self._dataset())
+            kept = self._containers.still_keeps(self._dataset())
             now = read(self.ran, self.iterator())
             self._outlives_pass = series.is_still_held(*self._last_pass, now) if kept is None else kept
             self.write()
         if series.sample(self.ran, real, self.iterator()):
             self._pass_start = self._pass_start or series.readings[-1]
-            self._find_keeper()
+            self._find_owner()
 
     def add(self, iterations: int) -> None:
         self._in_pass += iterations
@@ -80,10 +80,10 @@ class LoopGrowth:
 
     def write(self) -> None:
         (heap, shm, descriptors), sure = self.series.rises()
-        if self._keeper is None and self._census and any(rise.per_iteration for rise in (heap, shm, descriptors)):
-            self._keeper = self._census.keeper(self.ran, self._dataset())
+        if self._owner is None and self._containers and any(rise.per_iteration for rise in (heap, shm, descriptors)):
+            self._owner = self._containers.find_owner(self.ran, self._dataset())
         # Libraries fill caches of their own, for each new shape for instance, and those have bounds.
-        sure = sure and (self._keeper is not None or not 0 < heap.per_iteration < _UNEXPLAINED_BYTES)
+        sure = sure and (self._owner is not None or not 0 < heap.per_iteration < _UNEXPLAINED_BYTES)
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
@@ -96,14 +96,14 @@ class LoopGrowth:
                 shm,
                 descriptors,
                 self._outlives_pass,
-                self._keeper,
+                self._owner,
                 sure,
             )
         )
 
-    def _find_keeper(self) -> None:
-        if self.series.hinted and self._census is None:
-            self._census = ContainerCounts(self.ran, self._dataset(), with_variables=True)
+    def _find_owner(self) -> None:
+        if self.series.hinted and self._containers is None:
+            self._containers = ContainerCounts(self.ran, self._dataset(), with_variables=True)
         elif self.series.is_rising and self.ran >= self._written_at * _REWRITTEN:
             self.write()
 

@@ -44,7 +44,7 @@ class BatchCache:
         self._steady_witness = False
 
     def begin_epoch(self, loader: Any) -> bool:
-        """Start an epoch, and tell whether it needs no workers, because its batches would be like those that are kept."""
+        """Start an epoch, and tell whether it needs no workers, because its batches would be like the cached ones."""
         if not self.kept or not self.reusable:
             return False
         self.real_wanted = _LATER_REAL

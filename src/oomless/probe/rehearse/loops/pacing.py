@@ -1,4 +1,4 @@
-"""Asks the policy about a loop at the head of each iteration, and carries its decision out through the loop's driver."""
+"""Asks the policy about a loop at the head of each iteration, and has the loop's driver carry out the decision."""
 
 from __future__ import annotations
 
@@ -171,7 +171,7 @@ def _leave_out(
 def _report_cut(
     run: LoopExecution, outer: list[LoopExecution], driver: LoopDriver, count: float, remaining: float, calm: bool
 ) -> int:
-    """Record a cut and its gaps, whoever decided on it. Return the iterations left out, as far as they can be counted."""
+    """Record a cut and its gaps, whoever decided on it. Return the iterations left out, where they are known."""
     loop = run.loop
     gaps = policy.gaps_of_a_cut(tuple(driver.unforeseeable()), settled=calm or loop.outer)
     _leave_open(loop, gaps)

@@ -86,7 +86,7 @@ class _Launchers:
             del os.environ[fake_ranks.LIVE_RANKS]
 
     def _lay_out(self, nodes: int, per_node: int) -> _RankLayout | None:
-        """Choose the live ranks. None where the job is to start as it is, as with ranks that lack a GPU and must show it."""
+        """Choose the live ranks. None where the job is to start as it is, as when ranks lack a GPU."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
         if len(gpus) < per_node:

@@ -75,7 +75,7 @@ def answer(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def check_solver(operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
-    """Check a solver's status only if it is computed. A synthetic matrix may be singular, which says nothing of the script."""
+    """Check a solver's status only if it is computed. A synthetic matrix may be singular by chance."""
     reader = ValueReader(steers=False)
     with on_host():
         status = reader.read(args[0])
@@ -84,7 +84,7 @@ def check_solver(operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def hold_for_all(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The kernel of `all`. Where the layer cannot see its operand it is true, as in `isfinite(x).all()` inside a solver's kernel."""
+    """Run `all`. It is true where its operand cannot be seen, as in `isfinite(x).all()` inside a solver's kernel."""
     seen = not dispatch.inside_kernel() and dispatch.refresh()
     with interception_off():
         result = args[0].new_empty((), dtype=torch.uint8 if args[0].dtype is torch.uint8 else torch.bool)

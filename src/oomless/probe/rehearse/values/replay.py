@@ -80,20 +80,20 @@ def note_writes(tensors: list[Any]) -> None:
 
 def name_read(place: Hashable) -> Hashable | None:
     """Tell this read from the others that the iteration makes at the same place."""
-    turn = _iteration
-    if turn is None:
+    iteration = _iteration
+    if iteration is None:
         return None
     with _lock:
-        if len(turn.counts) > _READS:  # the loop has ended, and the script has gone on
-            turn.counts.clear()
-        turn.counts[place] += 1
-        return place, turn.counts[place]
+        if len(iteration.counts) > _READS:  # the loop has ended, and the script has gone on
+            iteration.counts.clear()
+        iteration.counts[place] += 1
+        return place, iteration.counts[place]
 
 
 def recall(name: Hashable, synthetic: bool) -> Any:
     """What an earlier iteration read here, if that is better than what is known now.
 
-    That holds to the end of an iteration that stopped replaying, whose backward pass must find its forward pass's shapes.
+    That holds to the end of an iteration that stopped replaying, whose backward must find its forward's shapes.
     """
     if _iteration is None or not _iteration.recalls or not (state.replaying or synthetic):
         return None
@@ -102,7 +102,7 @@ def recall(name: Hashable, synthetic: bool) -> Any:
 
 
 def remember(name: Hashable, read: Read, steers: bool) -> None:
-    """`steers`: the program sees these values, so replay is wrong if they are true and change from iteration to iteration."""
+    """Keep values for replay. With `steers` the script sees them, so computed ones that change rule replay out."""
     if _iteration is None:
         return
     loop = _iteration.loop

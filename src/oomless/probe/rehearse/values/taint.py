@@ -56,7 +56,7 @@ def _statements(body: list[Any], function: Any, loop: Any, guards: tuple[Stateme
 
 
 class TaintAnalysis:
-    """The taint in one file. `returned`, which all share, has the functions that return synthetic values, with the tuple places."""
+    """The taint in one file. `returned`, which all share, says which results of which functions are synthetic."""
 
     def __init__(self, tree: ast.Module, returned: dict[str, set[int | None]]) -> None:
         self.statements = list(_statements(tree.body, None, None, ()))
