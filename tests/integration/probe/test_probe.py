@@ -33,7 +33,7 @@ def test_the_value_policy_decides_sizes_and_branches(inside):
 def test_an_integration_is_one_file(tmp_path):
     package = shutil.copytree(Path(oomless.__file__).parent, tmp_path / "source" / "oomless")
     options = {"cwd": tmp_path, "options": ["--seconds", 10], "env": {"PYTHONPATH": str(package.parent)}}
-    assert "validate\n" not in check(TRAINER, **options).output
+    assert check(TRAINER, **options).report["failure"] is None
 
     shutil.copy(TARGETS / "tinytrainer_integration.py", package / "probe" / "integrations" / "tinytrainer.py")
     result = check(TRAINER, **options)

@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-first = torch.rand(1 << 20, device="cuda")
+first = torch.nn.Linear(1024, 1024).cuda()(torch.rand(1024, 1024, device="cuda")).detach().flatten()  # synthetic
 patch, values = sys.modules["_oomless_probe.hooks.patch"], sys.modules["_oomless_probe.rehearse.values"]
 targets = [each for each in gc.get_objects() if type(each) is patch.Target]
 
