@@ -49,7 +49,10 @@ def diagnose_attached(
 
 
 def _positions(states: list[ProcessState]) -> object:
-    """Launchers and idle workers poll, so only the user's lines count."""
+    """Each process's counters and lines, to compare between looks.
+
+    Launchers and idle workers poll, so only the user's lines count.
+    """
     return [(state.pid, state.batches, state.backwards, state.sample, state.collectives) for state in states], [
         [(frame.file, frame.line) for frame in stack if frame.user] for state in states for stack in state.threads
     ]

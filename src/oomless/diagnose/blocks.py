@@ -65,7 +65,10 @@ def _largest(record: Record) -> list[Survey]:
 
 
 def _prefixes(pieces: list[_Piece], total: int) -> Iterator[Recomputation]:
-    """Early blocks are the best to recompute: by their turn in backward, the later ones have been freed."""
+    """Yield each run of blocks from the first on, with what recomputing it frees.
+
+    Early blocks are the best to recompute: by their turn in backward, the later ones have been freed.
+    """
     freed = work = backward_peak = 0
     names: dict[str, None] = {}
     for piece in pieces:

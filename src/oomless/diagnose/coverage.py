@@ -26,7 +26,10 @@ def coverage_gaps(record: Record) -> list[Gap]:
 
 @fact
 def unused_loaders(record: Record) -> list[LoaderBuilt]:
-    """Those whose dataset no process iterated. Libraries rebuild loaders, and ranks share the work of one line."""
+    """The loaders whose dataset no process iterated.
+
+    Libraries rebuild loaders, and ranks share the work of one line.
+    """
     started = {(each.process, each.loader) for each in record.of(PassStarted)}
     used = [built for built in record.of(LoaderBuilt) if (built.process, built.loader) in started]
     datasets = {(built.process, built.dataset, built.dataset_type) for built in used}

@@ -22,7 +22,10 @@ _PEER_LOST = re.compile(r"Connection closed by peer|gloo/transport|ncclRemoteErr
 
 @fact
 def fatal_crashes(record: Record) -> list[Crash]:
-    """A job outlives the error of a side thread, and being interrupted is no error of its own."""
+    """The exceptions that ended a process.
+
+    A job outlives the error of a side thread, and being interrupted is no error of its own.
+    """
     return [
         crash
         for crash in record.of(Crash)

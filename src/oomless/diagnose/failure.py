@@ -42,6 +42,9 @@ def first_incident(record: Record) -> Incident | None:
 
 
 def _order(incident: Incident) -> tuple[bool, float]:
-    """What happened comes before what is projected, and a measured cause before the error that it led to."""
+    """A sort key for incidents.
+
+    What happened comes before what is projected, and a measured cause before the error that it led to.
+    """
     unexplained = incident.failure.kind == "not_memory"
     return incident.failure.projected, incident.time + _SAME_MOMENT * unexplained

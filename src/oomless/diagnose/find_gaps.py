@@ -23,7 +23,10 @@ from .model import Gap, Gpu, Report
 
 
 def find_gaps(record: Record, report: Report) -> list[Gap]:
-    """After a failure, only what was not reached and what may explain the failure are of interest."""
+    """List the record's gaps.
+
+    After a failure, only what was not reached and what may explain the failure are of interest.
+    """
     failure, obstacles = report.failure, [*_obstacles(record), *machine_gaps(record)]
     if failure is None:
         found = [*obstacles, *_about_the_end(record), *_about_the_probe(record), *_about_training(record)]
@@ -115,7 +118,7 @@ def _about_late_contexts(record: Record, gpus: list[Gpu]) -> list[Gap]:
 
 
 def _about_the_host(record: Record) -> Iterator[Gap]:
-    """Close calls, in a rehearsal. A real job that ended well did fit."""
+    """Yield a gap for each close call on the host, in a rehearsal. A real job that ended well did fit."""
     for usage in usages(record) if record.job.rehearsal else []:
         for name, demand in (("RAM", usage.ram), ("/dev/shm", usage.shm), ("open files", usage.descriptors)):
             if demand.is_close:

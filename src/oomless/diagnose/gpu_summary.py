@@ -64,7 +64,10 @@ def _add_peaks(gpu: Gpu, samples: list[GpuMemory], start: float) -> None:
 
 
 def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) -> int:
-    """Processes that share a GPU at the same time may well peak together."""
+    """The highest sum of the peaks of processes that were alive together.
+
+    Processes that share a GPU at the same time may well peak together.
+    """
     spans: dict[int, tuple[float, float, int]] = {}
     for sample in samples:
         start, _, peak = spans.get(sample.pid, (sample.time, 0.0, 0))
@@ -73,7 +76,10 @@ def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) ->
 
 
 def _categories(sample: GpuMemory, overhead: int | None, trains: bool) -> dict[str, int]:
-    """A sample that is written after the model has gone has no categories of its own."""
+    """Split a sample's peak into categories.
+
+    A sample that is written after the model has gone has no categories of its own.
+    """
     categories = dict(sample.categories)
     rest = "activations" if trains and sample.phase in ("train", "validation") else "other_tensors"
     categories[rest] = categories.get(rest, 0) + max(sample.peak_allocated_bytes - sum(categories.values()), 0)
@@ -101,7 +107,10 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
 
 
 def _lasting_peak(record: Record, gpu: Gpu) -> int:
-    """cudnn.benchmark tries workspaces as large as the room that it finds, so its trials are no threat."""
+    """The peak without cuDNN's trials.
+
+    cudnn.benchmark tries workspaces as large as the room that it finds, so its trials are no threat.
+    """
     samples = [each for each in record.of(GpuMemory) if each.card == gpu.index and gpu.node in (None, each.node)]
     repeated: dict[str, int] = defaultdict(lambda: -1)  # by phase: the largest batch that was also seen untuned
     for each in samples:

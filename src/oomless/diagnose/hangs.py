@@ -68,7 +68,7 @@ def headline_of(hang: HangSnapshot, verb: str) -> str:
 
 
 def add_waits(record: Record, report: Report) -> None:
-    """Where the threads were, and what a stall adds to the rest of the report."""
+    """Add to the report where the threads were, and what a stall says about its failure."""
     hang, failure = hang_snapshot(record), report.failure
     if hang and failure:
         report.threads = waiting_threads(hang.processes)

@@ -32,7 +32,7 @@ def outcome_of(record: Record, oom: OutOfMemory) -> OomOutcome | None:
 
 @fact
 def unrecovered(record: Record) -> list[OutOfMemory]:
-    """Those that ended a process or a thread, or after which the data was not processed."""
+    """The out-of-memory errors that ended a process or a thread, or after which the data was not processed."""
     failed = []
     for oom in record.of(OutOfMemory):
         outcome = outcome_of(record, oom)
@@ -42,7 +42,10 @@ def unrecovered(record: Record) -> list[OutOfMemory]:
 
 
 def _from_messages(record: Record) -> list[OutOfMemory]:
-    """An old torch has no observer, and a library's own allocation passes it by. The error's text is all there is."""
+    """Read out-of-memory errors from exceptions' text.
+
+    An old torch has no observer, and a library's own allocation passes it by.
+    """
     found = []
     for crash in record.of(Crash):
         if _SAYS_OOM.search(crash.message) and not record.of(CardDenied) and not record.is_aftermath(crash):
@@ -99,7 +102,7 @@ def _from_oom(record: Record, oom: OutOfMemory) -> Incident:
 
 
 def _from_denials(record: Record) -> list[Incident]:
-    """Memory outside PyTorch's allocator, such as a context, did not fit."""
+    """Find memory outside PyTorch's allocator, such as a context, that did not fit."""
     denial = record.first(CardDenied)
     if denial is None:
         return []

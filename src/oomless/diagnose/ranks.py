@@ -17,7 +17,10 @@ _JUST_BEFORE = 0.001
 
 
 def rank_incidents(record: Record) -> list[Incident]:
-    """The ranks that lose a peer raise errors at once, often before its launcher has noticed that it is gone."""
+    """Find the ranks whose end failed the others.
+
+    The ranks that lose a peer raise errors at once, often before its launcher has noticed that it is gone.
+    """
     crashes = fatal_crashes(record)
     losses = [crash for crash in crashes if lost_a_peer(crash)]
     own_errors = [crash for crash in crashes if not lost_a_peer(crash)]

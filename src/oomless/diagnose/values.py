@@ -74,7 +74,7 @@ def _same_line(first: Frame, second: Frame | None) -> bool:
 
 
 def _failed_check(record: Record, crash: Crash) -> Frame | None:
-    """An `assert` or a `raise` that tested synthetic values, in the user's code or a library's."""
+    """Find an `assert` or a `raise` that tested synthetic values, in the user's code or a library's."""
     if not crash.stack:
         return None
     top = crash.stack[0]
@@ -102,7 +102,7 @@ def _failed_use(record: Record, crash: Crash) -> Frame | None:
 
 
 def _missed_branch(record: Record, crash: Crash) -> Frame | None:
-    """The script looks for the best model, which `if accuracy > best` never set or saved."""
+    """Find a branch that synthetic values kept from running, such as `if accuracy > best`, which saves a model."""
     frame = user_frame(crash.stack)
     for lines in record.of(InventedLines) if frame else ():
         unset = crash.type in ("NameError", "UnboundLocalError") and any(f"'{n}'" in crash.message for n in lines.names)
@@ -113,7 +113,7 @@ def _missed_branch(record: Record, crash: Crash) -> Frame | None:
 
 
 def _failed_shape(record: Record, crash: Crash) -> Frame | None:
-    """An error about shapes, further down in the function that made a synthetic one."""
+    """Find the line that made a synthetic shape, if an error about shapes came further down in its function."""
     if not _ABOUT_SHAPES.search(crash.message):
         return None
     innermost = [*crash.stack[:2], *[frame for frame in crash.stack if frame.user][:1]]

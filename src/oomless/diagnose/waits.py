@@ -37,7 +37,7 @@ _WAITS = (
 
 @dataclass
 class BlockedProcess:
-    """A process."""
+    """A process of a job that hangs."""
 
     node: str
     state: ProcessState
@@ -49,7 +49,7 @@ class BlockedProcess:
 
     @property
     def stack(self) -> list[Frame]:
-        """Of its main thread. A forked worker's goes on into the frames of its parent, which are cut off."""
+        """The stack of its main thread. A forked worker's goes on into the frames of its parent, which are cut off."""
         stack = self.state.threads[0] if self.state.threads else []
         depth = next((n for n, frame in enumerate(stack) if frame.function == "_worker_loop"), len(stack))
         return stack[: depth + 1]
@@ -64,7 +64,7 @@ class BlockedProcess:
 
     @property
     def is_stuck_worker(self) -> bool:
-        """It does something other than wait for its next task."""
+        """Whether it is a worker that does something other than wait for its next task."""
         if not self.is_worker or self.state.doing == "loading" or self.state.status in _STOPPED:
             return self.is_worker
         return len(self.stack) > 1 and not self.stack[-2].file.endswith("/multiprocessing/queues.py")
@@ -80,7 +80,7 @@ class BlockedProcess:
 
     @property
     def collective(self) -> str | None:
-        """The one that it is inside."""
+        """The name of the collective that it is inside."""
         names = [each.function for each in self.stack if each.file.endswith("/distributed_c10d.py")]
         return next((name for name in reversed(names) if name in COLLECTIVE_NAMES), None)
 
@@ -129,7 +129,7 @@ def is_inside(stack: list[Frame], file: str, function: str) -> bool:
 
 @fact
 def hang_snapshot(record: Record) -> HangSnapshot | None:
-    """None if the job never stalled, or went on afterwards."""
+    """Where each process waited. None if the job never stalled, or went on afterwards."""
     failed = not record.of(JobEnded) or any(ended.status for ended in record.of(JobEnded))
     timeouts = [each for each in record.of(StacksTaken) if each.timeout and failed]
     stalls = list({each.node: each for each in record.of(Stalled) if not _went_on(record, each)}.values())
@@ -179,7 +179,10 @@ def blocked_processes(record: Record | None, node: str, states: list[ProcessStat
 
 
 def _as_they_crashed(record: Record, processes: list[BlockedProcess]) -> list[BlockedProcess]:
-    """A process whose timeout fired has left the line where it waited, or is gone. Its error still has that line."""
+    """Take the stacks of crashed processes from their errors.
+
+    A process whose timeout fired has left the line where it waited, or is gone. Its error still has that line.
+    """
     by_process = {blocked.process: blocked for blocked in processes}
     crashes: dict[tuple[str, int], Crash] = {each.process: each for each in reversed(fatal_crashes(record))}
     for process, crash in crashes.items():
@@ -194,7 +197,7 @@ def _as_they_crashed(record: Record, processes: list[BlockedProcess]) -> list[Bl
 
 
 def waiting_threads(processes: list[BlockedProcess]) -> list[WaitingThread]:
-    """Those in the user's code come first."""
+    """List the threads that wait, those in the user's code first."""
     threads = []
     for blocked in sorted(processes, key=lambda each: not each.is_stuck_worker):
         stacks = [blocked.stack, *blocked.state.threads[1:]]
@@ -235,13 +238,16 @@ def _main_waits_for(blocked: BlockedProcess, processes: list[BlockedProcess]) ->
 
 
 def _waits_for(stack: list[Frame]) -> str | None:
-    """Only what was called from the user's innermost line counts."""
+    """Say what a thread waits for. Only what was called from the user's innermost line counts."""
     depth = next((number for number, frame in enumerate(stack) if frame.user), len(stack))
     return next((words for file, function, words in _WAITS if is_inside(stack[:depth], file, function)), None)
 
 
 def _thread_name(stack: list[Frame]) -> str:
-    """faulthandler knows no names, so the function that the thread was started with stands for one."""
+    """Name a thread by its stack.
+
+    faulthandler knows no names, so the function that the thread was started with stands for one.
+    """
     if is_inside(stack, "/parallel_apply.py", "_worker"):
         return "replica"
     target = next((frame for frame in reversed(stack) if not frame.file.endswith("/threading.py")), None)

@@ -18,7 +18,7 @@ _OFFLOAD = ("offload_above", "")
 
 
 class ActivationBudget:
-    """Its one dial is the bytes to keep off the GPU at the largest batch."""
+    """Makes plans that keep a given number of bytes off the GPU at the largest batch."""
 
     def __init__(self, survey: Trial) -> None:
         self._record = max(survey.records, key=saved_bytes)
@@ -32,14 +32,17 @@ class ActivationBudget:
         self._resident = max((sum(each.categories.values()) for each in trained), default=0)
 
     def first_guess(self, short: Trial) -> int:
-        """`short` is the same job with nothing saved. If it ran to its end, its peak is known."""
+        """Estimate the bytes to free.
+
+        `short` is the same job with nothing saved. If it ran to its end, its peak is known.
+        """
         lacking = -spare_bytes(short.gpus[0]) if short.gpus else 0
         if short.report.failure is None:
             return int(lacking * _ESTIMATE) + 1
         return max(self.saved_bytes - self._room, lacking, 1)
 
     def plan(self, base: Plan, wanted: int, recompute: bool, banned: set[Fix]) -> Plan:
-        """Offloading does what recomputing cannot, or may not."""
+        """Make a plan that frees `wanted` bytes. Offloading does what recomputing cannot, or may not."""
         choice = choose_blocks(self._record, wanted)
         plan = without(dataclasses.replace(base, recompute=choice.blocks if recompute else []), banned)
         if _OFFLOAD in banned or (choice.freed_bytes >= wanted and plan.recompute == choice.blocks):
@@ -51,7 +54,7 @@ class ActivationBudget:
 
 
 def fails_rarely(trial: Trial) -> bool:
-    """Then offloading is the cheaper, since ordinary batches pay nothing for it."""
+    """Whether only rare batches fail. Offloading is then the cheaper, since ordinary batches pay nothing for it."""
     return "large_sample" in trial.causes and "too_large" not in trial.causes
 
 

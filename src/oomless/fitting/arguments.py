@@ -30,7 +30,7 @@ class Batch:
 
 
 def batch_seen(trial: Trial) -> Batch | None:
-    """None if the job did not get as far as training."""
+    """The batch that training got. None if the job did not get as far as training."""
     record = trial.record
     trained = record.first(BatchTrained)
     oom = next((each for each in record.of(OutOfMemory) if each.phase == "train"), None)
@@ -47,7 +47,7 @@ def batch_seen(trial: Trial) -> Batch | None:
 
 
 def batch_changed(small: Batch, large: Batch) -> bool | None:
-    """None where there is nothing to tell by."""
+    """Whether the batch followed its argument. None where there is nothing to tell by."""
     if small.loader_size != large.loader_size:
         return True
     pairs = zip(small.shapes, large.shapes, strict=False)
@@ -86,12 +86,15 @@ def batch_is_ignored(trials: list[Trial]) -> str:
 
 
 def update_seen(trial: Trial) -> UpdateCounted | None:
-    """The longest, since the end of an epoch may cut one short."""
+    """The longest optimizer update that was counted, since the end of an epoch may cut one short."""
     return max(trial.record.of(UpdateCounted), key=lambda update: update.backwards, default=None)
 
 
 def accumulate_is_ignored(trials: list[Trial]) -> str | None:
-    """A script may make several backward passes for each batch, but their number must follow the argument."""
+    """Say how the job ignores {accumulate}, if it does.
+
+    A script may make several backward passes for each batch, but their number must follow the argument.
+    """
     seen = {trial.plan.accumulate or 1: update.backwards for trial in trials if (update := update_seen(trial))}
     rates = {backwards / asked for asked, backwards in seen.items()}
     if len(rates) <= 1 and all(rate.is_integer() for rate in rates):

@@ -100,7 +100,10 @@ class BatchSearch:
         return ("accumulate", evidence) if evidence else None
 
     def _can_follow(self, trial: Trial) -> bool:
-        """A script may insist that its batch divides among replicas or heads, as the first one did."""
+        """Whether the search can go on after this trial.
+
+        A script may insist that its batch divides among replicas or heads, as the first one did.
+        """
         first = self._trials[0].batch
         if trial.is_blocked and trial.batch % first and (multiples := [n for n in self._sizes if n % first == 0]):
             self._search.notes.append(
@@ -160,7 +163,10 @@ class BatchSearch:
         return None if is_foreseen else open_sizes[0]
 
     def _corrected(self, too_large: Trial, guess: float, low: int) -> float:
-        """The line ran too flat, as it does where small batches peak elsewhere. An error hides the true peak."""
+        """Correct a guess that did not fit.
+
+        The line ran too flat, as it does where small batches peak elsewhere. An error hides the true peak.
+        """
         is_measured = any(trial.batch == too_large.batch for trial in peaks.measured(self._current()))
         if not is_measured and too_large.lacks_gpu:
             measured = self._runner.measure(too_large.plan)
@@ -184,7 +190,7 @@ class BatchSearch:
 
 
 def _most_samples(trial: Trial, ranks: int) -> int:
-    """A batch cannot outgrow a rank's share of the dataset."""
+    """The largest possible batch, which is a rank's share of the dataset."""
     trained, batch = trial.record.first(BatchTrained), arguments.batch_seen(trial)
     if trained is None or batch is None or batch.loader_size != batch.asked:
         return LARGEST

@@ -38,7 +38,7 @@ class Outcome:
 
 
 def find_plan(runner: TrialRunner, request: BatchRequest | None) -> Outcome:
-    """`request` is None unless the command has {batch}."""
+    """Search for the plan, and write the outcome into its report. `request` is None unless the command has {batch}."""
     search = PlanSearch(runner)
     result = BatchSearch(runner, search, request).find() if request else BatchResult(search.find(Plan()))
     trial = result.trial
@@ -104,7 +104,10 @@ def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
 
 
 def _add_remedies(report: Report, remedies: list[Remedy]) -> None:
-    """They replace general advice, which they put figures to, and follow the fix of a particular cause."""
+    """Add the search's remedies to the first finding.
+
+    They replace general advice, which they put figures to, and follow the fix of a particular cause.
+    """
     if not report.findings:
         report.findings.append(
             catalog.finding("too_large", "The job needs more than the machine has to spare.", remedies=[])

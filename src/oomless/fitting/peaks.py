@@ -14,13 +14,13 @@ _Loads = dict[str, tuple[float, float]]  # for each resource and phase, what is 
 
 
 def measured(trials: list[Trial]) -> list[Trial]:
-    """Those whose peaks no error cut off, one for each batch, from the smallest."""
+    """The trials whose peaks no error cut off, one for each batch, from the smallest."""
     whole = [trial for trial in trials if trial.of(BatchTrained) and not trial.of(OutOfMemory) and not trial.is_blocked]
     return sorted({trial.batch: trial for trial in whole}.values(), key=lambda trial: trial.batch)
 
 
 def largest_batch(trials: list[Trial]) -> float | None:
-    """At which the first resource runs out. None without two trials to draw a line through."""
+    """Estimate the batch at which the first resource runs out. None without two trials to draw a line through."""
     points = measured(trials)
     limits = next((_loads(trial) for trial in reversed(points) if trial.gpu_bytes is None), None)
     if len(points) < 2 or limits is None:

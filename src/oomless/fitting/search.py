@@ -51,7 +51,7 @@ class PlanSearch:
         return select_fixes.without(plan, self.banned)
 
     def pruned(self, trial: Trial) -> Trial:
-        """A plan that has lost its idle fixes is another plan, so it is rehearsed too."""
+        """Drop the fixes that took no effect, and rehearse the plan that is left."""
         idle = select_fixes.idle_fixes(trial) if trial.has_room else set()
         if not idle:
             return trial
@@ -59,7 +59,10 @@ class PlanSearch:
         return self.fixed(select_fixes.without(trial.plan, idle))
 
     def _fixed_by_an_error(self, trial: Trial) -> Trial:
-        """An error shows more than a close call does, so the GPUs are shrunk by their margin to provoke one."""
+        """Look for a fix of a close call.
+
+        An error shows more than a close call does, so the GPUs are shrunk by their margin to provoke one.
+        """
         if trial.tight_phase not in ("validation", "resume"):
             return trial
         gpu = trial.gpus[0]
@@ -116,7 +119,7 @@ class PlanSearch:
         return trial
 
     def _cheaper(self, trial: Trial, budget: ActivationBudget, wanted: int, recompute: bool) -> Trial:
-        """The first guess errs on the safe side, and this trial has shown by how much."""
+        """Try a plan that frees less. The first guess errs on the safe side, and this trial has shown by how much."""
         spare = spare_bytes(trial.gpus[0]) if trial.gpus else 0
         worthwhile = spare > budget.capacity * _WASTED and trial.has_room and self._runner.has_time()
         may_spare_the_host = trial.lacks_ram and spare > budget.capacity * 2 * _KEPT_SPARE

@@ -42,7 +42,7 @@ def without(plan: Plan, fixes: set[Fix]) -> Plan:
 
 
 def _name(entry: Site | str) -> str:
-    """As the probe's events name it."""
+    """The name of a fix's target, as the probe's events give it."""
     return f"{Path(entry.file).name}:{entry.line}" if isinstance(entry, Site) else entry
 
 
@@ -51,7 +51,7 @@ def _fix(key: str, target: str) -> Fix:
 
 
 def idle_fixes(trial: Trial) -> set[Fix]:
-    """Those that took no effect. In a job that stopped early, their moment may not have come."""
+    """The fixes that took no effect. In a job that stopped early, their moment may not have come."""
     applied = {
         _fix(key, each) for record in trial.records for key, all_ in applied_fixes(record).items() for each in all_
     }
@@ -59,7 +59,7 @@ def idle_fixes(trial: Trial) -> set[Fix]:
 
 
 def broken_fixes(trial: Trial) -> set[Fix]:
-    """Those under which the job raised."""
+    """The fixes under which the job raised."""
     return {_fix(event.fix, event.target) for event in trial.of(FixFailed)} & fixes_in(trial.plan)
 
 

@@ -32,7 +32,7 @@ class Trial:
 
     @property
     def kind(self) -> str | None:
-        """Of the failure, unless the rehearsal itself may be to blame."""
+        """The kind of the failure, unless the rehearsal itself may be to blame."""
         return self.report.failure.kind if self.report.failure and self.report.verdict == "fails" else None
 
     @property
@@ -41,7 +41,7 @@ class Trial:
 
     @property
     def gpus(self) -> list[Gpu]:
-        """Those that were used, the tightest first."""
+        """The GPUs that were used, the tightest first."""
         used = [gpu for gpu in self.report.gpus if gpu.headroom_bytes is not None and gpu.overhead_bytes]
         return sorted(used, key=spare_bytes)
 
@@ -74,17 +74,17 @@ class Trial:
 
     @property
     def is_blocked(self) -> bool:
-        """It stopped for a reason that is not room."""
+        """Whether the job stopped for a reason that is not room."""
         return self.report.failure is not None and not self.lacks_room
 
     @property
     def has_room(self) -> bool:
-        """It ran with room to spare, though other doubts may remain."""
+        """Whether the job ran with room to spare, though other doubts may remain."""
         return self.report.failure is None and not self.lacks_room
 
     @property
     def tight_phase(self) -> str | None:
-        """In which a GPU ran out, or else was fullest."""
+        """The phase in which a GPU ran out, or else was fullest."""
         if self.kind == "gpu_oom" and self.report.failure:
             return self.report.failure.phase
         phases = self.gpus[0].phases if self.gpus else {}
@@ -92,12 +92,12 @@ class Trial:
 
 
 def spare_bytes(gpu: Gpu) -> int:
-    """Beyond the margin that "ok" asks for. After an error it is an upper bound."""
+    """The headroom beyond the margin that "ok" asks for. After an error it is an upper bound."""
     return (gpu.headroom_bytes or 0) - (gpu.margin_bytes or 0)
 
 
 def peak_bytes(gpu: Gpu) -> int:
-    """Allocated, as the verdict counts it: with projected growth, and without cuDNN's trials."""
+    """The allocated peak as the verdict counts it: with projected growth, and without cuDNN's trials."""
     return (gpu.capacity_bytes or 0) - (gpu.headroom_bytes or 0) - (gpu.overhead_bytes or 0)
 
 
@@ -107,7 +107,7 @@ class Rehearser(Protocol):
     def rehearse(self, plan: Plan, gpu_bytes: int | None = None) -> Trial: ...
 
     def measure(self, plan: Plan) -> Trial:
-        """On GPUs and a host so large that nothing runs out."""
+        """Rehearse on GPUs and a host so large that nothing runs out."""
 
     def has_time(self) -> bool:
-        """For a rehearsal that could only improve on an answer in hand."""
+        """Whether there is time for a rehearsal that could only improve on an answer in hand."""

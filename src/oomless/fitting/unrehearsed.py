@@ -47,7 +47,10 @@ def plan_from(record: Record) -> Outcome:
 
 
 def _plan_for(trial: Trial) -> Plan:
-    """Copies of a dataset are fixed even where the job survived them, as that is why a user asks."""
+    """Make a plan from the record's causes.
+
+    Copies of a dataset are fixed even where the job survived them, as that is why a user asks.
+    """
     plan = select_fixes.with_fixes(Plan(), trial)
     if select_fixes.copies_datasets(trial) or "worker_cuda_context" in trial.causes:
         plan = dataclasses.replace(
@@ -62,7 +65,10 @@ def _plan_for(trial: Trial) -> Plan:
 
 
 def _budget(trial: Trial) -> int | None:
-    """Which blocks are safe to recompute takes a rehearsal to learn. Offloading needs no such knowledge."""
+    """Choose a budget for offloading.
+
+    Which blocks are safe to recompute takes a rehearsal to learn. Offloading needs no such knowledge.
+    """
     failure = trial.report.failure
     if failure is None or (failure.kind, failure.phase) != ("gpu_oom", "train") or trial.causes & _NOT_ACTIVATIONS:
         return None

@@ -53,7 +53,10 @@ class ProcessActivity:
         return usage
 
     def busy_since(self, before: ProcessActivity) -> set[int]:
-        """On a crowded machine a process may want the CPU and hardly get it."""
+        """The processes that have been busy since then.
+
+        On a crowded machine a process may want the CPU and hardly get it.
+        """
         least = _BUSY_SHARE * (self.time - before.time)
         used = {pid: seconds - before.cpu_seconds.get(pid, 0) for pid, seconds in self.cpu_seconds.items()}
         return {pid for pid in used if used[pid] > least or (used[pid] > least / 4 and running_threads(pid))}
@@ -97,7 +100,7 @@ def waits_for_a_person(states: Sequence[ProcessState]) -> bool:
 
 
 def may_wake_by_itself(state: ProcessState) -> bool:
-    """A launcher's own polling does not count."""
+    """Whether a process is busy, asleep or waiting for a disk. A launcher's own polling does not count."""
     return state.busy or state.status == psutil.STATUS_DISK_SLEEP or any(map(_sleeps, state.threads))
 
 

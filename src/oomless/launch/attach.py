@@ -52,7 +52,7 @@ def explain_pid(pid: int) -> Report:
 
 
 def _look(processes: list[psutil.Process]) -> list[ProcessState]:
-    """A job under `oomless run` answers by itself."""
+    """Take each process's state and stacks. A job under `oomless run` answers by itself."""
     states = {state.pid: state for state in HeartbeatReader().states(processes)}
     for process in processes[:_MOST_SPIED]:
         state = states.get(process.pid) or describe_process(process)
@@ -64,7 +64,10 @@ def _look(processes: list[psutil.Process]) -> list[ProcessState]:
 
 
 def _spy(state: ProcessState, pause: bool) -> None:
-    """Reading locals is safe only while the process is paused, and they alone tell a worker's sample."""
+    """Read a process's stacks with py-spy.
+
+    Reading locals is safe only while the process is paused, and they alone tell a worker's sample.
+    """
     program = shutil.which("py-spy", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
     if program is None:
         return

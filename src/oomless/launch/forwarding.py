@@ -21,7 +21,10 @@ _SENDER_SECONDS = 0.05  # for a sender that signals the processes one by one, as
 
 
 class Forwarder:
-    """The job shares our process group, so it gets Ctrl-C and signals for the whole group by itself."""
+    """Passes signals that were sent to oomless alone on to the job.
+
+    The job shares our process group, so it gets Ctrl-C and signals for the whole group by itself.
+    """
 
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
@@ -57,7 +60,10 @@ class Forwarder:
 
 
 def exit_like(status: int) -> NoReturn:
-    """A shell, or a scheduler, tells death by a signal from an exit with a status."""
+    """End this process as the job ended.
+
+    A shell, or a scheduler, tells death by a signal from an exit with a status.
+    """
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()

@@ -64,7 +64,10 @@ class HeartbeatReader:
         return b""
 
     def _path(self, pid: int) -> Path | None:
-        """Checked at each use: had the job closed the descriptor, a dump would go to one of its own files."""
+        """Find the process's heartbeat file.
+
+        It is checked at each use: had the job closed the descriptor, a dump would go to one of its own files.
+        """
         if pid in self._paths and _is_heartbeat(self._paths[pid], pid):
             return self._paths[pid]
         with contextlib.suppress(OSError):
@@ -100,7 +103,7 @@ def running_threads(pid: int) -> list[int]:
 
 
 def _thread_to_signal(pid: int) -> int:
-    """One that runs, since its stack must not change while it is read. Else one that a signal cannot wake."""
+    """Choose a running thread, whose stack must not change while it is read, or one that no signal can wake."""
     if running := running_threads(pid):
         return running[0]
     with contextlib.suppress(OSError):

@@ -109,7 +109,7 @@ class Node:
 
 @contextlib.contextmanager
 def taking_turns(record: Path) -> Iterator[None]:
-    """Keeps other machines out, where the file system has locks."""
+    """Keep other machines out of the record, where the file system has locks."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             fcntl.flock(stack.enter_context((record / layout.LOCK).open("ab")), fcntl.LOCK_EX)

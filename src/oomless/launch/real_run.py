@@ -39,7 +39,7 @@ class RunConfig:
 
 
 class WatchedJob:
-    """Creating one prepares the record, and may raise OSError. Nothing runs until `run`."""
+    """A real job under watch. Creating one prepares the record, and may raise OSError. Nothing runs until `run`."""
 
     def __init__(
         self, config: RunConfig, folder: Path, show_report: Callable[[], None], say: Callable[[str], None]

@@ -26,7 +26,7 @@ _READER_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET)
 
 
 def copy_window_size(terminal: int, pseudo_terminal: int) -> bool:
-    """Tells whether the size changed."""
+    """Copy a terminal's size to a pseudo-terminal, and tell whether it changed."""
     with contextlib.suppress(OSError):
         size = fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
         if size != fcntl.ioctl(pseudo_terminal, termios.TIOCGWINSZ, bytes(8)):
@@ -81,7 +81,7 @@ class _Relay:
 
 
 def _write(destination: int, data: bytes) -> bool:
-    """Tells whether anyone still reads."""
+    """Write all the data, and tell whether anyone still reads."""
     while data:
         try:
             data = data[os.write(destination, data) :]

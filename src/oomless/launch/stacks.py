@@ -29,7 +29,10 @@ def parse_dump(dump: bytes, folder: str) -> list[list[Frame]]:
 
 
 def locate(places: Iterable[tuple[str, int, str]], folder: str) -> list[Frame]:
-    """From files, lines and functions. Relative paths start at `folder`, and the probe's own frames are left out."""
+    """Make frames from files, lines and functions.
+
+    Relative paths start at `folder`, and the probe's own frames are left out.
+    """
     frames = []
     for file, line, function in places:
         if not is_probe(file):

@@ -132,7 +132,10 @@ class StallClock:
         return bool(self._others_advances) and self._others_advances != before
 
     def _advance(self, certain: bool = True) -> None:
-        """A hung job also prints and works while it is being ended, so such signs must last to count as a recovery."""
+        """Note a sign of progress.
+
+        A hung job also prints and works while it is being ended, so such signs must last to count as a recovery.
+        """
         self._advanced = self._clock
         if self._node:
             self._node.status.advances += 1
@@ -159,7 +162,10 @@ class StallClock:
         self._usage = ProcessActivity.of(processes)  # writing the stacks was no work of the job's
 
     def _goes_on(self, working: list[psutil.Process]) -> bool:
-        """A compiler or a decompressor has no heartbeat and no stack to show, so its use of the CPU has to do."""
+        """Whether the busy processes make progress.
+
+        A compiler or a decompressor has no heartbeat and no stack to show, so its use of the CPU has to do.
+        """
         if any(
             self._heartbeats.counters(process.pid) is None and process.pid not in self._beats for process in working
         ):
@@ -183,7 +189,10 @@ class StallClock:
         return JobStopped("stall") if self.has_killed else None
 
     def _note_timeouts(self, processes: list[psutil.Process], events: list[Event]) -> None:
-        """One of the job's own timeouts is about to end it, so this is the last chance to see who waited for whom."""
+        """Take the stacks when a timeout fires.
+
+        One of the job's own timeouts is about to end it, so this is the last chance to see who waited for whom.
+        """
         errors = [event.message for event in events if isinstance(event, Crash)]
         found = [text for text in errors if LOADER_TIMEOUT in text or COLLECTIVE_TIMEOUT.search(text)]
         found += self._output.watchdog_lines()
@@ -215,7 +224,10 @@ class _OutputLog:
         return self._size != before
 
     def watchdog_lines(self) -> list[str]:
-        """NCCL's watchdog raises nothing in Python: it prints a line, and aborts the process."""
+        """The new lines that tell of a timeout.
+
+        NCCL's watchdog raises nothing in Python: it prints a line, and aborts the process.
+        """
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             start, self._scanned = max(self._scanned, size - _MOST_SCANNED), size

@@ -18,7 +18,10 @@ _STOPS = {signal.SIGTSTP, signal.SIGTTIN}  # these stop the relay together with 
 
 
 class Streams:
-    """Standard input and the controlling terminal are left alone, so keys and job control reach the job directly."""
+    """Relays the job's output, and logs it.
+
+    Standard input and the controlling terminal are left alone, so keys and job control reach the job directly.
+    """
 
     def __init__(self, log: Path) -> None:
         self.for_job: dict[str, int] = {}
@@ -38,7 +41,7 @@ class Streams:
             os.close(source)
 
     def hand_over(self) -> None:
-        """The job has its own copies now."""
+        """Close the job's ends of the streams, now that it has its own copies."""
         for descriptor in set(self.for_job.values()):
             os.close(descriptor)
 
@@ -66,7 +69,7 @@ class Streams:
 
 
 def _open_like(destination: int) -> tuple[int, int]:
-    """Our end and the job's."""
+    """Open a pseudo-terminal if the destination is a terminal, or else a pipe. Return our end and the job's."""
     if not os.isatty(destination):
         return os.pipe()
     ours, theirs = os.openpty()
@@ -78,7 +81,10 @@ def _open_like(destination: int) -> tuple[int, int]:
 
 
 def _start_relay(control: int, log: int, destinations: dict[int, int]) -> subprocess.Popen[bytes]:
-    """It inherits blocked signals. Its command line does not name oomless, so `pkill -f oomless` spares it."""
+    """Start the process that relays output.
+
+    It inherits blocked signals. Its command line does not name oomless, so `pkill -f oomless` spares it.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _STOPS)
     try:
         with open(relay.__file__, "rb") as program:

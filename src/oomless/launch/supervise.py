@@ -23,7 +23,7 @@ _SLOW_INTERVAL = 0.5
 
 class Monitor(Protocol):
     def poll(self, processes: list[psutil.Process], events: list[Event]) -> JobStopped | None:
-        """Called several times a second with the live processes and the new events, and once after the job's end.
+        """Look at the job's live processes and new events: several times a second, and once after the job's end.
 
         Returning a JobStopped ends the job.
         """

@@ -51,7 +51,10 @@ class ProcessTree:
         return alive
 
     def _descendants(self) -> list[psutil.Process]:
-        """A process never enters or leaves the tree, so each of the machine's is looked at only once."""
+        """List the job's processes.
+
+        A process never enters or leaves the tree, so each of the machine's is looked at only once.
+        """
         with os.scandir("/proc") as entries:
             keys = [(int(entry.name), entry.inode()) for entry in entries if entry.name.isdecimal()]
         self._known = {key: self._known[key] if key in self._known else self._adopt(key[0]) for key in keys}

@@ -60,7 +60,7 @@ def install() -> None:
 
 
 def is_open() -> bool:
-    """A job may close our descriptor and reuse its number."""
+    """Whether the heartbeat's descriptor is still ours. A job may close our descriptor and reuse its number."""
     try:
         return os.fstat(descriptor).st_ino == _inode
     except OSError:
@@ -68,7 +68,10 @@ def is_open() -> bool:
 
 
 def _note_variables(_number: int, frame: FrameType | None) -> None:
-    """A loop that advances and one long call both stay on one line, but only the loop changes its variables."""
+    """Write a digest of the variables on the stack.
+
+    A loop that advances and one long call both stay on one line, but only the loop changes its variables.
+    """
     with contextlib.suppress(Exception):
         digest = 0
         while frame is not None:

@@ -8,7 +8,10 @@ from .parts import install_parts
 
 
 def start() -> None:
-    """A later layer's interceptors run around an earlier one's, so the job is observed as the plan changed it."""
+    """Install the probe's layers.
+
+    A later layer's interceptors run around an earlier one's, so the job is observed as the plan changed it.
+    """
     settings, package = read_settings(), str(__package__)
     install_parts(package, ["hooks"])
     observe.install(observe.Options(detailed=settings.rehearsal, export_snapshot=settings.export_snapshot))

@@ -32,7 +32,10 @@ _MOST_SCRATCH = 40 * GIB
 
 
 class Attempt:
-    """It runs in the rehearsal's own process, whose folder and environment are the job's."""
+    """One run of the job on virtual GPUs.
+
+    It runs in the rehearsal's own process, whose folder and environment are the job's.
+    """
 
     def __init__(
         self, rehearsal: RehearsalConfig, skip_mode: SkipMode, folder: Path, scratch: Path, progress: Monitor

@@ -47,7 +47,10 @@ class HostGuard:
         return JobStopped("host") if now > self._deadline else None
 
     def _offer_to_oom_killer(self, processes: list[psutil.Process]) -> None:
-        """Should memory vanish between two looks, the kernel is to kill the rehearsal and nothing else."""
+        """Make the job the OOM killer's first choice.
+
+        Should memory vanish between two looks, the kernel is to kill the rehearsal and nothing else.
+        """
         pids = {process.pid for process in processes}
         for pid in pids - self._marked:
             with contextlib.suppress(OSError):

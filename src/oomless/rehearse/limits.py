@@ -20,7 +20,7 @@ _SETUP = 10  # times the planned seconds: building a dataset or a model cannot b
 
 
 class TimeLimit:
-    """For shortened rehearsals. The clock starts with the first batch or backward pass."""
+    """Ends a shortened rehearsal that takes too long. The clock starts with the first batch or backward pass."""
 
     def __init__(self, seconds: float, is_retry: bool) -> None:
         self._seconds, self._overtime = seconds, _RETRY if is_retry else _OVERTIME

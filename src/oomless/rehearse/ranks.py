@@ -16,7 +16,7 @@ _REPRESENTATIVES = 2  # rank 0 often does more than the others, and only another
 
 
 def live_ranks(gpus: Sequence[GpuSpec]) -> int | None:
-    """None for all: on unequal GPUs no rank stands for another."""
+    """How many ranks to start. None for all: on unequal GPUs no rank stands for another."""
     return _REPRESENTATIVES if gpus and all(gpu == gpus[0] for gpu in gpus) else None
 
 

@@ -22,7 +22,10 @@ class CheckpointKeeper:
             self.keep()
 
     def keep(self) -> None:
-        """The process that saved waits for the answer, so it cannot overwrite the checkpoint meanwhile."""
+        """Keep a copy of what the job has written.
+
+        The process that saved waits for the answer, so it cannot overwrite the checkpoint meanwhile.
+        """
         if not self._answer.exists():
             try:
                 self._sandbox.freeze(self._into)

@@ -99,7 +99,10 @@ def _thinned(items: Sequence[T], height: Callable[[T], int]) -> list[T]:
 
 
 def _positions(times: list[float]) -> tuple[list[float], bool]:
-    """Also says whether pauses were shortened. A job can spend most of its time setting up, with nothing to see."""
+    """Place the times on the axis, and say whether pauses were shortened.
+
+    A job can spend most of its time setting up, with nothing to see.
+    """
     gaps = [later - earlier for earlier, later in pairwise(times)]
     longest = 3 * sorted(gaps)[3 * (len(gaps) - 1) // 4]
     capped = [min(gap, longest) for gap in gaps]
@@ -125,7 +128,7 @@ def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit
 
 
 def _bands(samples: list[GpuSample], xs: list[float]) -> list[Band]:
-    """A sample tells of the interval that ends at it."""
+    """One band for each run of a phase. A sample tells of the interval that ends at it."""
     bands, left = [], 0.0
     for phase, run in groupby(zip(samples, xs, strict=True), lambda pair: pair[0].phase):
         right = max(x for _, x in run)
@@ -161,7 +164,7 @@ def _sample_ticks(times: list[float], xs: list[float], unit: str) -> list[tuple[
 
 
 def _round_numbers(low: float, high: float) -> list[float]:
-    """Two to six of them, evenly spaced."""
+    """Two to six round numbers in the range, evenly spaced."""
     rough = max((high - low) / 5, 1e-9)
     step = min(size for size in (f * 10.0 ** math.floor(math.log10(rough)) for f in (1, 2, 5, 10, 20)) if size >= rough)
     return [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]

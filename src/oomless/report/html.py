@@ -54,7 +54,7 @@ def _prose(text: str) -> Markup:
 
 
 def _shown(value: object) -> object:
-    """Every value passes through here on its way to being escaped."""
+    """Make a value fit to show. Every value passes through here on its way to being escaped."""
     if value is None:
         return ""
     return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -17,7 +17,7 @@ def to_json(report: Report) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """A finding's evidence is free-form, and may hold what JSON has no word for."""
+    """Convert a value to strict JSON. A finding's evidence is free-form, and may hold what JSON has no word for."""
     if isinstance(value, dict):
         return {str(key): _strict(item) for key, item in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)):

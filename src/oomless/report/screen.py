@@ -22,7 +22,7 @@ _IN_ASCII = str.maketrans(dict(zip(_SYMBOLS, [*"+x#.>x", "...", "->", "-", ">=",
 
 
 class Screen:
-    """Rich reads markup only in a `str`, so everything here is printed as `Text`."""
+    """Prints wrapped text to a terminal. Rich reads markup only in a `str`, so everything here is printed as `Text`."""
 
     def __init__(self, file: TextIO) -> None:
         coloured = file.isatty() and not os.environ.get("NO_COLOR")

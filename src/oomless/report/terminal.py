@@ -200,7 +200,10 @@ def _code(screen: Screen, file: str | None, line: int | None, source: str | None
 
 
 def _place(file: str | None, line: int | None) -> str:
-    """Relative to the current folder, or else the end of a long path. The page and the JSON have it whole."""
+    """Name a line relative to the current folder, or else by the end of a long path.
+
+    The page and the JSON have it whole.
+    """
     with contextlib.suppress(OSError):  # the current folder may be gone
         file = file and file.removeprefix(os.getcwd() + os.sep)
     if file and len(file) > _LONGEST_PATH and (end := re.search(r"(?<=.{4})([/\\][^/\\]+){2}$", file)):

@@ -36,7 +36,10 @@ class TouchedPages:
         return last.touched_bytes
 
     def _device_pss(self, mappings: bytes) -> int:
-        """Private device memory is the kind that is wiped on fork. Shared device memory is a file in the folder."""
+        """Sum the PSS of device pages.
+
+        Private device memory is the kind that is wiped on fork. Shared device memory is a file in the folder.
+        """
         private = [mappings.rfind(b"\nPss:", 0, mark.start()) for mark in re.finditer(rb" wf ", mappings)]
         shared = [mappings.find(b"\nPss:", mark.end()) for mark in self._shared_file.finditer(mappings)]
         return 1024 * sum(int(mappings[start : start + 40].split()[1]) for start in private + shared if start >= 0)

@@ -143,7 +143,10 @@ def _samples(record: Record, context: ContextOpened) -> list[GpuMemory]:
 
 
 def _churn(record: Record, context: ContextOpened) -> int:
-    """A checkpoint that was loaded onto the wrong GPU may be large, but it only lies there."""
+    """The most memory that a training step took and gave back in this context.
+
+    A checkpoint that was loaded onto the wrong GPU may be large, but it only lies there.
+    """
     trained = [each for each in _samples(record, context) if each.phase == "train"]
     return max((each.peak_allocated_bytes - each.allocated_bytes for each in trained), default=0)
 

@@ -43,7 +43,10 @@ def eval_keeps_graph(context: OomContext) -> Finding | None:
 
 
 def _same_function(made: Frame | None, call: Frame | None) -> bool:
-    """A graph that training left behind is not validation's doing."""
+    """Whether a graph was made near the failing call, or might have been.
+
+    A graph that training left behind is not validation's doing.
+    """
     return made is None or call is None or (made.file == call.file and abs(made.line - call.line) < 15)
 
 

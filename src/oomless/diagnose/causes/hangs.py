@@ -42,7 +42,7 @@ def hang_findings(record: Record, report: Report) -> list[Finding]:
 
 
 def snapshot_findings(hang: HangSnapshot) -> list[Finding]:
-    """Those that stacks and counters prove by themselves. A rank that waits for its data keeps the others waiting."""
+    """Find the causes that stacks and counters prove. A rank that waits for its data keeps the others waiting."""
     return _stuck_worker(hang) or _slow_start(hang) or _mismatch(hang)
 
 
@@ -51,7 +51,10 @@ def _line(at: Frame | None) -> str:
 
 
 def _after_oom(record: Record, hang: HangSnapshot) -> list[Finding]:
-    """One process that dropped a batch goes on. A rank that did is one step behind the others for good."""
+    """Blame a hang on an earlier out-of-memory error.
+
+    One process that dropped a batch goes on. A rank that did is one step behind the others for good.
+    """
     ooms = [oom for oom in unrecovered(record) if oom.time <= hang.time]
     apart = len(hang.ranks) > 1 and not hang.stuck_workers
     oom = next((each for each in ooms if outcome_of(record, each) is None), ooms[0] if ooms and apart else None)
@@ -255,7 +258,7 @@ def _rank_evidence(rank: BlockedProcess) -> dict[str, Any]:
 
 
 def _rank_left_early(record: Record, hang: HangSnapshot | None = None) -> list[Finding]:
-    """A rank came to its end with no error, after fewer batches than another that then waited for it or lost it."""
+    """Blame a rank that ended with no error, after fewer batches than another that then waited for it or lost it."""
     crashes = [crash for crash in fatal_crashes(record) if rank_of(record, crash.process) is not None]
     if not all(map(lost_a_peer, crashes)):
         return []

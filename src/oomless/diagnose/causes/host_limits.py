@@ -93,7 +93,7 @@ def _growth(record: Record, usage: HostUsage, short: bool) -> list[Finding]:
 
 
 def _unnamed_growth(record: Record, usage: HostUsage) -> list[Finding]:
-    """Seen only from outside: a process that kept growing long after training had begun."""
+    """Find growth that was seen only from outside, in a process that kept growing long after training had begun."""
     begun = next(
         (each for each in record.of(Progress) if each.node == usage.node and each.backwards >= _MANY_STEPS), None
     )

@@ -156,7 +156,10 @@ def _seconds(pool: WorkerPool) -> float:
 
 
 def _is_slow(pool: WorkerPool) -> bool:
-    """A pickle that outgrows the pipe makes the parent wait for each worker in turn. Importing alone does not."""
+    """Whether pickling the dataset made the workers slow to start.
+
+    A pickle that outgrows the pipe makes the parent wait for each worker in turn. Importing alone does not.
+    """
     return not pool.forks and any(
         start.seconds >= _SLOW_SECONDS
         and (start.pickled_bytes >= _LARGE_PICKLE or start.pickling_seconds >= _SLOW_PICKLING * len(start.pids))

@@ -24,7 +24,7 @@ _PHASE_CAUSES: dict[str | None, Cause] = {
 
 @dataclass(frozen=True)
 class OomFacts:
-    """Bytes, from a record, a log or a snapshot. What the source does not say is None."""
+    """The figures of one out-of-memory error, in bytes, from a record, a log or a snapshot. None where unknown."""
 
     requested: int | None
     capacity: int | None

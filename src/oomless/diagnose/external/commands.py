@@ -25,7 +25,7 @@ def next_commands(report: Report, frames: tuple[ExternalFrame, ...] = ()) -> lis
 
 
 def _command(report: Report, frames: tuple[ExternalFrame, ...]) -> str:
-    """A traceback names the script, but neither its arguments nor its launcher."""
+    """Guess the job's command. A traceback names the script, but neither its arguments nor its launcher."""
     script = frames[0] if frames and not (report.failure and report.failure.rank is not None) else None
     if script and script.function == "<module>" and script.is_users and script.file.endswith(".py"):
         named = script.file.isprintable() and not script.file.startswith("-") and "ipykernel" not in script.file

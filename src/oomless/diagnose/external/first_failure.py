@@ -76,7 +76,10 @@ def _first_known(matches: list[LogMatch]) -> LogMatch | None:
 
 
 def _completed(first: LogMatch, repeats: list[LogMatch]) -> LogMatch:
-    """One failure is often told several times: by the library, by Python, and by the launcher or the kernel."""
+    """Complete the first mention of a failure from its repeats.
+
+    One failure is often told several times: by the library, by Python, and by the launcher or the kernel.
+    """
     same = [s for s in repeats if s.writer == first.writer and s.line - first.line <= 5 * _NEARBY]
     if first.pattern.name == "error":
         return first

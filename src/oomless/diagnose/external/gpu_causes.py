@@ -58,7 +58,10 @@ def _details(cause: Cause, figures: Figures) -> list[str]:
 
 
 def _processes(figures: Figures) -> list[str]:
-    """In a container the job is listed under a pid that is not its own, so one entry of its size is left out."""
+    """Describe the other processes on the GPU.
+
+    In a container the job is listed under a pid that is not its own, so one entry of its size is left out.
+    """
     reserved = figures.reserved or 0
     others = sorted(figures.processes, key=lambda process: -process[1])
     if sum(size for _, size in others) > (OomFacts.of_message(figures).outside_allocator or 0) + reserved / 2:

@@ -138,7 +138,10 @@ def _gpu_finding(first: FirstFailure, failure: Failure) -> Finding | None:
 
 
 def _gpus(match: LogMatch) -> list[Gpu]:
-    """A message tells what was held at one moment, so the peaks stay unknown."""
+    """The GPU that an error message describes.
+
+    A message tells what was held at one moment, so the peaks stay unknown.
+    """
     figures = match.figures
     if figures.capacity is None and figures.allocated is None:
         return []

@@ -36,7 +36,7 @@ _LOOK_BACK = 3
 
 
 def phase_of_stack(frames: tuple[ExternalFrame, ...]) -> str | None:
-    """Read from the inside out: an optimizer's `step` may call a closure, and an evaluation a forward pass."""
+    """Infer the phase from a stack, inside out: `step` may call a closure, and an evaluation a forward pass."""
     computing = False
     for frame in reversed(frames):
         function, path = frame.function.rpartition(".")[2].lower(), frame.path.lower()
@@ -92,7 +92,7 @@ def _evaluates(frame: ExternalFrame, function: str) -> bool:
 
 
 def _phase_of_source(source: str) -> str | None:
-    """For a traceback that was cut off above the library's frames."""
+    """Infer the phase from a line of source, for a traceback that was cut off above the library's frames."""
     if re.search(r"torch\.load\(|load_state_dict\(", source):
         return "resume"
     return "optimizer" if re.search(r"opt\w*\.step\(\)", source) else None

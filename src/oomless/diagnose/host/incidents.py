@@ -132,7 +132,10 @@ def _place_in_loop(usage: HostUsage, demand: Demand, failure: Failure) -> str:
 
 
 def _kill(record: Record, usage: HostUsage, errors: list[HostError]) -> Incident | None:
-    """SIGKILL gives no reason, so it takes the kernel's count, or memory that was all but gone."""
+    """Find a kill for lack of RAM.
+
+    SIGKILL gives no reason, so it takes the kernel's count, or memory that was all but gone.
+    """
     node = usage.node
     endings = [each for each in record.of(JobEnded) if each.node == node]
     ends: list[JobEnded | ChildEnded] = [*endings, *record.of(ChildEnded)]
@@ -185,7 +188,7 @@ def _shortage(record: Record, error: HostError, found: list[HostUsage]) -> Incid
 
 
 def _had_shared_memory(error: HostError, usage: HostUsage) -> bool:
-    """A bus error also comes from a mapped file that shrank."""
+    """Whether /dev/shm had room at the time of the error. A bus error also comes from a mapped file that shrank."""
     frees = [sample.shm_free_bytes for sample in usage.samples if sample.shm_free_bytes is not None]
     batches = [pool.queued_bytes for pool in usage.pools]
     roomy = bool(frees) and min(frees) > 8 * GIB + 2 * sum(batches)
@@ -193,7 +196,7 @@ def _had_shared_memory(error: HostError, usage: HostUsage) -> bool:
 
 
 def _worker_crashes(record: Record, errors: list[HostError]) -> list[Incident]:
-    """Only if it is the first error: workers also die when their job does."""
+    """Find a worker's crash, if it is the first error: workers also die when their job does."""
     verb = by_mode(record, "fails", "failed")
     for lost in lost_batches(record)[:1]:
         failure = _failure_at(record, "worker_crash", lost.node, lost.time)

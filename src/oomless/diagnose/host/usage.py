@@ -70,13 +70,13 @@ def iterations_kept(loop: LoopTrend) -> int:
 
 
 def risen(loop: LoopTrend, rise: GrowthRate) -> int:
-    """By the end of the job."""
+    """The bytes that a rate of growth adds by the end of the job."""
     return int(rise.per_iteration * iterations_kept(loop))
 
 
 @fact
 def usages(record: Record) -> list[HostUsage]:
-    """The machine that is shortest of RAM comes first."""
+    """Each machine's use of its host, the one that is shortest of RAM first."""
     found = []
     for node, limits in {each.node: each for each in record.of(HostLimits)}.items():
         if samples := [sample for sample in record.of(HostSample) if sample.node == node]:
@@ -161,6 +161,9 @@ class _HostProjection:
         return [pool for pool in self._pools if pool.pids & alive]
 
     def _of_ranks(self, sample: HostSample) -> int:
-        """Another rank would share the files that these map."""
+        """The memory of the ranks and their children, without files.
+
+        Another rank would share the files that these map.
+        """
         theirs = [each for each in sample.processes if each.pid in self._ranks or each.parent in self._ranks]
         return int(sum(each.pss_bytes for each in theirs) * (1 - sample.file_bytes / max(sample.pss_bytes, 1)))

@@ -64,7 +64,10 @@ class WorkerPool:
         return (self.loop.total if self.plan.persistent else self.loop.per_pass) / max(self.plan.workers, 1)
 
     def copied_later(self) -> int:
-        """A forked worker copies each page that it first writes to, so it copies ever fewer as the epoch goes on."""
+        """The bytes of the dataset that a worker has yet to copy.
+
+        A forked worker copies each page that it first writes to, so it copies ever fewer as the epoch goes on.
+        """
         if not (self.forks and self.trend and self.plan.object_bytes):
             return 0
         whole, rate = self.plan.object_bytes, self.trend.copied_per_batch

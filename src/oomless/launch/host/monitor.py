@@ -105,7 +105,10 @@ class HostMonitor:
         return limits
 
     def _has_moved(self, pid: int) -> bool:
-        """A wrapper such as systemd-run puts the job in a cgroup of its own."""
+        """Whether the process is in another cgroup than ours.
+
+        A wrapper such as systemd-run puts the job in a cgroup of its own.
+        """
         return read_bytes(Path(f"/proc/{pid}/cgroup")) not in (b"", self._memory.membership) and _is_running(pid)
 
     def _count_kills(self, pids: set[int]) -> None:
@@ -149,7 +152,7 @@ def _has_risen(last: HostSample, available_bytes: int) -> bool:
 
 
 def _is_running(pid: int) -> bool:
-    """A process that is ending has already left its cgroups."""
+    """Whether the process has not begun to end. A process that is ending has already left its cgroups."""
     return read_bytes(Path(f"/proc/{pid}/cmdline")) != b""
 
 

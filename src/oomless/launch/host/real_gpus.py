@@ -109,7 +109,10 @@ class _NvmlGpu:
         return CardUse(self.index, capacity, used, own_bytes, other_bytes, others[:_MOST_OTHERS])
 
     def _estimate_overheads(self, own: dict[int, int], workers: set[int]) -> None:
-        """The allocator's figures arrive late, which overstates the rest, so the least difference is the best."""
+        """Estimate what each process holds outside the allocator.
+
+        The allocator's figures arrive late, which overstates the rest, so the least difference is the best.
+        """
         for pid, size in own.items():
             if (pid in self._reserved or pid in workers) and (rest := size - self._reserved.get(pid, 0)) > 0:
                 self._overheads[pid] = min(self._overheads.get(pid, rest), rest)

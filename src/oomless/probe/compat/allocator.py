@@ -46,7 +46,7 @@ def current_device() -> int:
 
 
 def architectures() -> list[str]:
-    """Those that this build has kernels for, such as "sm_86"."""
+    """The GPU architectures that this build has kernels for, such as "sm_86"."""
     return (_C._cuda_getArchFlags() or "").split()
 
 
@@ -63,7 +63,7 @@ def observe_failures(observer: Callable[[int, int, int, int], None]) -> bool:
 
 
 def _self_test() -> bool:
-    """Calling any of them would start CUDA, which a job that forks must be spared."""
+    """Check that the functions exist. Calling any would start CUDA, which a job that forks must be spared."""
     names = ("memoryStats", "resetPeakMemoryStats", "getDeviceCount", "getDevice", "hasPrimaryContext", "getArchFlags")
     return have(torch.cuda, "_lazy_call") and (not is_gpu_build() or have(_C, *(f"_cuda_{name}" for name in names)))
 

@@ -27,7 +27,7 @@ KERNEL_SWITCHES = [
 
 
 def allows_saved_tensors_hooks() -> bool:
-    """False inside torch.func's transforms."""
+    """Whether saved-tensor hooks may be set. They may not inside torch.func's transforms."""
     return getattr(_AUTOGRAD, "_saved_tensors_hooks_is_enabled", lambda: True)()
 
 

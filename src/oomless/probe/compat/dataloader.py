@@ -25,7 +25,7 @@ def index_sampler(loader: Any) -> Any:
 
 
 def workers_of(iterator: Any) -> list[Any]:
-    """Its worker processes."""
+    """The iterator's worker processes."""
     return getattr(iterator, "_workers", [])
 
 
@@ -35,7 +35,7 @@ def batches_asked(iterator: Any) -> int:
 
 
 def early_batches(iterator: Any) -> list[Any]:
-    """Those that came out of turn, and wait in the iterator."""
+    """The batches that came out of turn, and wait in the iterator."""
     return [task[1] for task in list(getattr(iterator, "_task_info", {}).values()) if len(task) == 2]
 
 
@@ -46,7 +46,10 @@ def pose_as_worker(loader: Any) -> None:
 
 
 def _self_test() -> bool:
-    """Workers are too slow to start for it, so their iterator is only searched for the names."""
+    """Check the iterators' private fields.
+
+    Workers are too slow to start for it, so their iterator is only searched for the names.
+    """
     loader = DataLoader(range(3), 2, generator=torch.Generator())
     kind = dataloader._MultiProcessingDataLoaderIter
     names = {name for method in (kind.__init__, kind._reset) for name in method.__code__.co_names}

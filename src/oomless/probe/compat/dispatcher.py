@@ -52,7 +52,7 @@ def has_kernel(full_name: str, *keys: str) -> bool:
 
 
 def schema_text(name: str, overload: str) -> str:
-    """Raises RuntimeError for a kernel whose operator is not defined."""
+    """The operator's schema. Raises RuntimeError for a kernel whose operator is not defined."""
     return str(_C._dispatch_find_schema_or_throw(name, overload).schema())
 
 

@@ -27,7 +27,10 @@ def next_operation(frame: FrameType) -> str:
 
 
 def loop_iterator(frame: FrameType) -> Any:
-    """For a frame that a trace function has stopped at the head of a `for` loop. None where that cannot be told."""
+    """The iterator of the `for` loop at whose head a trace function has stopped the frame.
+
+    None where that cannot be told.
+    """
     if sys.implementation.name != "cpython" or next_operation(frame) != "FOR_ITER":
         return None
     if sys.version_info < (3, 11):
@@ -38,7 +41,7 @@ def loop_iterator(frame: FrameType) -> Any:
 
 
 def _top_of_stack(frame: FrameType) -> Any:
-    """See `struct _PyInterpreterFrame` in CPython's headers."""
+    """Read the top of the frame's value stack. See `struct _PyInterpreterFrame` in CPython's headers."""
     inner = _word(id(frame) + object.__basicsize__ + _WORD)
     if _word(inner + (5 if sys.version_info < (3, 12) else 6) * _WORD) != id(frame):
         return None

@@ -28,7 +28,7 @@ def children_of(module: Any) -> dict[str, Any]:
 
 
 def tensors_of(module: Any) -> list[Any]:
-    """Its own parameters and buffers."""
+    """The module's own parameters and buffers."""
     return [each for each in (*module._parameters.values(), *module._buffers.values()) if each is not None]
 
 

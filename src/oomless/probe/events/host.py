@@ -75,7 +75,7 @@ class DatasetPart:
 
 @dataclass
 class WorkersStarting(Event):
-    """Written before a loader's first workers start, since the job may not survive that."""
+    """A loader's first workers are about to start. It is written beforehand, since the job may not survive that."""
 
     loader: int
     method: str  # "fork", "spawn" or "forkserver"
@@ -91,7 +91,7 @@ class WorkersStarting(Event):
 
 @dataclass
 class WorkersStarted(Event):
-    """Only a loader's first sets of workers are recorded."""
+    """A loader's workers have started. Only a loader's first sets of workers are recorded."""
 
     loader: int
     pids: list[int]

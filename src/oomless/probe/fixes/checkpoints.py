@@ -60,7 +60,10 @@ class LazyCudaTensor(torch.Tensor):
         return self.moved_tensor
 
     def become_ordinary(self) -> Any:
-        """Where torch allows it, this very object becomes the tensor on the GPU. Otherwise it forwards to that."""
+        """Move the tensor to its GPU.
+
+        Where torch allows it, this very object becomes the tensor on the GPU. Otherwise it forwards to that.
+        """
         moved = self.moved_to_gpu()
         if has_one_user(moved):
             with contextlib.suppress(AttributeError, RuntimeError), no_subclass_overrides():
@@ -93,7 +96,7 @@ class LazyCudaTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """For what passes by `__torch_function__`, such as `torch.tensor(lazy)`."""
+        """Move lazy operands to the GPU in calls that pass by `__torch_function__`, such as `torch.tensor(lazy)`."""
         args, kwargs = tree_map(
             lambda each: each.moved_to_gpu() if isinstance(each, LazyCudaTensor) else each, (args, kwargs or {})
         )
@@ -161,7 +164,7 @@ def _restore_data() -> None:
 
 
 class _Unsuitable(Exception):
-    """The checkpoint is then loaded as the script asked."""
+    """The checkpoint cannot be loaded lazily, so it is loaded as the script asked."""
 
 
 class _Loading:

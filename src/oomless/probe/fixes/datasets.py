@@ -51,7 +51,7 @@ def _start_workers(original: Callable[..., None], iterator: Any, loader: Any, *a
 
 
 def _start_alone(original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-    """Ranks share their copies even if they have no workers."""
+    """Share the dataset of a loader without workers, since ranks have copies too."""
     if loader not in _looked_at:
         _looked_at.add(loader)
         _share(loader.dataset, None)
@@ -94,7 +94,7 @@ def _replace(found: Found, owned: bool, lent: list[Found] | None) -> None:
 
 
 def _fetch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """No batch leaves a worker before a forbidden change has been noticed."""
+    """Fetch a batch, and look for forbidden changes before it leaves the worker."""
     batch = original(*args, **kwargs)
     for reader in list(UnchangingReader.all):
         reader.end_batch()
@@ -102,7 +102,7 @@ def _fetch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _add_globals(found: Found) -> None:
-    """A global name for the container is replaced too, so that all still see one and the same."""
+    """Find the container's global names, to be replaced too, so that all still see one and the same."""
     for module in {id(each): each for each in list(sys.modules.values())}.values():
         names = vars(module) if type(module) is types.ModuleType else {}
         if is_user(str(names.get("__file__") or "<string>")):

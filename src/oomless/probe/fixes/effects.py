@@ -85,7 +85,7 @@ class ModuleState:
 
 
 class _Identity:
-    """Keeps its object alive, as another could otherwise take its id."""
+    """Compares by identity. Keeps its object alive, as another could otherwise take its id."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

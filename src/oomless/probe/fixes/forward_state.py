@@ -41,7 +41,10 @@ class ForwardState:
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        """Afterwards, all is as it was before: running statistics and counters are advanced only in copies."""
+        """A context in which the block runs as it first did.
+
+        Afterwards, all is as it was before: running statistics and counters are advanced only in copies.
+        """
         with contextlib.ExitStack() as stack:
             for stream, state in self._random:
                 stack.callback(stream.put, stream.get())

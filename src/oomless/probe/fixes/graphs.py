@@ -47,7 +47,10 @@ class GraphDropper:
         targets.MODULE_TRAIN.intercept(self._train)
 
     def through_wrapper(self, call: Callable[[], Any]) -> Any:
-        """DataParallel's replicas run in threads whose stacks do not show the site."""
+        """Run a wrapper's call, and keep its site for other threads.
+
+        DataParallel's replicas run in threads whose stacks do not show the site.
+        """
         before, self._replicas_site = self._replicas_site, self._sites.current()[0]
         try:
             return call()
@@ -85,7 +88,10 @@ class GraphDropper:
         return module
 
     def _train(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A model shows itself when it is switched to eval mode, before the first call of its method."""
+        """Follow a model's methods.
+
+        A model shows itself when it is switched to eval mode, before the first call of its method.
+        """
         nested = getattr(self._switching, "active", False)
         self._switching.active = True
         try:

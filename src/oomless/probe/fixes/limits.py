@@ -34,7 +34,10 @@ def _raise_descriptor_limit() -> None:
 
 
 def _expandable_segments() -> None:
-    """The launcher has set the variable, since torch may read it while it is being imported."""
+    """Report expandable segments, or take them back where torch is too old.
+
+    The launcher has set the variable, since torch may read it while it is being imported.
+    """
     if tuple(int(part) for part in torch.__version__.split(".")[:2]) >= (2, 1):
         signals.cuda_started.connect(_report_segments)
         return

@@ -88,7 +88,10 @@ class Offloader:
         return place
 
     def _has_room(self, place: _OffloadedStorage) -> bool:
-        """Asking the allocator is slow, so it is asked again only once a good part of the room has been saved into."""
+        """Whether the storage may stay on the GPU within the budget.
+
+        Asking the allocator is slow, so it is asked again only once a good part of the room has been saved into.
+        """
         unasked = self._unasked.get(place.device, 0) - place.size
         if unasked < 0:
             allocated = torch.cuda.memory_stats_as_nested_dict(place.device)["allocated_bytes"]["all"]["current"]
@@ -97,7 +100,10 @@ class Offloader:
         return unasked >= 0
 
     def fetch(self, place: _OffloadedStorage) -> Any:
-        """The latest fetched storage stays on its GPU, because the next operator often needs it too."""
+        """Bring a storage back.
+
+        The latest fetched storage stays on its GPU, because the next operator often needs it too.
+        """
         if place.fetched is None:
             latest = self._latest.get(place.device)
             if latest is not None:

@@ -77,7 +77,7 @@ class _Passes:
         return self._dropper.through_wrapper(call) if self._dropper else call()
 
     def method(self, original: _Call, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Such as `model.forward(x)`. It makes a pass only to drop its graph, so blocks keep their names."""
+        """Run a call such as `model.forward(x)`. It makes a pass only to drop its graph, so blocks keep their names."""
         call = functools.partial(original, module, *args, **kwargs)
         hooks = self._dropper.hooks_for(module) if self._dropper and self._thread.current is None else None
         if hooks is None:
@@ -168,7 +168,10 @@ def _in_turn(layers: list[Any], value: Any) -> Any:
 
 
 def _mark(new: _ForwardPass, model: Any, name: str, block: BlockName) -> None:
-    """Blocks are looked up in each pass, because DataParallel makes new replicas for each."""
+    """Mark a block for activation checkpointing.
+
+    Blocks are looked up in each pass, because DataParallel makes new replicas for each.
+    """
     module = model
     for part in block.path:
         module = children_of(module).get(part) if module is not None else None

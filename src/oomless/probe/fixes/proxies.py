@@ -31,7 +31,7 @@ class KeepingReader(Reader):
 
 
 class UnchangingReader(Reader):
-    """For items that have other referrers, which would not see a change to a copy."""
+    """A reader that forbids changes, for items that have other referrers, which would not see a change to a copy."""
 
     all: ClassVar[weakref.WeakSet[UnchangingReader]] = weakref.WeakSet()
 
@@ -41,7 +41,10 @@ class UnchangingReader(Reader):
         self.all.add(self)
 
     def end_batch(self) -> None:
-        """While the script holds many items, looking at all of them after each batch would be slow."""
+        """Look for changed items, ever more rarely if there are many.
+
+        While the script holds many items, looking at all of them after each batch would be slow.
+        """
         self._batches += 1
         if len(self._watched) <= _CHEAP_REVIEW or self._batches & (self._batches - 1) == 0:
             self.review()
@@ -79,7 +82,10 @@ class CopyOnWriteProxy:
         return self._kind
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """A file or a deep copy gets the plain container, which can be read without oomless."""
+        """Pickle for a new process, or else as the plain container.
+
+        A file or a deep copy gets the plain container, which can be read without oomless.
+        """
         if is_starting_process():
             return _rebuilt, (type(self), vars(self))
         plain = self._plain()

@@ -106,7 +106,10 @@ class ActivationProfiler:
 
 
 def _without_tensors(args: Any, kwargs: Any) -> list[Any]:
-    """A layer that changes its input in place can still be recomputed together with the one before it."""
+    """The arguments that are not tensors.
+
+    A layer that changes its input in place can still be recomputed together with the one before it.
+    """
     return [each for each in (*args, *kwargs.values()) if not isinstance(each, torch.Tensor)]
 
 

@@ -62,7 +62,10 @@ class Target:
         when_imported(module_name, patch)
 
     def _patch(self, owner: Any, name: str) -> None:
-        """While torch.compile traces, the original is called directly, so that graphs stay as they would have been."""
+        """Replace the attribute.
+
+        While torch.compile traces, the original is called directly, so that graphs stay as they would have been.
+        """
         original = call = getattr(owner, name)
         for interceptor in self._interceptors:
             call = functools.partial(interceptor, call)

@@ -67,7 +67,7 @@ def _fetch_by_index(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
 
 
 def _fetch_from_stream(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
-    """The indices are all None here, and only count the samples."""
+    """Fetch a batch from an iterable dataset. The indices are all None here, and only count the samples."""
     signals.batch_loading.send(fetcher.dataset, None)
     return _load(proceed, fetcher, _Indices(indices) if type(indices) is list else indices)
 

@@ -40,7 +40,7 @@ def is_user(file: str) -> bool:
 
 
 def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
-    """From `frame` (by default the caller's) outwards, without the probe's own."""
+    """Yield the frames from `frame` (by default the caller's) outwards, without the probe's own."""
     frame = frame or sys._getframe(1)
     while frame is not None:
         if not is_probe(frame.f_code.co_filename):
@@ -59,7 +59,7 @@ def locate(file: str, line: int, function: str = "") -> Frame:
 
 
 def stack(frame: FrameType | None = None) -> list[Frame]:
-    """Innermost first. It holds no frame objects, which would keep the job's tensors alive."""
+    """Describe the stack, innermost first. It holds no frame objects, which would keep the job's tensors alive."""
     return _trimmed(describe(each) for each in frames(frame))
 
 

@@ -8,7 +8,10 @@ from . import Integration
 
 
 def _ran_out_of_patience(_result: Any, callback: Any, *arguments: Any) -> bool:
-    """The arguments are the Trainer's own, its state and its control. It stops at its last step anyway."""
+    """Whether early stopping ended training.
+
+    The arguments are the Trainer's own, its state and its control. It stops at its last step anyway.
+    """
     if len(arguments) < 3:
         return False
     progress, control = arguments[1:3]

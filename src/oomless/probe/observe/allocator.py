@@ -59,7 +59,7 @@ def gpu_index(device: int) -> int:
 
 
 def devices() -> list[int]:
-    """Those on which this process has a context."""
+    """The devices on which this process has a context."""
     for device in range(_device_count):
         if device not in gpus and cuda.has_context(device):
             gpus[device] = _OpenGpu(device)
@@ -72,7 +72,7 @@ def read() -> dict[int, AllocatorUsage]:
 
 
 def allocations() -> int:
-    """Ever made, on all GPUs."""
+    """Count the allocations ever made, on all GPUs."""
     return sum(usage.allocations for usage in read().values())
 
 
@@ -134,7 +134,7 @@ def _count_devices() -> None:
 
 
 def _forget() -> None:
-    """A forked child cannot use its parent's contexts."""
+    """Forget the GPUs in a forked child, which cannot use its parent's contexts."""
     global _device_count
     _device_count = 0
     gpus.clear()

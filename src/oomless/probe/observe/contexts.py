@@ -77,7 +77,10 @@ def _on_exit() -> None:
 
 
 def _is_unpickling_worker() -> bool:
-    """Nothing yet says what kind of child this is, but the launcher knows which are workers."""
+    """Whether this is a spawned child that is still being unpickled.
+
+    Nothing yet says what kind of child this is, but the launcher knows which are workers.
+    """
     return is_unpickling() and sites.user_site() is None
 
 

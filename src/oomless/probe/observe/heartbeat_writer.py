@@ -42,7 +42,10 @@ def count(counter: int) -> None:
 
 
 def _map_heartbeat() -> None:
-    """After a fork the page is still the parent's, so it is replaced even where there is no heartbeat."""
+    """Map the heartbeat's page.
+
+    After a fork the page is still the parent's, so it is replaced even where there is no heartbeat.
+    """
     source = (
         (mmap.MAP_SHARED, heartbeat.descriptor) if heartbeat.is_open() else (mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
     )

@@ -63,7 +63,10 @@ def _attach() -> None:
 
 
 def _failing_thread() -> tuple[int, FrameType | None]:
-    """Autograd's threads have no Python callers; the thread that called backward stands for them."""
+    """The thread that ran out, and its frame.
+
+    Autograd's threads have no Python callers; the thread that called backward stands for them.
+    """
     callers = list(sites.frames())
     if _state.backward_thread and not (callers and callers[-1].f_code.co_name in _THREAD_ROOTS):
         return _state.backward_thread, sys._current_frames().get(_state.backward_thread)
@@ -118,7 +121,10 @@ def _record(pending: _PendingOom) -> None:
 
 
 def _count_errors(phase: str, usages: dict[int, AllocatorUsage]) -> None:
-    """Before torch 1.13 there is only a counter, which includes cuDNN's retries. A batch with no backward tells."""
+    """Record out-of-memory errors without an observer.
+
+    Before torch 1.13 there is only a counter, which includes cuDNN's retries. A batch with no backward tells.
+    """
     latest = phases.latest_epoch()
     for device, usage in usages.items():
         gpu = allocator.gpus[device]

@@ -207,7 +207,10 @@ def _on_skip(steps: int) -> None:
 
 
 def _on_failure(phase: str) -> None:
-    """No backward will follow this batch, which must not make it count as validation."""
+    """Settle the phase after an error.
+
+    No backward will follow this batch, which must not make it count as validation.
+    """
     _state.allocations = allocator.allocations()
     if phase == "train":
         _state.unused.clear()

@@ -34,7 +34,10 @@ class Catch:
                 break
 
     def is_same_data(self) -> bool:
-        """Asked at the next backward pass of a job whose data comes from no DataLoader."""
+        """Whether the job went on with the data that failed.
+
+        It is asked at the next backward pass of a job whose data comes from no DataLoader.
+        """
         if self.handler is None or self.handler.tries_again:
             return True
         now = _loops_around(None)
@@ -92,7 +95,10 @@ def _on_backward() -> None:
 
 
 def _on_batch_wanted(wanted: LoaderEpoch) -> None:
-    """A search for the batch size gives up its pass and starts another, whose first backward settles the matter."""
+    """Settle an open error when the job asks for a batch.
+
+    A search for the batch size gives up its pass and starts another, whose first backward settles the matter.
+    """
     if _open is None:
         return
     if wanted is _open.current:

@@ -65,7 +65,10 @@ class _Timeline:
         return None
 
     def _is_tuning(self, phase: str) -> bool:
-        """With cudnn.benchmark, that happens the first time that a phase meets a shape."""
+        """Whether cuDNN may be trying algorithms.
+
+        With cudnn.benchmark, it does the first time that a phase meets a shape.
+        """
         if not torch.backends.cudnn.benchmark or len(self.shapes_seen) > _MOST_SHAPES:
             return False
         latest = phases.latest_epoch()
@@ -102,7 +105,7 @@ def install(options: Options) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _trained_bytes(device: int, _moment: object) -> tuple[int, int]:
-    """Of the optimizers' parameters, and of their state."""
+    """The bytes of the optimizers' parameters, and of their state."""
     parameters = [each for owner in phases.optimizers for group in owner.param_groups for each in group["params"]]
     state = [each for owner in phases.optimizers for part in owner.state.values() for each in tensors_in(part)]
     return _bytes_on(device, parameters), _bytes_on(device, state)
@@ -123,7 +126,10 @@ def _model_bytes(device: int, phase: str) -> dict[str, int]:
 
 
 def _on_oom(event: OutOfMemory) -> None:
-    """The process may not live to close this interval, and the stack has told its phase."""
+    """Write the open interval at once.
+
+    The process may not live to close this interval, and the stack has told its phase.
+    """
     _timeline.add(event.phase, allocator.end_interval())
     _timeline.flush(event.phase)
 

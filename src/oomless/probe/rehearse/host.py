@@ -137,7 +137,10 @@ def _fill_queues(iterator: Any) -> int:
     missing, started, changed = 0, 0, time.monotonic()
 
     def is_done() -> bool:
-        """The wait starts anew with each worker's first batch, which may take long."""
+        """Whether the queues are full, or waiting is of no more use.
+
+        The wait starts anew with each worker's first batch, which may take long.
+        """
         nonlocal missing, started, changed
         made = [max(_read_status(worker.pid)[0], 0) for worker in workers]
         missing = sum(max(share - count, 0) for share, count in zip(shares, made))

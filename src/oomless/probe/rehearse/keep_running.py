@@ -26,7 +26,10 @@ _askers: list[Callable[[LoaderEpoch | None], Need]] = []
 
 
 def add(asker: Callable[[LoaderEpoch | None], Need]) -> None:
-    """`asker` is given the epoch that feeds the loop, if any. It may be called several times an iteration."""
+    """Let a part of the probe ask for more real iterations.
+
+    `asker` is given the epoch that feeds the loop, if any. It may be called several times an iteration.
+    """
     _askers.append(guarded(asker))
 
 

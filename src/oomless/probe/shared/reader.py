@@ -22,7 +22,10 @@ class ReadOnlyError(TypeError):
 
 
 class Reader:
-    """A change does no harm until the item is read again, so that is when it raises."""
+    """Reads items from a table, and watches them for changes.
+
+    A change does no harm until the item is read again, so that is when it raises.
+    """
 
     def __init__(self, table: Table, changed: dict[int, Any] | None = None) -> None:
         self.table = table

@@ -128,7 +128,7 @@ def _owner(address: str) -> int:
 
 
 def give_heap_back() -> None:
-    """glibc keeps freed pages for itself unless it is asked."""
+    """Return free heap to the kernel. glibc keeps freed pages for itself unless it is asked."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     if trim is not None:
         trim(0)

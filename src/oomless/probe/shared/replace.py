@@ -41,7 +41,7 @@ class Found:
             place(container)
 
     def table(self) -> Table | None:
-        """None if the container cannot be shared, and `obstacle` then says why."""
+        """The container as a table. None if it cannot be shared, and `obstacle` then says why."""
         if self.obstacle is not None:
             return None
         source = self.container

@@ -93,7 +93,10 @@ def _first_slot(key: Any, mask: int) -> int:
 
 
 def _portable_hash(key: Any) -> int:
-    """Python's own differs between processes for texts and None. Numbers keep theirs, so that 1 finds 1.0."""
+    """A hash that is the same in every process.
+
+    Python's own differs between processes for texts and None. Numbers keep theirs, so that 1 finds 1.0.
+    """
     if isinstance(key, str):
         return zlib.crc32(key.encode("utf-8", "surrogatepass"))
     if isinstance(key, bytes):

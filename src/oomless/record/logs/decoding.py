@@ -54,7 +54,7 @@ def _binary(source: Input) -> UserError:
 
 
 def _notebook_outputs(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Only what the cells printed: their source may well mention running out of memory."""
+    """Yield only what a notebook's cells printed: their source may well mention running out of memory."""
     data = b""
     for chunk in chunks:
         data += chunk

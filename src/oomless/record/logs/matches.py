@@ -54,7 +54,10 @@ def squash(text: str) -> str:
 
 
 def find_matches(lines: list[Line]) -> list[LogMatch]:
-    """Each process's lines are read apart, so that interleaved ranks do not break each other's messages."""
+    """Find the known messages in a log.
+
+    Each process's lines are read apart, so that interleaved ranks do not break each other's messages.
+    """
     by_writer = defaultdict(list)
     for line in lines:
         by_writer[line.writer].append(line)
@@ -111,7 +114,10 @@ class _ProcessOutput:
         return traceback if near and not any(line.progress for line in self.lines[traceback.end : index]) else None
 
     def _frames_after(self, index: int) -> list[ExternalFrame]:
-        """A script that logs an error often prints the traceback after it."""
+        """The frames of a traceback that closely follows the line.
+
+        A script that logs an error often prints the traceback after it.
+        """
         for traceback in self.tracebacks[bisect_right(self.starts, index) :][:1]:
             if not traceback.error and traceback.start - index <= _ERROR_LINES:
                 return traceback.frames
@@ -147,7 +153,7 @@ class _ProcessOutput:
         )
 
     def _extent(self, start: int, end: int) -> str:
-        """Stops at the next message with figures, so that one that was cut short borrows none."""
+        """The text of a message. It stops at the next one with figures, so that one that was cut short borrows none."""
         text = self.text[start : start + _REACH]
         own: set[str] = set()
         for mark in _NEXT_MESSAGE.finditer(text):

@@ -15,7 +15,10 @@ _HOW = "Write one with torch.cuda.memory._dump_snapshot(PATH), after torch.cuda.
 
 
 def is_snapshot(source: Input) -> bool:
-    """Pickles start with their protocol. The oldest protocols do not, and are known by the file's name."""
+    """Whether the input is a pickle.
+
+    Pickles start with their protocol. The oldest protocols do not, and are known by the file's name.
+    """
     protocols = tuple(bytes([0x80, number]) for number in range(2, 6))
     return source.head.startswith(protocols) or source.name.lower().endswith((".pickle", ".pkl"))
 

@@ -52,7 +52,10 @@ class Device:
 
 
 def read_devices(snapshot: Any) -> list[Device]:
-    """Raises LookupError, TypeError, AttributeError or ValueError if this is no snapshot."""
+    """Read each device's memory from a snapshot.
+
+    Raises LookupError, TypeError, AttributeError or ValueError if this is no snapshot.
+    """
     if isinstance(snapshot, list):  # torch.cuda.memory_snapshot()
         snapshot = {"segments": snapshot}
     reader = _SnapshotParser()
@@ -77,7 +80,7 @@ class _SnapshotParser:
         self._distinct: dict[Stack, Stack] = {}
 
     def once(self, items: Any) -> list[Any]:
-        """A small pickle could name one long list millions of times."""
+        """Accept a list only once. A small pickle could name one long list millions of times."""
         if not isinstance(items, list) or (items and id(items) in self._seen):
             raise ValueError("not a list of its own")
         self._seen.add(id(items) if items else 0)

@@ -48,7 +48,7 @@ _ARGUMENTS = {
 
 
 def unpickle(data: bytes) -> Any:
-    """Raises NotPlainData, or ValueError if the pickle is damaged."""
+    """Load plain data. Raises NotPlainData, or ValueError if the pickle is damaged."""
     try:
         return _run(data)
     except (LookupError, TypeError, AttributeError, struct.error) as error:
@@ -56,7 +56,7 @@ def unpickle(data: bytes) -> Any:
 
 
 def _run(data: bytes) -> Any:
-    """One loop with the commonest opcodes first, since a snapshot has millions of them."""
+    """Run the pickle's opcodes, in one loop with the commonest first, since a snapshot has millions of them."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}

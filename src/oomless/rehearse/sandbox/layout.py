@@ -21,7 +21,7 @@ class SandboxLayout:
 
     @property
     def private(self) -> Path:
-        """Looks empty to the job."""
+        """A folder that looks empty to the job."""
         return self.scratch / "private"
 
     @property
@@ -31,7 +31,7 @@ class SandboxLayout:
 
     @property
     def notes(self) -> Path:
-        """Shared with the job: settings for the preloaded library, refused connections, trackers' stores."""
+        """A folder shared with the job: settings for the preloaded library, refused connections, trackers' stores."""
         return self.scratch / "notes"
 
 

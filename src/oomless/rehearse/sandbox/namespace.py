@@ -133,14 +133,20 @@ class Namespace:
             os.chown(copy, status.st_uid if self._privileged else -1, status.st_gid if self._privileged else -1)
 
     def _mirror_landmarks(self, path: Path, upper: Path) -> None:
-        """In a user namespace overlay cannot copy up others' folders, such as /home, so the likely ones are made."""
+        """Make the likely folders in the upper layer.
+
+        In a user namespace overlay cannot copy up others' folders, such as /home.
+        """
         for landmark in self._landmarks:
             for folder in [*reversed(landmark.parents), landmark]:
                 if path in folder.parents and os.path.isdir(folder):
                     self._mirror(folder, upper / folder.relative_to(path))
 
     def _cover_root(self) -> list[Step]:
-        """In a user namespace overlay refuses a folder with mounts below it, so those folders are rebuilt."""
+        """The steps that put overlays over the root.
+
+        In a user namespace overlay refuses a folder with mounts below it, so those folders are rebuilt.
+        """
         skeleton = self._layout.files / "skeleton"
         spine = {parent for point in self._mounts for parent in point.parents} | {_ROOT}
         return [["bind", str(skeleton), str(self._view)], *self._rebuild(_ROOT, skeleton, spine, skeleton.exists())]

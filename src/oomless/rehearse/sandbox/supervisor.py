@@ -34,7 +34,7 @@ class Supervisor:
         self._doorman.start()
 
     def close(self) -> None:
-        """From now on, intercepted calls of any surviving process fail."""
+        """Stop serving. From now on, intercepted calls of any surviving process fail."""
         self._door.shutdown(socket.SHUT_RDWR)
         self._doorman.join()
         self._door.close()

@@ -90,7 +90,7 @@ def _copy_entry(source: str, target: str, status: os.stat_result) -> None:
 
 
 def _copy_data(source: int, target: int) -> None:
-    """Keeps holes, and shares blocks where the file system can."""
+    """Copy a file's data. It keeps holes, and shares blocks where the file system can."""
     position = 0
     while True:
         try:

@@ -62,7 +62,7 @@ def _note_checkpoint(loaded: Any) -> None:
 
 
 def _at_high_point(phase: str) -> None:
-    """The first step has no optimizer state yet, so it is passed over."""
+    """Attribute the memory at a peak. The first step has no optimizer state yet, so it is passed over."""
     if _state.high_points >= _HIGH_POINTS or not phases.counts.backwards or not allocator.gpus:
         return
     if phases.counts.batches + phases.counts.backwards > 2000:
@@ -82,7 +82,7 @@ def record(device: int, phase: str) -> None:
 
 @guarded
 def take(device: int, phase: str, frame: FrameType | None) -> Census | None:
-    """`frame` is where the thread that uses the GPU stands."""
+    """Attribute a GPU's memory to its holders. `frame` is where the thread that uses the GPU stands."""
     if getattr(torch.cuda, "get_allocator_backend", lambda: "native")() != "native":
         return None
     with no_torch_function():
@@ -133,7 +133,10 @@ class MemoryAttribution:
         )
 
     def _claim_model(self) -> dict[int, str]:
-        """Returns the name of each parameter's module, by the parameter's id."""
+        """Claim the model's and the optimizers' blocks.
+
+        Return the name of each parameter's module, by the parameter's id.
+        """
         owners = {
             id(tensor): (tensor, path)
             for path, module in reversed(self._reach.modules)

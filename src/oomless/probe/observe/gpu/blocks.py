@@ -69,7 +69,7 @@ class AllocatorBlocks:
 
 
 def address_of(tensor: Any) -> int:
-    """0 for a tensor that has no memory of its own on a GPU."""
+    """The tensor's address, or 0 if it has no memory of its own on a GPU."""
     try:
         with no_torch_function():
             local = local_shard(tensor)

@@ -93,7 +93,7 @@ def _hand_over(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
 
 
 def _export() -> None:
-    """Once: at the first error, or else at the end."""
+    """Write the snapshot, once: at the first error, or else at the end."""
     if _state.exports and allocator.devices():
         _state.exports = False
         path = os.path.join(channel.folder, f"snapshot-{os.getpid()}.pickle")

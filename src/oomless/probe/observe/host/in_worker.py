@@ -62,7 +62,7 @@ def _after_batch(error: type | None) -> None:
 
 @guarded
 def _look(number: int, dataset: Any) -> None:
-    """Before a batch, when nothing of the last is left. The first has warmed the worker up."""
+    """Measure the worker before a batch, when nothing of the last is left. The first has warmed the worker up."""
     worker, done = _worker, _worker.batches
     if number:
         worker.undecided = False

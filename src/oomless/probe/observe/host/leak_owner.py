@@ -20,7 +20,10 @@ _DATASET = "dataset"
 
 
 class ContainerCounts:
-    """It holds only names and numbers, so it keeps nothing of the job's alive."""
+    """The lengths of the job's containers at one iteration.
+
+    It holds only names and numbers, so it keeps nothing of the job's alive.
+    """
 
     def __init__(self, iteration: int, dataset: Any, with_variables: bool) -> None:
         self._iteration, self._with_variables = iteration, with_variables

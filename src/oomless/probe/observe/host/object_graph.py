@@ -29,7 +29,7 @@ def name_of(reached: Reached) -> str:
 
 
 def length(value: Any) -> int | None:
-    """Of a built-in container, whatever its subclass says."""
+    """The length of a built-in container, whatever its subclass says."""
     return next((base.__len__(value) for base in CONTAINERS if issubclass(type(value), base)), None)
 
 
@@ -72,7 +72,10 @@ def _functions(kind: type) -> Iterator[types.FunctionType]:
 
 
 def _read_by_methods(path: str, kind: type) -> Iterator[Reached]:
-    """A dataset may keep its index or its cache in its class, or in a global."""
+    """Yield the globals and class attributes that a dataset's methods read.
+
+    A dataset may keep its index or its cache in its class, or in a global.
+    """
     for function in _functions(kind):
         if sites.is_user(function.__code__.co_filename):
             for name in function.__code__.co_names:

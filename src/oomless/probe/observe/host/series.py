@@ -96,7 +96,7 @@ class Series:
         return True
 
     def rises(self) -> tuple[list[GrowthRate], bool]:
-        """Of heap, shared memory and descriptors, and whether they are confirmed."""
+        """The growth of heap, shared memory and descriptors, and whether it is confirmed."""
         sure = any(self._confirmed) or not any(self._suspected)
         slopes = [max(both) if both[0] or not sure else 0 for both in zip(self._confirmed, self._suspected)]
         heap, shm, descriptors, resident = [max(each) - each[0] for each in zip(*self.readings)][1:] or [0] * 4

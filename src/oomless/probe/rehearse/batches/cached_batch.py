@@ -31,6 +31,9 @@ class CachedBatch:
 
 
 def _copy(batch: Any, clone: bool) -> Any:
-    """The job may move a batch to the GPU in place, and a shared container would then keep it there."""
+    """Copy a batch's containers, and with `clone` its tensors.
+
+    The job may move a batch to the GPU in place, and a shared container would then keep it there.
+    """
     tensors = {id(tensor): tensor.detach().clone() if clone else tensor.detach() for tensor in tensors_in(batch)}
     return copy.deepcopy(batch, tensors)

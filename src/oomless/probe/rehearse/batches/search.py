@@ -116,7 +116,7 @@ class _ListKey(tuple):  # type: ignore[type-arg]
 
 
 def _key(index: Any) -> Any:
-    """Without tensors, each of which would be pickled with all the indices that it is a view of."""
+    """Make an index hashable and plain. A tensor would be pickled with all the indices that it is a view of."""
     if type(index) is tuple:
         return tuple(map(_key, index))
     plain = index.tolist() if hasattr(index, "tolist") else index
@@ -124,7 +124,7 @@ def _key(index: Any) -> Any:
 
 
 def _search_order(batches: list[list[Any]]) -> list[Any]:
-    """Both ends first, since datasets are often sorted by size, and then at random."""
+    """Order the samples: both ends first, since datasets are often sorted by size, and then at random."""
     keys = list(dict.fromkeys(itertools.chain.from_iterable(batches)))
     ends = [min(keys), max(keys)] if all(type(key) is int for key in keys) else []
     ends += [*batches[0][:_END], *batches[-1][-_END:]]
@@ -140,7 +140,7 @@ def _act_as_worker(loader: Any) -> None:
 
 
 def _sample(dataset: Any, key: Any) -> Any:
-    """Seeded, so that a sample whose size is drawn at random is as large again when its batch is loaded."""
+    """Load a sample, seeded so that one whose size is drawn at random is as large again when its batch is loaded."""
     seed = hash(key) % (1 << 32)
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
@@ -150,7 +150,10 @@ def _sample(dataset: Any, key: Any) -> Any:
 
 
 def _measure(loader: Any, keys: list[Any], repeat: int) -> dict[Any, Size]:
-    """`repeat` counts the searches of such a dataset. A script may build it anew for each epoch, so each gets less."""
+    """Measure samples until the search's time is up.
+
+    `repeat` counts the searches of such a dataset. A script may build it anew for each epoch, so each gets less.
+    """
     _act_as_worker(loader)
     sizes: dict[Any, Size] = {}
     start = look = time.monotonic()
@@ -205,7 +208,7 @@ def _worst(batches: list[list[Any]], sizes: dict[Any, Size]) -> tuple[list[list[
 
 
 def _padded_bytes(batch: list[Size]) -> float:
-    """A tall image and a wide one make a batch that is both."""
+    """The bytes of a batch once it is padded. A tall image and a wide one make a batch that is both."""
     largest = max(batch)
     sides = map(max, zip(*(size.shape for size in batch if len(size.shape) == len(largest.shape))))
     return len(batch) * largest.bytes * math.prod(sides) / max(math.prod(largest.shape), 1)

@@ -19,7 +19,7 @@ def untaken(condition: Condition) -> bool:
 
 
 def leave_open(file: str, line: int, condition: Condition | None = None) -> None:
-    """With a condition, it closes again if that branch is taken after all."""
+    """Record an untaken branch. With a condition, it closes again if that branch is taken after all."""
     _open[file, line] = condition
 
 

@@ -42,7 +42,7 @@ def inputs_from_json(text: str) -> tuple[LoopState, Budget]:
 
 def _dumps(value: Any) -> str:
     def plain(each: Any) -> Any:
-        """A field that has its default is left out."""
+        """Encode a value for JSON. A field that has its default is left out."""
         if isinstance(each, Enum):
             return each.name
         fields = ((field.name, getattr(each, field.name), field.default) for field in dataclasses.fields(each))

@@ -79,7 +79,7 @@ def read(node: ast.AST, scope: Mapping[str, Any]) -> int | float | tuple[int, ..
 
 
 def assign(node: Any, scope: Mapping[str, Any], value: int) -> None:
-    """For an attribute or an item. Raises if it cannot be set."""
+    """Set an attribute or an item. Raises if it cannot be set."""
     if isinstance(node, ast.Attribute):
         setattr(look_up(node.value, scope), node.attr, value)
     elif isinstance(node, ast.Subscript):
@@ -89,7 +89,7 @@ def assign(node: Any, scope: Mapping[str, Any], value: int) -> None:
 
 
 def evaluate(node: Any, values: Mapping[str, Any]) -> Any:
-    """None where the expression cannot be evaluated from these operands."""
+    """Evaluate the expression from these operands. None where that cannot be done."""
     try:
         return _evaluate(node, values)
     except (Unreadable, KeyError, TypeError, ValueError, ArithmeticError):

@@ -84,7 +84,7 @@ def _build_group(original: _Call, size: int, rank: int, members: list[int], *arg
 
 
 def _live_members() -> int:
-    """Members are sorted, so the live ones keep their numbers in the group."""
+    """Count the group's live ranks. Members are sorted, so the live ones keep their numbers in the group."""
     return sum(member < _live() for member in _members)
 
 
@@ -102,12 +102,15 @@ def _build_gloo(original: _Call, backend: Any, store: Any, rank: int, size: int,
 
 
 def _size(original: _Call, group: Any) -> int:
-    """Some versions of torch ask the backend, and gloo knows only the live members."""
+    """The group's size, with the absent ranks.
+
+    Some versions of torch ask the backend, and gloo knows only the live members.
+    """
     return _sizes.get(group.group_name, (0, 0))[1] or original(group)
 
 
 def _live_in_gloo(group: Any, tensors: Any) -> int | None:
-    """None where the call goes to NCCL, or no member is absent."""
+    """Count the live members of a call that goes to gloo. None where it goes to NCCL, or no member is absent."""
     live, size = _sizes.get(group.group_name, (0, 0))
     if live >= size or not isinstance(tensors, list):
         return None

@@ -116,7 +116,7 @@ class _Capture:
         self._outputs: dict[int, tuple[Any, ShadowStorage, OutputStorage]] = {}
 
     def take(self, args: Any, kwargs: dict[str, Any], made: list[Any]) -> bool:
-        """False where nothing useful can be said of the results."""
+        """Take the op's arguments and results. False where nothing useful can be said of the results."""
         op = self._op
         written = {key for both in op.operator.written for key in both}
         op.args = [self._argument(value, position in written) for position, value in enumerate(args)]
@@ -222,7 +222,10 @@ def _loss(shape: Any, summed_over: ShadowView | None, ignored: int | None) -> An
 
 
 def _carry_over(shadow: ShadowStorage, place: OutputView, overwrites: bool) -> None:
-    """What a storage held before stays synthetic, until all of a fresh one has been overwritten."""
+    """Carry a storage's taint over to its new shadow.
+
+    What a storage held before stays synthetic, until all of a fresh one has been overwritten.
+    """
     base = place.target.base
     if base is not None and not base.synthetic:
         return
@@ -234,7 +237,10 @@ def _carry_over(shadow: ShadowStorage, place: OutputView, overwrites: bool) -> N
 
 
 def _host_operand(tensor: Any) -> ShadowView:
-    """The script may change a host tensor before the op runs, so the op takes a copy."""
+    """Copy an operand that is on the host.
+
+    The script may change a host tensor before the op runs, so the op takes a copy.
+    """
     if too_large(tensor.numel()):
         return ShadowView(tensor, None)
     shadow, data = ShadowStorage(tensor.dtype, synthetic=False), blank(tensor.numel() * tensor.element_size())

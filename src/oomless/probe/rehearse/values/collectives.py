@@ -57,7 +57,10 @@ def exchange(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _are_carried(tensors: list[Any]) -> bool:
-    """Every rank must decide alike, so values play no part in this."""
+    """Whether the collective is to carry the tensors' real values.
+
+    Every rank must decide alike, so values play no part in this.
+    """
     if state.exact or not tensors:
         return bool(tensors)
     size = max(tensor.numel() * tensor.element_size() for tensor in tensors)
@@ -68,7 +71,7 @@ def _are_carried(tensors: list[Any]) -> bool:
 
 
 def _raise_copy_limit(size: int) -> None:
-    """For good, since a collective may be carried after its call has returned."""
+    """Let the CUDA stub copy this much, for good, since a collective may be carried after its call has returned."""
     global _raised_limit
     if size > _raised_limit:
         _raised_limit = size

@@ -72,7 +72,10 @@ def _copy_to_gpu(target: Any, source: Any, seen: bool) -> None:
 
 
 def _release_pages(tensor: Any) -> None:
-    """The CUDA stub really makes small uploads, and many of them would fill the host. The layer has its own copy."""
+    """Give the tensor's device pages back to the kernel.
+
+    The CUDA stub really makes small uploads, and many of them would fill the host. The layer has its own copy.
+    """
     start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
     size = (tensor.data_ptr() + tensor.numel() * tensor.element_size() - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0 and (tensor.is_contiguous() or covers(tensor)):

@@ -123,7 +123,10 @@ def _attend(call: Call, seed: int, query: Any, key: Any, value: Any, bias: Any) 
 
 
 def _attention(call: Call) -> Any:
-    """The backward pass needs the seed, and gets the second result back untouched, so that carries it."""
+    """Compute attention on the host.
+
+    The backward pass needs the seed, and gets the second result back untouched, so that carries it.
+    """
     seed = call.generator.initial_seed() & _EXACT_IN_FLOAT if call.dropout_p else 0
     output = _attend(call, seed, call.query, call.key, call.value, getattr(call, "attn_bias", None))
     return output, torch.tensor(seed, dtype=torch.float32, device=HOST)
@@ -141,7 +144,10 @@ def _grid_sample_backward(call: Call) -> Any:
 
 
 def _embedding_bag(call: Call) -> Any:
-    """The host's kernel leaves out which bag each index is in, where its own backward pass can do without."""
+    """Compute an embedding bag, with each index's bag.
+
+    The host's kernel leaves out which bag each index is in, where its own backward pass can do without.
+    """
     output, _, sizes, largest = aten._embedding_bag(*list(vars(call).values())[:-1])
     bags = torch.bucketize(torch.arange(len(call.indices), device=HOST), call.offsets.long(), right=True) - 1
     return output, bags, sizes if call.mode else None, largest if call.mode == 2 else None

@@ -16,7 +16,7 @@ _MIX = 0x9E3779B1  # the host's generator keeps only 32 bits of a seed
 
 
 def seed_for(operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any]) -> int:
-    """A function of the CUDA generator's state, which the GPU's kernel then advances as usual."""
+    """Derive a seed from the CUDA generator's state, which the GPU's kernel then advances as usual."""
     generator = operator.argument("generator", args, kwargs)
     if generator is None:
         index = next((tensor.get_device() for tensor in operands if tensor.is_cuda), 0)

@@ -29,7 +29,10 @@ def _run(call: Any, seed: int, values: Any, hidden: Any, cell: Any, *weights: An
 
 
 def network(call: Any) -> Any:
-    """The reserve, which the backward pass gets back untouched, carries the seed in each of its bytes."""
+    """Compute a recurrent network on the host.
+
+    The reserve, which the backward pass gets back untouched, carries the seed in each of its bytes.
+    """
     seed = call.generator.initial_seed() % 251 if call.dropout and call.generator else 0
     output, hidden, *cell = _run(call, seed, call.input, call.hx, call.cx, *call.weight)
     return output, hidden, cell[0] if cell else None, torch.tensor(seed, dtype=torch.uint8, device=HOST)

@@ -74,7 +74,10 @@ def _register(name: str) -> None:
 
 
 def _pass(name: str) -> None:
-    """A composite kernel serves the layer's key too, and would hide the kernel that a device has of its own."""
+    """Let an operator fall through the layer's key.
+
+    A composite kernel serves the layer's key too, and would hide the kernel that a device has of its own.
+    """
     _seen.add(name)
     if name in _REPLACED or (has_kernel(name, "CPU", "CUDA", "Meta") and has_kernel(name, *_COMPOSITE)):
         dispatcher.implement(name, KEY, torch.library.fallthrough_kernel)
@@ -87,7 +90,10 @@ def _load_library(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _implement(implement: Callable[..., Any], library: Any, op_name: Any, *args: Any, **kwargs: Any) -> Any:
-    """An operator written in Python needs no kernel of the layer's, which sees the operators that it calls."""
+    """Register a Python kernel, and let it fall through the layer.
+
+    An operator written in Python needs no kernel of the layer's, which sees the operators that it calls.
+    """
     result = implement(library, op_name, *args, **kwargs)
     name = op_name if isinstance(op_name, str) else op_name.name()
     name = name if "::" in name else f"{library.ns}::{name}"

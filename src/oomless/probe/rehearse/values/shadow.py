@@ -192,7 +192,10 @@ def covers(tensor: Any) -> bool:
 
 
 def blank(size: int) -> Any:
-    """Large shadows get mappings of their own: on the heap they would leave holes that the budget cannot see."""
+    """Allocate a shadow's storage.
+
+    Large shadows get mappings of their own: on the heap they would leave holes that the budget cannot see.
+    """
     if size < _MAPPED_BYTES:
         return torch.empty(size, dtype=torch.uint8, device=HOST).untyped_storage()
     return torch.frombuffer(mmap.mmap(-1, size, flags=_FILLED_AT_ONCE), dtype=torch.uint8).untyped_storage()

@@ -20,7 +20,10 @@ _HALFWAY_STEPS = 200
 
 
 class TrainingProgress:
-    """Synthetic losses fall and synthetic accuracy rises with each backward pass, as early stopping expects."""
+    """How far training has come.
+
+    Synthetic losses fall and synthetic accuracy rises with each backward pass, as early stopping expects.
+    """
 
     steps = 0
 
@@ -54,7 +57,7 @@ def flat(dtype: Any, count: int, start: int = 0) -> Any:
 
 
 def values_for(view: ShadowView) -> Any:
-    """For reading only: a large result is one element, expanded."""
+    """Synthetic values for a view, for reading only: a large result is one element, expanded."""
     if view.numel == 0:
         return torch.empty(view.shape, dtype=view.dtype, device=HOST)
     if view.numel > ELEMENT_LIMIT:
@@ -65,7 +68,10 @@ def values_for(view: ShadowView) -> Any:
 
 
 def make_finite(values: Any, keep_infinite: bool) -> None:
-    """Synthetic operands can leave a function's domain. The program must not take that for divergence."""
+    """Replace NaNs and infinities in place.
+
+    Synthetic operands can leave a function's domain. The program must not take that for divergence.
+    """
     if values.dtype in (torch.float32, torch.float16, torch.bfloat16, torch.float64):
         limit = float("inf") if keep_infinite else 1.0
         values.nan_to_num_(0.6, limit, -limit)

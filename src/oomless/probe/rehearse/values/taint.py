@@ -68,7 +68,7 @@ class TaintAnalysis:
         self._loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
 
     def spread(self) -> bool:
-        """One pass. Tells whether it found anything new."""
+        """Spread taint in one pass, and tell whether it found anything new."""
         before = dict(self._marked), sum(map(len, self._returned.values()))
         for statement in self.statements:
             statement.synthetic = any(self._is_synthetic(each, statement) for each in statement.expressions)
@@ -132,7 +132,10 @@ class TaintAnalysis:
                 self._mark(definition, (names[key] if isinstance(key, int) and key < len(names) else str(key),))
 
     def carries(self, value: Any, statement: Statement) -> bool:
-        """For one part of a statement: of the parts of a line that read from the GPU, only a call can have."""
+        """Whether one part of a statement is synthetic.
+
+        Of the parts of a line that read from the GPU, only a call can have.
+        """
         calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
         return self._uses_synthetic(value, statement) or (calls and self._is_synthetic(value, statement))
 

@@ -95,7 +95,10 @@ def _exit_at(statement: Statement) -> Exit | None:
 
 
 def _trains(loop: Any) -> bool:
-    """A loop that calls nothing but built-ins, such as a search through scores, cannot allocate."""
+    """Whether the loop may allocate.
+
+    A loop that calls nothing but built-ins, such as a search through scores, cannot allocate.
+    """
     calls = [node for node in ast.walk(loop) if isinstance(node, ast.Call)] if loop else []
     return any(
         called_name(call) not in (("item", "append") if isinstance(call.func, ast.Attribute) else vars(builtins))
@@ -152,7 +155,7 @@ def _report(frame: FrameType, line: int, way: Exit) -> None:
 
 
 def _had_another_reason(frame: FrameType, way: Exit) -> bool:
-    """As in `if step == last or loss < goal`, when it is the last step."""
+    """Whether the exit was due without synthetic values, as in `if step == last or loss < goal` at the last step."""
     test, ends_on = way.guard.node.test, way.kind != "while"
     if not isinstance(test, ast.BoolOp) or isinstance(test.op, ast.Or) != ends_on:
         return False
