@@ -47,7 +47,7 @@ def test_a_rare_large_sample_is_offloaded(tmp_path):
     assert result.status == 0, result
     plan = read_plan(result.folder / "plan.toml")
     assert plan.offload_above > 512 * MIB and not plan.recompute
-    assert "to the host and back" in result.stdout
+    assert "to CPU RAM and back" in result.stdout
 
 
 def test_a_checkpoint_that_leaves_too_little_margin_is_loaded_to_the_cpu(tmp_path):

@@ -92,7 +92,7 @@ def test_the_fixes_really_applied(fixed, offloaded):
     assert fixed.record.of(FixCost)[-1].recomputed_blocks > 50
     cost = offloaded.record.of(FixCost)[-1]
     assert cost.offloading_passes == cost.passes - 1 and cost.moved_bytes > cost.passes << 20
-    assert any("Recomputing runs" in note for note in fixed.result.report["notes"])
+    assert any("Activation checkpointing runs" in note for note in fixed.result.report["notes"])
 
 
 @pytest.mark.parametrize("model", EFFECTS)

@@ -49,7 +49,7 @@ def test_growth_is_projected_and_its_holder_named(tmp_path):
 
 def test_a_bounded_history_and_predictions_that_are_let_go_do_not_pile_up(tmp_path):
     arguments = ("--keep", "last-rows", *MIB_BATCHES, "--epochs", 4, "--validation", 600)
-    result = check(KEEPING, *arguments, cwd=tmp_path, options=("--ram", "2GiB"))
+    result = check(KEEPING, *arguments, cwd=tmp_path, options=("--ram", "2GiB"), env=NO_HEAP_GAPS)
     assert outcome(result) == ("ok", None, []), result
     host = result.report["host"]
     assert host["peak_pss_bytes"] > 800 * MIB > host["measured_pss_bytes"] - 300 * MIB

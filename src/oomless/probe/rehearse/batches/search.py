@@ -50,16 +50,25 @@ class DatasetSearch(NamedTuple):
 
 
 def search(loader: Any) -> DatasetSearch | None:
-    """Search the loader's dataset. None if it cannot be read outside its loader."""
+    """Search the loader's dataset. None if it cannot be read outside its loader.
+
+    The tables of indices and sizes stay in a child, or they would count as the job's host memory.
+    """
     kind = (type(loader.dataset), _length(loader.dataset))
     _searches[kind] += 1
+    seconds = budget.share(_IF_VARIED) + 6 * _GRACE_SECONDS  # more than its stages may take
+    found: DatasetSearch | None = in_children([functools.partial(_search, loader, _searches[kind])], seconds)[0]
+    return found
+
+
+def _search(loader: Any, repeat: int) -> DatasetSearch | None:
     (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
     if not drawn:
         return None
     batches, complete = drawn
     keys = _search_order(batches)
     count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, len(keys))
-    tasks = [functools.partial(_measure, loader, keys[first::count], _searches[kind]) for first in range(count)]
+    tasks = [functools.partial(_measure, loader, keys[first::count], repeat) for first in range(count)]
     sizes: dict[Any, Size] = {}
     for part in in_children(tasks, budget.share(_IF_VARIED) + _GRACE_SECONDS):
         sizes.update(part or {})
