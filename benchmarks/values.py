@@ -30,7 +30,7 @@ def measure(mode):
     seconds = []
     for _ in range(30):
         start = time.process_time()
-        values.begin_turn("train", replay=mode == "replayed")
+        values.begin_iteration("train", replay=mode == "replayed")
         optimizer.zero_grad()
         with torch.autocast("cuda"):
             loss = torch.nn.functional.cross_entropy(model(images.cuda()), labels.cuda())
