@@ -56,12 +56,19 @@ def search(loader: Any) -> DatasetSearch | None:
     """
     kind = (type(loader.dataset), _length(loader.dataset))
     _searches[kind] += 1
-    seconds = budget.share(_IF_VARIED) + 6 * _GRACE_SECONDS  # more than its stages may take
-    found: DatasetSearch | None = in_children([functools.partial(_search, loader, _searches[kind])], seconds)[0]
-    return found
+    seconds = budget.share(_IF_VARIED) + 6 * _GRACE_SECONDS  # well beyond the limits of drawing and measuring
+    (found,) = in_children([functools.partial(_choose_batches, loader, _searches[kind])], seconds)
+    if found is None:
+        return None
+    summary, chosen = found
+    loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
+    if any(batch is None for batch in loaded):
+        return None
+    return summary._replace(worst=list(zip(chosen, loaded)))
 
 
-def _search(loader: Any, repeat: int) -> DatasetSearch | None:
+def _choose_batches(loader: Any, repeat: int) -> tuple[DatasetSearch, list[list[Any]]] | None:
+    """Measure the samples, and return their summary with the indices of the worst batches."""
     (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
     if not drawn:
         return None
@@ -79,10 +86,7 @@ def _search(loader: Any, repeat: int) -> DatasetSearch | None:
     if loader.batch_size:  # a sampler of the user's own may fill each batch to a budget
         batches = _with_substitutes(batches, sizes)
     chosen, one_in = _worst(batches, sizes) if amounts[0] < amounts[-1] else ([], 1.0)
-    loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
-    if any(batch is None for batch in loaded):
-        return None
-    return DatasetSearch(
+    summary = DatasetSearch(
         len(sizes),
         len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)),
         amounts[0],
@@ -91,8 +95,9 @@ def _search(loader: Any, repeat: int) -> DatasetSearch | None:
         largest if isinstance(largest, int) else None,
         _near_largest(amounts),
         one_in,
-        list(zip(chosen, loaded)),
+        worst=[],
     )
+    return summary, chosen
 
 
 def _length(sized: Any) -> int:
