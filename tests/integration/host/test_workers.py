@@ -9,7 +9,7 @@ import pytest
 from support import MIB, check, line_of, run
 
 from oomless.diagnose.records import diagnose
-from oomless.probe.events.host import HostSample
+from oomless.probe.events.host import HostSample, WorkerTrend
 from oomless.record.model import Record
 from oomless.record.reader import read_record
 
@@ -36,6 +36,13 @@ def test_forked_workers_copy_a_wrapped_list(forked_list):
     assert finding["evidence"]["attribute"] == "dataset.dataset.datasets[0].index"
     assert finding["evidence"]["start_method"] == "fork"
     assert finding["remedies"][0]["same_results"] and not finding["remedies"][-1]["same_results"]
+
+
+def test_the_workers_are_sampled_after_the_batches_that_measured_them(forked_list):
+    record = read_record(forked_list.folder)
+    measured = record.first(WorkerTrend)
+    later = [sample for sample in record.of(HostSample) if sample.time > measured.time]
+    assert measured.pid in {process.pid for sample in later for process in sample.processes}
 
 
 def test_the_projection_agrees_with_a_real_run(forked_list, tmp_path):

@@ -36,6 +36,7 @@ def _path(name: str, pid: int) -> str:
 class _RehearsedHost:
     def __init__(self) -> None:
         self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
+        self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
         self.left_out: dict[tuple[str, int], tuple[int, int]] = {}  # by outer loop: iterations run, and left out
         self.writes = 0
@@ -110,7 +111,20 @@ def _on_batch(current: LoaderEpoch, batch: Any) -> None:
         return
     # Of every loader, or the answer would depend on whether a worker or the first step gets to the GPU first.
     _wait(lambda: not any(map(_has_unstarted_workers, _state.iterators.values())), _START_SECONDS)
-    channel.emit(QueuesFilled(current.loader.number, _fill_queues(iterator)))
+    _state.to_repeat[current] = filled = QueuesFilled(current.loader.number, _fill_queues(iterator))
+    _have_sampled(filled)
+
+
+def _sample_again() -> None:
+    """Have the host sampled before a cut ends the workers. The projection takes all their batches as sampled."""
+    while _state.to_repeat:
+        current, filled = _state.to_repeat.popitem()
+        if _iterator_of(current) is not None:
+            _have_sampled(filled)
+
+
+def _have_sampled(filled: QueuesFilled) -> None:
+    channel.emit(filled)
     answer = _path(SAMPLED, os.getpid())
     _wait(lambda: os.path.exists(answer), _SAMPLE_SECONDS)
     with contextlib.suppress(OSError):
@@ -169,6 +183,7 @@ def _on_cut(cut: LoopCut, left_out: int) -> None:
     if cut.outer:
         _repeat_passes(cut, left_out)
     else:
+        _sample_again()
         fed_by = set(list(trends.loops.recent)[-cut.ran :])
         for loop in fed_by:
             share = min(loop.ran_in_epoch / max(cut.ran, 1), 1) if len(fed_by) > 1 else 1
