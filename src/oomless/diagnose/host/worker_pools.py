@@ -64,7 +64,7 @@ class WorkerPool:
         return (self.loop.total if self.plan.persistent else self.loop.per_pass) / max(self.plan.workers, 1)
 
     def copied_later(self) -> int:
-        """The bytes of the dataset that a worker has yet to copy.
+        """The bytes of the dataset that the workers, all together, have yet to copy.
 
         A forked worker copies each page that it first writes to, so it copies ever fewer as the epoch goes on.
         """

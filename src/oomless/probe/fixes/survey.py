@@ -108,7 +108,7 @@ class ActivationProfiler:
 def _without_tensors(args: Any, kwargs: Any) -> list[Any]:
     """The arguments that are not tensors.
 
-    A layer that changes its input in place can still be recomputed together with the one before it.
+    Tensors are left out since a layer that changes its input in place can still be recomputed with the one before it.
     """
     return [each for each in (*args, *kwargs.values()) if not isinstance(each, torch.Tensor)]
 

@@ -134,7 +134,7 @@ class TaintAnalysis:
     def carries(self, value: Any, statement: Statement) -> bool:
         """Whether one part of a statement is synthetic.
 
-        Of the parts of a line that read from the GPU, only a call can have.
+        Where a line read from the GPU, only a part with a call in it can have done so.
         """
         calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
         return self._uses_synthetic(value, statement) or (calls and self._is_synthetic(value, statement))
