@@ -14,9 +14,10 @@ from oomless.diagnose.gaps import GAPS, Effect
 from oomless.diagnose.model import Failure, Gap, Report
 from oomless.diagnose.records import diagnose
 from oomless.diagnose.verdict import conclude
+from oomless.probe.events.data import DataSearched
 from oomless.probe.events.fixes import FixFailed
 from oomless.probe.events.job import CallRefused, JobStopped
-from oomless.probe.events.loops import DataSearched, Growth, LoopCut, NothingLeft, OpenBranches
+from oomless.probe.events.loops import Growth, LoopCut, NothingLeft, OpenBranches
 from oomless.probe.events.process import Crash, Fault, FeatureOff
 from oomless.probe.events.training import LoaderBuilt
 from oomless.probe.events.values import InventedExit, NotComputed

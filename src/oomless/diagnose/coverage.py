@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from ..probe.events.base import Frame
 from ..probe.events.job import JobStopped
-from ..probe.events.loops import VARIES, DataSearched, LoopCut, NothingLeft, OpenBranches
+from ..probe.events.loops import LoopCut, NothingLeft, OpenBranches
 from ..probe.events.training import LoaderBuilt, PassStarted
 from ..record.model import Record
 from ..sizes import format_size
+from .data_coverage import data_gaps
 from .facts import fact
 from .gaps import gap
 from .growth import projections
 from .incident import format_location
 from .model import Gap
 
-_CAPPED_SHARE = 0.01  # when this many samples reach the largest size, a limit on size is the likely reason
-
 
 def coverage_gaps(record: Record) -> list[Gap]:
     if not record.job.rehearsal:
         return []
-    found = [*_loader_gaps(record), *_branch_gaps(record), *_loop_gaps(record), *_data_gaps(record)]
+    found = [*_loader_gaps(record), *_branch_gaps(record), *_loop_gaps(record), *data_gaps(record)]
     return list(dict.fromkeys(found))
 
 
@@ -70,36 +68,3 @@ def _loop_gaps(record: Record) -> list[Gap]:
     return found + [
         gap("unbounded_growth", each.site, rate=format_size(each.bytes_per_iteration)) for each in unbounded
     ]
-
-
-@fact
-def searches(record: Record) -> list[tuple[DataSearched, Frame | None]]:
-    """Each search of a loader's dataset, and where the loader was built."""
-    sites = {(built.process, built.loader): built.site for built in record.of(LoaderBuilt)}
-    latest = {(search.loader, search.epoch): search for search in record.of(DataSearched)}
-    return [(search, sites.get((search.process, search.loader))) for search in latest.values()]
-
-
-def in_epoch(search: DataSearched) -> str:
-    return f", in epoch {search.epoch}" if search.epoch > 1 else ""
-
-
-def _shows_a_cap(search: DataSearched) -> bool:
-    return search.at_largest >= max(3, _CAPPED_SHARE * search.searched)
-
-
-def _data_gaps(record: Record) -> list[Gap]:
-    found = []
-    for search, site in searches(record):
-        if search.samples is not None and search.searched >= search.samples:
-            continue
-        varies = search.largest_bytes > search.smallest_bytes * VARIES
-        capped = any(
-            other.loader == search.loader and other.largest_bytes >= search.largest_bytes and _shows_a_cap(other)
-            for other in record.of(DataSearched)
-        )
-        total = f"{search.samples:,}" if search.samples is not None else "its"
-        sizes = f"up to {format_size(search.largest_bytes)}" if varies else "all of about one size"
-        facts = {"epoch": in_epoch(search), "searched": search.searched, "total": total, "sizes": sizes}
-        found.append(gap("partial_search", site, blocks_ok=varies and not capped, **facts))
-    return found

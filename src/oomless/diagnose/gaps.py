@@ -50,6 +50,7 @@ GAPS = {
     "partial_search": _unseen(
         "The loader built at {at}{epoch}: {searched:,} of {total} samples were searched, {sizes}."
     ),
+    "partial_stream": _unseen("The stream of the loader built at {at} was read for {read:,} batches, and {doubt}."),
     "fake_ranks": _unseen("Code that only ranks from {live} up run."),
     # What the rehearsal put in the job's way
     "cuda_call_refused": _excuse("The virtual GPU does not support the CUDA call {symbol}: {reason}."),
@@ -68,6 +69,7 @@ GAPS = {
     ),
     "synthetic_crash": _excuse("The {error} at {at} depends on synthetic values. " + _TRY_VALUES),
     "synthetic_exit": _excuse("{what} at {at} because of synthetic values{test}. " + _TRY_VALUES),
+    "synthetic_size": _excuse("A size at {at} depends on synthetic values. {range} {settle}"),
     "not_computed": _doubt("--values all could not compute {operator} at {at}, so results are not true: {reason}."),
     # How the job and its record ended
     "out_of_time": _doubt(
@@ -100,6 +102,7 @@ GAPS = {
     "gpu_margin": _doubt(
         "GPU {gpu} has {spare} to spare, which is within the {margin} by which one GPU or run may differ from another."
     ),
+    "fragmentation_decides": _excuse("Fragmentation alone decides on GPU {gpu}: {figures}. {settle}"),
     "late_context": _doubt(
         "PyTorch's cache nearly fills GPU {gpu}, so a worker that opens its CUDA context after the first step "
         "may find no room."

@@ -6,14 +6,15 @@ import shlex
 from pathlib import Path
 
 from ..probe.events.census import SnapshotWritten
+from ..probe.events.data import VARIES
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
-from ..probe.events.loops import VARIES, CounterAdvanced, DrawSteered, LoopCut
+from ..probe.events.loops import CounterAdvanced, DrawSteered, LoopCut
 from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
-from .coverage import in_epoch, searches
+from .data_coverage import in_epoch, searches
 from .facts import oldest_architecture
 from .find_gaps import refused_connection
 from .incident import format_location

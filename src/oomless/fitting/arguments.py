@@ -8,8 +8,8 @@ from ..diagnose.gaps import gap
 from ..diagnose.model import Gap
 from ..probe.events.batches import BatchTrained, UpdateCounted
 from ..probe.events.census import Census
+from ..probe.events.data import VARIES, DataSearched
 from ..probe.events.gpu import OutOfMemory
-from ..probe.events.loops import VARIES, DataSearched
 from ..probe.events.process import RankJoined
 from ..probe.events.training import LoaderBuilt
 from ..sizes import format_size

@@ -12,7 +12,7 @@ from ..diagnose.gaps import gap
 from ..diagnose.model import Gap
 from ..errors import UserError
 from ..probe.events.batches import BatchTrained
-from ..probe.events.loops import DataSearched
+from ..probe.events.data import DataSearched
 from ..record.plan import Plan
 from . import arguments, peaks, select_fixes
 from .search import PlanSearch

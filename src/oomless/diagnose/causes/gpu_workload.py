@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...probe.events.loops import DataSearched
+from ...probe.events.data import DataSearched
 from ...probe.events.training import Progress
 from ...sizes import format_size
 from ..incident import format_location

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from .base import Event, Frame
 
-VARIES = 1.05  # samples whose sizes lie within this factor count as alike
 CHECKPOINT_KEPT = "checkpoint-kept"  # the file in the channel with which the launcher answers CheckpointComplete
 
 
@@ -56,22 +55,6 @@ class Growth(Event):
     peak_bytes: int  # allocated, in the last iteration that ran
     iteration: int  # counted over all passes of the loop if the memory outlives a pass, else within one
     length: int | None  # counted likewise
-
-
-@dataclass
-class DataSearched(Event):
-    """The search of a loader's dataset for its largest samples. It is repeated when they change."""
-
-    loader: int
-    epoch: int
-    searched: int
-    samples: int | None
-    smallest_bytes: int
-    largest_bytes: int
-    largest_index: int | None
-    at_largest: int  # how many of the searched samples are as large as the largest, or nearly
-    one_batch_in: float | None  # how often a batch like the worst comes
-    typical_bytes: int = 0
 
 
 @dataclass

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 
 from ...channel import emit
 from ...compat.dataloader import is_batched
-from ...events.loops import VARIES, DataSearched
+from ...events.data import VARIES, DataSearched
 from ...hooks import loaders
 from ...inspect.sizes import parts, tensors_in
 from ...observe.host.process_memory import as_overhead

@@ -45,6 +45,20 @@ class BatchReplayer:
     def skip(self, count: float) -> None:
         self._skipped += count
 
+    @property
+    def length(self) -> float:
+        """The batches of the whole epoch. Infinite where that is unknown."""
+        return self._total
+
+    @property
+    def position(self) -> float:
+        """The batches that have been served or left out."""
+        return self._served + self._skipped
+
+    def move_to(self, position: int) -> None:
+        """Go on as if so many batches had been served. It may lie behind, which stands for a later epoch."""
+        self._skipped = position - self._served
+
     def has_more_to_show(self) -> bool:
         cache = self._cache
         unserved = cache.search_wanted or bool(cache.worst if self._worst is None else self._worst)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...compat.dataloader import index_sampler, is_batched, pose_as_worker
-from ...events.loops import VARIES
+from ...events.data import VARIES
 from ...forked import in_children
 from ...inspect.sizes import Size, size_of
 from .. import budget
