@@ -6,8 +6,9 @@ import ctypes
 import dis
 import gc
 import sys
+import weakref
 from types import FrameType, GeneratorType
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from .feature import Feature
 from .tracing import run_traced
@@ -31,16 +32,21 @@ def loop_iterator(frame: FrameType) -> Any:
 
     None where that cannot be told.
     """
-    if sys.implementation.name != "cpython" or next_operation(frame) != "FOR_ITER":
+    return top_of_stack(frame) if next_operation(frame) == "FOR_ITER" else None
+
+
+def top_of_stack(frame: FrameType) -> Any:
+    """As `loop_iterator`, for a frame that has been stopped at the first line of the loop's body too."""
+    if sys.implementation.name != "cpython":
         return None
     if sys.version_info < (3, 11):
         return gc.get_referents(frame)[-1]
     if sys.version_info >= (3, 15) or ctypes.sizeof(ctypes.c_void_p) != _WORD:
         return None
-    return _top_of_stack(frame)
+    return _read_stack(frame)
 
 
-def _top_of_stack(frame: FrameType) -> Any:
+def _read_stack(frame: FrameType) -> Any:
     """Read the top of the frame's value stack. See `struct _PyInterpreterFrame` in CPython's headers."""
     inner = _word(id(frame) + object.__basicsize__ + _WORD)
     if _word(inner + (5 if sys.version_info < (3, 12) else 6) * _WORD) != id(frame):
@@ -68,6 +74,16 @@ def sources(iterator: Any, depth: int = 6) -> Iterator[Any]:
                 if isinstance(each, FrameType) and each is not getattr(iterator, "gi_frame", None):
                     continue
                 yield from sources(each, depth - 1)
+
+
+def generator_of(frame: FrameType) -> Callable[[], FrameType | None]:
+    """A way back to a generator's frame that does not keep its variables alive."""
+    find = getattr(ctypes.pythonapi, "PyFrame_GetGenerator", None)
+    if find is None:  # before Python 3.11 a generator that is dropped runs to its end, which a tracer sees
+        return lambda: frame
+    find.restype = ctypes.py_object
+    reference = weakref.ref(find(ctypes.py_object(frame)))
+    return lambda: getattr(reference(), "gi_frame", None)
 
 
 def _self_test() -> bool:

@@ -19,11 +19,12 @@ class LoopCut(Event):
     length: int | None
     settled: bool  # its memory had stopped changing; otherwise time ran out
     outer: bool = False  # it holds other shortened loops, as a loop over epochs does
+    is_sweep: bool = False  # its iterations differ in ways that have no formula
 
 
 @dataclass
 class CounterAdvanced(Event):
-    """A counter was moved on to a value that the real run reaches, so as to take a branch."""
+    """One counter was moved on alone, so as to take a branch. Only records of the first release have these."""
 
     site: Frame
     name: str
@@ -42,6 +43,24 @@ class OpenBranches(Event):
     """The branches of running loops that may allocate and were not taken. Each such event replaces the last."""
 
     sites: list[Frame] = field(default_factory=list)
+    sizes: list[Frame] = field(default_factory=list)  # where a size changes from step to step, by no formula
+
+
+@dataclass
+class ClockAdvanced(Event):
+    """The job's clock was moved on, so as to take a branch."""
+
+    site: Frame
+    last_line: int  # of the branch
+    seconds: float
+    is_certain: bool  # the real run lasts that long on any GPU
+
+
+@dataclass
+class StepsPlanned(Event):
+    """How many optimizer steps the job will have taken when its present loop ends. The last such event counts."""
+
+    steps: int
 
 
 @dataclass
@@ -55,6 +74,9 @@ class Growth(Event):
     peak_bytes: int  # allocated, in the last iteration that ran
     iteration: int  # counted over all passes of the loop if the memory outlives a pass, else within one
     length: int | None  # counted likewise
+    until: int | None = None  # the iteration up to which it is projected, if not the last
+    may_be_bounded: bool = False  # the loop trims or overwrites something, in a way that has no formula
+    is_used_later: bool = False  # it is results that the job goes on to work with, and a rehearsal has too few
 
 
 @dataclass

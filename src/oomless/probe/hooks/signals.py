@@ -95,4 +95,3 @@ worker_measured: Signal[Callable[[int | None, bool], object]] = Signal()
 
 # Sent by whatever moves the job along faster than it runs
 steps_skipped: Signal[Callable[[int], object]] = Signal()
-steps_anticipated: Signal[Callable[[int], object]] = Signal()  # by which a counter is ahead, until the next skip

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import ast
-import copy
+import builtins
 import functools
 import linecache
 import re
 import warnings
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable
 
-_HARMLESS_CALL = re.compile(
-    r"print.*|.*log.*|info|warn.*|debug|error|write.*|flush|close|format|join|dumps?|add_(scalar|text|histogram)s?"
-    r"|set_(description|postfix).*|update|item|tolist|cpu|numpy|detach|mean|append|extend|pop|get|keys|items|values"
-    r"|.*save.*|.*state_dict|remove|unlink|rmtree|rename|replace|copyfile|exists|makedirs|mkdir|open|zero_grad"
-    r"|empty_cache|collect|barrier|synchronize|.*exit|time|perf_counter|monotonic|sleep|now|strftime|isinstance"
-    r"|len|min|max|sum|abs|round|int|float|str|repr|bool|list|dict|tuple|sorted|range|enumerate|zip|.*Error"
-)
 _CATCHES_OOM = re.compile(r"'(Exception|BaseException|RuntimeError|OutOfMemoryError)'")
 _ADDING_CALL = re.compile(r"(append|extend|add|insert)\w*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SOON = 30  # lines
-_CHANCE_CALL = re.compile(r"time|perf_counter|monotonic|now|rand.*|uniform|choice|bernoulli")
 
 
 class LoopSite:
@@ -33,7 +25,6 @@ class LoopSite:
         self.scales = literal or _scales(node.body, (ast.Mult, ast.LShift))  # as a search for the batch size does
         test = getattr(node, "test", None)  # as in `while True` and `while not done`
         self.is_open_ended = isinstance(test, ast.Constant) or isinstance(getattr(test, "op", None), ast.Not)
-        self.first_body_line, self.last_line = node.body[0].lineno, _end(node.body[-1])
 
 
 class Handler:
@@ -43,41 +34,17 @@ class Handler:
         self.line = clause.lineno
         ends_on_success = isinstance((node.orelse or node.body)[-1], (ast.Break, ast.Return))
         shrinks = _scales(clause.body, (ast.FloorDiv, ast.Div, ast.RShift, ast.Mult, ast.Sub))
-        self.tries_again = ends_on_success or shrinks or may_allocate(clause.body)
+        self.tries_again = ends_on_success or shrinks or _redoes(node.body, clause.body)
         self.searches = loop is not None and loop.scales
-
-
-class Condition:
-    """A statement that compares or takes a remainder, such as `if step % 500 == 0` or `last = i == n - 1`."""
-
-    def __init__(self, file: str, node: ast.stmt, tests: list[ast.expr]) -> None:
-        self.file, self.line, self.tests = file, node.lineno, tests
-        body = getattr(node, "body", [])
-        self.exits = isinstance(node, ast.While) or any(isinstance(each, ast.Break) for each in body)
-        self.by_chance = isinstance(node, ast.If) and any(_CHANCE_CALL.fullmatch(name) for name in _calls([node.test]))
-        arms = [body, node.orelse] if isinstance(node, ast.If) else []
-        # The lines of each arm that may allocate.
-        self.arms = [range(arm[0].lineno, _end(arm[-1]) + 1) for arm in arms if may_allocate(arm)]
-        self.may_allocate = bool(self.arms) or not isinstance(node, (ast.If, ast.While))
-        self.place = (file, self.line, 0)  # the last is the caller's line, where that matters
-        self._by_caller: dict[int, Condition] = {}
-
-    def called_from(self, line: int) -> Condition:
-        if line not in self._by_caller:
-            self._by_caller[line] = copy.copy(self)
-            self._by_caller[line].place = (self.file, self.line, line)
-        return self._by_caller[line]
 
 
 class Source:
     def __init__(self, file: str, tree: ast.Module) -> None:
         self.file, self.tree = file, tree
         self.loops_at: dict[int, tuple[LoopSite, ...]] = {}  # by line: those around it in its function, outermost first
-        self.conditions: dict[int, Condition] = {}
         self.handlers: dict[int, Handler] = {}  # by each line of its `try`
         self.catches_stop: set[int] = set()  # lines that expect an iterator to end
-        self.work_after: dict[int, int] = {}  # by a line of a statement: a later line of its function that may allocate
-        self._read(tree.body, (), None)
+        self._read(tree.body, ())
 
     def lines_adding_to(self, name: str) -> list[int]:
         """The lines that put something into a container of this name, be it a variable or an attribute."""
@@ -102,55 +69,37 @@ class Source:
         later = (node for statement in block if _end(statement) >= line for node in ast.walk(statement))
         return any(_asks_for_gradients(node) for node in later if getattr(node, "lineno", 0) <= line + _SOON)
 
-    def _read(self, body: list[ast.stmt], loops: tuple[LoopSite, ...], later: int | None) -> None:
+    def _read(self, body: list[ast.stmt], loops: tuple[LoopSite, ...]) -> None:
         for node in reversed(body):
-            self._read_statement(node, loops, later)
-            if not _is_definition(node) and may_allocate([node]):
-                later = node.lineno
+            self._read_statement(node, loops)
 
-    def _read_statement(self, node: ast.stmt, loops: tuple[LoopSite, ...], later: int | None) -> None:
+    def _read_statement(self, node: ast.stmt, loops: tuple[LoopSite, ...]) -> None:
         lines = range(node.lineno, _end(node) + 1)
         if _is_definition(node):
             for line in lines[1:]:
                 self.loops_at.pop(line, None)
-                self.work_after.pop(line, None)
                 self.handlers.pop(line, None)
-            self._read(getattr(node, "body"), (), None)  # noqa: B009
+            self._read(getattr(node, "body"), ())  # noqa: B009
             return
         inner = (*loops, LoopSite(self.file, node)) if isinstance(node, (ast.For, ast.While)) else loops
-        for line in lines:
-            self.loops_at[line] = inner
-            if later is not None:
-                self.work_after[line] = later
-        self._note_condition(node)
+        self.loops_at.update(dict.fromkeys(lines, inner))
         if isinstance(node, ast.Try):
             self._note_handler(node, loops[-1] if loops else None)
         if isinstance(node, ast.Try) and any("StopIteration" in ast.dump(each.type or each) for each in node.handlers):
             self.catches_stop.update(range(node.lineno, _end(node.body[-1]) + 1))
         elif not hasattr(node, "body") and any(map(_is_next_with_default, ast.walk(node))):
             self.catches_stop.update(lines)
-        self._read(getattr(node, "body", []), inner, later)
+        self._read(getattr(node, "body", []), inner)
         for part in (*getattr(node, "handlers", []), *getattr(node, "cases", [])):
-            self._read(part.body, loops, later)
+            self._read(part.body, loops)
         for name in ("orelse", "finalbody"):
-            self._read(getattr(node, name, []), loops, later)
+            self._read(getattr(node, name, []), loops)
 
     def _note_handler(self, node: ast.Try, loop: LoopSite | None) -> None:
         clauses = [each for each in node.handlers if each.type is None or _CATCHES_OOM.search(ast.dump(each.type))]
         for clause in clauses[:1]:
             handler = Handler(node, clause, loop)
             self.handlers.update(dict.fromkeys(range(node.lineno, _end(node.body[-1]) + 1), handler))
-
-    def _note_condition(self, node: ast.stmt) -> None:
-        branches = isinstance(node, (ast.If, ast.While))
-        if not branches and not isinstance(node, (ast.Assign, ast.AnnAssign, ast.Return, ast.Expr)):
-            return
-        expression = getattr(node, "test" if branches else "value")
-        tests = list(_tests(expression, is_truth=branches)) if expression else []
-        if tests or isinstance(node, ast.If):
-            # A test that is spread over lines starts running at its own first line.
-            line = expression.lineno if branches else min(test.lineno for test in tests)
-            self.conditions[line] = Condition(self.file, node, tests + list(_tests_within(node) if tests else ()))
 
 
 @functools.lru_cache(maxsize=None)
@@ -162,11 +111,6 @@ def source_of(file: str) -> Source | None:
         return Source(file, tree) if tree.body else None
     except (SyntaxError, ValueError, RecursionError):
         return None
-
-
-def may_allocate(statements: Iterable[ast.AST]) -> bool:
-    running = [node for node in statements if not isinstance(node, ast.Raise)]
-    return any(not _HARMLESS_CALL.fullmatch(name) for name in _calls(running))
 
 
 def called_name(call: Any) -> str:
@@ -198,31 +142,19 @@ def _asks_for_gradients(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and called_name(node) in ("backward", "grad", "requires_grad_")
 
 
-def _calls(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    for node in nodes:
-        for call in ast.walk(node):
-            if isinstance(call, ast.Call):
-                yield called_name(call)
+def _redoes(attempt: list[ast.stmt], handler: list[ast.stmt]) -> bool:
+    """Whether a handler gets its result in another way: it calls what the attempt calls, or computes what that sets."""
 
+    def calls(nodes: Iterable[ast.AST]) -> set[str]:
+        found = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call) and each.args)
+        return {ast.dump(each.func) for each in found if getattr(each.func, "id", "") not in vars(builtins)}
 
-def _tests(node: ast.AST, is_truth: bool) -> Iterator[ast.expr]:
-    """The comparisons in an expression, and the remainders whose truth it uses."""
-    if isinstance(node, ast.Compare) or (is_truth and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)):
-        yield node
-    elif isinstance(node, ast.IfExp):
-        yield from _tests(node.test, True)
-        yield from _tests(node.orelse, is_truth)
-    elif isinstance(node, (ast.BoolOp, ast.UnaryOp, ast.Call, ast.keyword)):
-        for child in ast.iter_child_nodes(node):
-            yield from _tests(child, isinstance(node, (ast.BoolOp, ast.UnaryOp)))
+    def results(statements: list[ast.stmt]) -> set[str]:
+        nodes = [each for node in statements for each in ast.walk(node) if isinstance(each, (ast.Assign, ast.Return))]
+        computed = [node for node in nodes if node.value and calls([node.value])]
+        return {ast.dump(target) for node in computed for target in getattr(node, "targets", [ast.Pass()])}
 
-
-def _tests_within(node: ast.stmt) -> Iterator[ast.expr]:
-    """Those of the branches inside a branch, which can be reached only through it."""
-    for inner in [*node.body, *node.orelse] if isinstance(node, ast.If) else ():
-        if isinstance(inner, ast.If) and may_allocate([*inner.body, *inner.orelse]):
-            yield from _tests(inner.test, is_truth=True)
-            yield from _tests_within(inner)
+    return bool(calls(attempt) & calls(handler) or results(attempt) & results(handler))
 
 
 def _scales(statements: list[ast.stmt], operators: tuple[type, ...]) -> bool:

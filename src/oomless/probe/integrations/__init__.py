@@ -20,7 +20,7 @@ from ..settings import Settings
 from ..sized_operators import SIZED_OPERATORS, SizedOperator
 
 if TYPE_CHECKING:
-    from ..rehearse.loops.driver import DriverFactory
+    from ..rehearse.loops.driver import DriverFactory, StepPlanner
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Integration:
     checkpoint_savers: tuple[str, ...] = ()
     # The rest matters only in a rehearsal.
     driver: DriverFactory | None = None
+    planned_steps: StepPlanner | None = None
+    # Packages whose own branches on measured figures allocate nothing that their other steps do not.
+    trainers: tuple[str, ...] = ()
+    # Packages and functions that allocate nothing on a GPU, although they import torch.
+    host_only: tuple[str, ...] = ()
     # Methods of callbacks that judge a metric, each with `stopped(result, callback, *arguments)`.
     early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
     sized_operators: Mapping[str, SizedOperator] = field(default_factory=dict)  # by the overload's full name
@@ -59,8 +64,13 @@ def _observe(integration: Integration) -> None:
 
 
 def _rehearse(integration: Integration) -> None:
+    from ..rehearse.counters import libraries
     from ..rehearse.loops import driver
 
+    libraries.trainers.update(integration.trainers)
+    libraries.host_only.update(integration.host_only)
+    if integration.planned_steps is not None:
+        driver.planners.append(guarded(integration.planned_steps))
     if integration.driver is not None:
         driver.factories.append(guarded(integration.driver))
     if not torch.version.cuda:

@@ -30,13 +30,12 @@ _MODEL_ALLOCATIONS, _SMALL_MODEL_ALLOCATIONS = 8, 3
 class Counts:
     def __init__(self) -> None:
         self.steps = self.backwards = self.batches = self.skipped_steps = 0
-        self.ahead = 0  # while a branch is taken early, the steps by which it is
         self.crashed = False
 
     @property
     def real_steps(self) -> int:
         """How far the job is, with the steps that were skipped."""
-        return (self.steps or self.backwards) + self.skipped_steps + self.ahead
+        return (self.steps or self.backwards) + self.skipped_steps
 
 
 counts = Counts()
@@ -77,7 +76,6 @@ def install(options: Options) -> None:
     signals.checkpoint_saved.connect(_on_saved)
     signals.out_of_memory.connect(lambda event: _on_failure(event.phase))
     signals.steps_skipped.connect(_on_skip)
-    signals.steps_anticipated.connect(lambda steps: setattr(counts, "ahead", steps))
     signals.exiting.connect(_close)
     os.register_at_fork(after_in_child=_forget)
 
@@ -203,7 +201,6 @@ def _on_step(optimizer: Any) -> None:
 
 def _on_skip(steps: int) -> None:
     counts.skipped_steps += steps
-    counts.ahead = 0
 
 
 def _on_failure(phase: str) -> None:

@@ -1,4 +1,8 @@
-"""The time that a shortened rehearsal plans for, counted from the first batch or backward pass."""
+"""What a shortened rehearsal may spend, counted in work from the first batch or backward pass.
+
+Work is in nominal seconds: what the calls, statements and allocations so far take on an idle, ordinary machine. So a
+busy machine makes the same decisions. The clock counts only once it is far ahead of that.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,26 @@ import time
 from ..settings import Settings
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
+_CALL, _STATEMENT, _ALLOCATION = 1.2e-6, 3e-5, 1e-5  # nominal seconds
+_SLOWEST = 1.25  # times the planned seconds, after which they count as spent however little was done
 
+
+class _Work:
+    calls = statements = allocations = 0
+
+
+done = _Work()
 settings = Settings()
-loaded_at = time.monotonic()
-_start: float | None = None
+_start: tuple[float, float] | None = None
+
+
+def work() -> float:
+    return done.calls * _CALL + done.statements * _STATEMENT + done.allocations * _ALLOCATION
 
 
 def start() -> None:
     global _start
-    _start = _start or time.monotonic()
+    _start = _start or (time.monotonic(), work())
 
 
 def share(fraction: float) -> float:
@@ -23,6 +38,11 @@ def share(fraction: float) -> float:
     return settings.seconds * fraction
 
 
+def elapsed() -> float:
+    """By the clock."""
+    return 0.0 if _start is None else time.monotonic() - _start[0]
+
+
 def spent() -> float:
     """The fraction of the planned time that has gone."""
-    return 0.0 if _start is None else (time.monotonic() - _start) / settings.seconds
+    return 0.0 if _start is None else max(work() - _start[1], elapsed() / _SLOWEST) / settings.seconds

@@ -1,4 +1,4 @@
-"""The policy's inputs and decisions as plain data, for other ranks and for replay."""
+"""The policy's inputs and decisions as plain data, for replay."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from enum import Enum
 from typing import Any
 
 from ..keep_running import Need
-from .policy import Budget, Continue, Decision, JumpTo, LoopGap, LoopState, Memory, Place, Reason, Stop, Trigger
+from .policy import Budget, Continue, Decision, JumpTo, LoopState, Memory, Outlook, Reason, Stop
 
 _DECISIONS = {kind.__name__: kind for kind in (Continue, JumpTo, Stop)}
 _READERS: dict[str, Any] = {
     "reason": Reason.__getitem__,
     "need": Need,
-    "place": lambda place: Place(*place),
     "memory": lambda fields: Memory(**fields),
-    "triggers": lambda triggers: tuple(_build(Trigger, each) for each in triggers),
-    "unforeseeable": lambda places: tuple(Place(*each) for each in places),
-    "gaps": lambda gaps: tuple(LoopGap(code, place and Place(*place)) for code, place in gaps),
+    "outlook": lambda fields: Outlook(**fields),
 }
 
 

@@ -23,22 +23,17 @@ def note_proposal(state: LoopState, given: Budget, decision: Decision) -> None:
         _decisions.write(f"{inputs_to_json(state, given)}\t{decision_to_json(decision)}\n".encode())
 
 
-def note_decision(run: LoopExecution, decision: Decision, is_own: bool) -> None:
-    """A reason to go on is written only when it changes."""
+def note_decision(run: LoopExecution, decision: Decision | None, is_own: bool) -> None:
+    """A reason to go on is written only when it changes. None is a cut for which other ranks are not ready."""
+    if decision is None:
+        return
     before, run.reason = run.reason, decision.reason
     if isinstance(decision, Continue):
         if decision.reason is not before and run.ran > 1:
             note(run, f"goes on: {decision.reason.value}")
         return
-    if not isinstance(decision, JumpTo):
-        action = "stops"
-    elif decision.triggers:
-        places = ", ".join(f"{os.path.basename(each.place.file)}:{each.place.line}" for each in decision.triggers)
-        action = f"jumps {decision.iterations:,.0f} ahead, to {places}"
-    else:
-        action = f"skips {decision.iterations:,.0f}"
-    gaps = [f"{gap.code} at line {gap.place.line}" if gap.place else gap.code for gap in decision.gaps]
-    remarks = [*([] if is_own else ["another rank decided"]), *gaps]
+    action = f"jumps {decision.iterations:,} ahead" if isinstance(decision, JumpTo) else "stops"
+    remarks = [*([] if is_own else ["another rank decided"]), *([] if decision.settled else ["unsettled_loop"])]
     note(run, f"{action}: {decision.reason.value}" + (f" ({'; '.join(remarks)})" if remarks else ""))
 
 
@@ -47,6 +42,6 @@ def note(run: LoopExecution, text: str) -> None:
     _lines += 1
     if _lines <= _MOST_LINES:
         loop, length = run.loop, "" if math.isinf(run.length) else f" of {run.length:,.0f}"
-        place = f"{os.path.basename(loop.file)}:{loop.line} pass {loop.clock.passes}"
-        start = f"{budget.share(budget.spent()):6.1f} s  pid {os.getpid()}  {place}"
+        place = f"{os.path.basename(loop.file)}:{loop.line} pass {loop.passes}"
+        start = f"{budget.elapsed():6.1f} s  work {budget.work():5.1f}  pid {os.getpid()}  {place}"
         _log.write(os.fsencode(f"{start}, after {run.ran + run.skipped:,}{length}, {text}\n"))

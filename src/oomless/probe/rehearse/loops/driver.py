@@ -1,13 +1,12 @@
-"""What the policy needs of a loop: its length, the iterations at which something happens, and how to jump there."""
+"""What the policy needs of a loop: its length, how far nothing new happens, and how to jump there."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from types import FrameType
-from typing import Callable, Optional, Sequence
+from typing import Callable, Optional
 
-from .policy import Place, Trigger
+from .policy import Outlook
 
 
 class LoopDriver(ABC):
@@ -17,45 +16,31 @@ class LoopDriver(ABC):
     """
 
     is_loader = False  # the loop iterates over a DataLoader itself, so it is shortened however short it is
-    is_sequence = True  # `skip` can land on any iteration, so points across the loop are visited
 
     @abstractmethod
     def remaining(self) -> float:
         """How many iterations are left, the one about to start included. Infinite where that is unknown."""
 
     @abstractmethod
-    def triggers(self, firings: int) -> list[Trigger]:
-        """When each condition next fires, of those that have fired fewer than `firings` times."""
+    def look_ahead(self, limit: float) -> Outlook:
+        """How many of the next iterations, up to `limit`, would show nothing new."""
 
     @abstractmethod
-    def skip(self, count: float) -> bool:
+    def skip(self, count: int) -> bool:
         """Leave out the next `count` iterations, and tell whether that could be done."""
 
-    def jump_to(self, triggers: Sequence[Trigger], due: float) -> int:
-        """Make the triggers fire now, not in `due` iterations. Return how many iterations were left out for that."""
-        return int(due) - 1 if self.skip(int(due) - 1) else 0
-
-    def is_firing(self) -> bool:
-        """Whether a jump to triggers is still under way."""
-        return False
-
-    def until_exit(self) -> float:
-        """The iterations after which a condition ends the loop."""
-        return math.inf
-
-    def unforeseeable(self) -> dict[Place, bool]:
-        """The untaken branches that no trigger leads to, and whether luck may yet take each."""
-        return {}
-
-    def distance_to_largest(self) -> int | None:
-        """For a loop over a list of batches: how many come before the largest of those left."""
+    def steps_skipped(self) -> int | None:
+        """The optimizer steps in what `skip` left out. None if each iteration has as many as the last."""
         return None
 
-    def close(self) -> bool:
-        """End a loop that cannot skip, and tell whether that could be done."""
+    def end(self) -> bool:
+        """End the loop without moving its counters, and tell whether that could be done."""
         return False
 
 
 # Is given the frame that stands at the head of a loop. Returns None unless the loop is its library's.
 DriverFactory = Callable[[FrameType], Optional[LoopDriver]]
 factories: list[DriverFactory] = []
+# Is given the same frame. Returns the optimizer steps that the library's trainer plans in all, if it knows.
+StepPlanner = Callable[[FrameType], Optional[int]]
+planners: list[StepPlanner] = []

@@ -1,56 +1,104 @@
-"""Reports a loop whose GPU memory rises with each iteration."""
+"""Accounts for the GPU memory that iterations would have gained where they are left out.
+
+What they add to a list, a jump adds too. Any other growth is a debt, which is reported as a projection.
+"""
 
 from __future__ import annotations
 
-import math
+from typing import NamedTuple
 
-from ...channel import emit
-from ...events.loops import Growth
-from ...observe import allocator, phases
-from ...observe.gpu import attribution
-from .model import LoopExecution
+from ..counters.attributes import MISSING
+from ..counters.paths import Path
+from ..counters.slots import LENGTH, Slot
+from .history import IterationHistory
 
-_NEGLIGIBLE = 0.002  # of the GPU
-_ASSUMED_LENGTH = 100_000  # of a loop whose end is unknown, only to judge whether its growth is negligible
-
-
-def measure(run: LoopExecution) -> None:
-    """Bring `loop.growth` up to date. A short later pass only confirms what a longer one measured."""
-    loop, latest = run.loop, run.loop.history.iterations
-    if len(latest) == latest.maxlen or (len(latest) > 1 and latest[-1].levels == latest[-2].levels):
-        measured = loop.history.growth()
-        if loop.growth and not measured:
-            _emit(run, loop.growth[0], 0, 0, None)
-        loop.growth = measured
+_VISITS = 3  # in a row in which a kind of iteration must gain memory
+_ALIKE = 1.5  # as a factor between those gains
 
 
-def matters(run: LoopExecution, outer: list[LoopExecution]) -> bool:
-    """Whether the growth that was measured comes to more than a negligible share of the GPU."""
-    if run.loop.growth is None:
-        return False
-    position, rate = run.loop.growth
-    length = min(_whole_length(run, outer), _ASSUMED_LENGTH if math.isinf(run.length) else math.inf)
-    return rate * length > _NEGLIGIBLE * list(allocator.gpus.values())[position].capacity
+class ListedBytes:
+    """The GPU memory in the lists whose lengths are counters."""
+
+    def __init__(self) -> None:
+        self._held: dict[Slot, tuple[int, int]] = {}  # items and bytes
+
+    @property
+    def total(self) -> int:
+        return sum(size for _, size in self._held.values())
+
+    def update(self, appended: dict[Slot, tuple[int, int]]) -> None:
+        for slot in {*self._held, *(each for each in appended if each.lasts)}:
+            count, size = map(sum, zip(self._held.get(slot, (0, 0)), appended.get(slot, (0, 0))))
+            length = slot.child(LENGTH).get()
+            length = 0 if length is MISSING else length
+            self._held[slot] = length, size * min(length, count) // max(count, 1)
+
+    def padded(self, slot: Slot, allocated: int) -> None:
+        count, size = self._held.get(slot, (0, 0))
+        length = slot.child(LENGTH).get()
+        self._held[slot] = length, size + allocated if length >= count else size * length // count
 
 
-def report(run: LoopExecution, outer: list[LoopExecution]) -> None:
-    measure(run)
-    if not matters(run, outer) or run.loop.growth is None:
-        return
-    iteration, length = (run.loop.clock.ran, _whole_length(run, outer)) if run.outlives_pass else (run.ran, run.length)
-    if run.loop.cuts < 2:
-        attribution.record(list(allocator.gpus)[run.loop.growth[0]], phases.current())
-    _emit(run, *run.loop.growth, iteration, int(length) if length < math.inf else None)
+class _Gain(NamedTuple):
+    own: int  # in the iteration itself
+    level: int  # at its end
+    ran: int  # the loop's iterations until then
 
 
-def _whole_length(run: LoopExecution, outer: list[LoopExecution]) -> float:
-    """The loop's iterations over all passes, as far as those can be foreseen."""
-    epochs = [each.length for each in outer if each.loop.outer or not each.ran]
-    passes = math.prod(length for length in epochs if length < math.inf)
-    return min(run.length * max(passes, run.loop.clock.passes), run.last_iteration)
+class GrowthLedger:
+    """Of one loop."""
 
+    def __init__(self) -> None:
+        self.rate: tuple[int, int] | None = None  # the GPU's position, and the bytes that each iteration gains
+        self.debt = 0
+        self.outlives_pass = False
+        self.reported = 0  # the highest peak that has been projected
+        self._gains: dict[Path, list[_Gain]] = {}  # by the kind of iteration
+        self._first = self._last = self._lowest = 0  # levels in the present pass
+        self._jumped = 0  # the debt of a jump that no iteration has followed yet
 
-def _emit(run: LoopExecution, position: int, rate: int, iteration: int, length: int | None) -> None:
-    loop = run.loop
-    gpu, peak = list(allocator.gpus.values())[position].index, loop.history.iterations[-1].peaks[position]
-    emit(Growth(loop.site, gpu, "train" if loop.trains else phases.current(), rate, peak, iteration, length))
+    @property
+    def lasting_debt(self) -> int:
+        return self.debt if self.outlives_pass else 0
+
+    def add(self, history: IterationHistory, kind: Path | None, ran: int, is_first: bool) -> None:
+        """Take in the iteration that has just ended, which may be the first of its pass."""
+        level = sum(history.iterations[-1].levels)
+        gain = level - self._last
+        if is_first:
+            self.outlives_pass = self._last > self._first and level > (self._first + self._last) / 2
+            self.debt, self._first, self._lowest = self.lasting_debt, level, level
+        elif self._jumped and gain > self._jumped / 2:  # it was a size that follows a counter
+            self.debt = max(self.debt - self._jumped, 0)
+        elif self.rate and -gain > max((self._last - self._lowest) / 2, self.rate[1]):  # it has been given back
+            self.debt, self._lowest = 0, level
+        elif kind is not None:
+            self._note_gain(kind, _Gain(gain, level, ran))
+        self._last, self._jumped = level, 0
+        latest = history.iterations
+        if len(latest) == latest.maxlen or (len(latest) > 1 and latest[-1].levels == latest[-2].levels):
+            self.rate = history.growth()
+
+    def _note_gain(self, kind: Path, gain: _Gain) -> None:
+        gains = self._gains[kind] = [*self._gains.get(kind, [])[1 - _VISITS :], gain] if gain.own > 0 else []
+        is_kept = len(gains) < 2 or gains[-1].level > gains[-2].level
+        if gains and is_kept and len(gains) < _VISITS and kind.visits <= 2 * _VISITS:
+            kind.visits_wanted = max(kind.visits_wanted, kind.visits + 1)
+
+    def gain_of(self, kind: Path, is_outer: bool) -> int:
+        """What an iteration of this kind gains for good, beyond the rate of all."""
+        gains, rate = self._gains.get(kind, []), self.rate[1] if self.rate else 0
+        own = [each.own for each in gains]
+        if len(gains) < _VISITS or (not is_outer and max(own) > min(own) * _ALIKE):
+            return 0
+        rises = [
+            after.level - before.level - rate * (after.ran - before.ran) for before, after in zip(gains, gains[1:])
+        ]
+        return max(min(own) - rate, 0) if min(rises) >= (min(own) - rate) * 0.9 else 0
+
+    def owed_for(self, iterations: float, left_out: dict[Path, int], is_outer: bool) -> int:
+        each = self.rate[1] if self.rate else 0
+        return int(each * iterations) + sum(self.gain_of(kind, is_outer) * count for kind, count in left_out.items())
+
+    def borrow(self, size: int) -> None:
+        self.debt, self._jumped = self.debt + size, size

@@ -21,6 +21,7 @@ class IterationStats(NamedTuple):
     levels: tuple[int, ...]  # allocated at its end
     likeness: Any  # equal for iterations that should take equal memory; None for one that is like no other
     novel: bool  # it ran code that had not run before
+    resized: bool = False  # a size that follows a counter or a draw differed from the last time
 
 
 class IterationHistory:
@@ -39,7 +40,12 @@ class IterationHistory:
         self.count += 1
         # A peak that rose only with what is kept is growth, which is judged apart.
         rose = peak > self.highest + 2 * grown + self.highest // 1000
-        self.quiet = 0 if rose or stats.novel else self.quiet + 1
+        if stats.novel or (rose and not stats.resized):
+            self.quiet = 0
+        elif rose and self.last_rise < self.count - 1:  # once more, since a step holds parts of the one before
+            self.quiet = min(self.quiet, _QUIET - 1)
+        else:
+            self.quiet += 1
         self.last_rise = self.count if rose else self.last_rise
         self.highest = max(self.highest, peak)
         self.iterations.append(stats)

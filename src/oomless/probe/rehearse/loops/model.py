@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 import operator
-import time
-from typing import NamedTuple
+from types import FrameType
+from typing import TYPE_CHECKING, Hashable, NamedTuple
 
-from ... import overhead
 from ...compat.allocator import AllocatorUsage
 from ...events.base import Frame
-from ...hooks import signals
 from ...inspect import sites
-from ...inspect.source import Condition
-from ...observe import allocator, phases
+from ...observe import phases
+from .. import budget
 from ..batches.replayer import BatchReplayer
-from .counters import ConditionTracker, IterationCount
+from ..counters.paths import Path
+from ..counters.recording import Unreadable
+from .growth import GrowthLedger
 from .history import IterationHistory, IterationStats
 from .policy import Reason
+
+if TYPE_CHECKING:
+    from .nest import Nest
 
 
 class _ModuleCalls:
@@ -29,10 +32,10 @@ class _ModuleCalls:
 module_calls = _ModuleCalls()
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
     """What the job has done up to one moment."""
 
-    seconds: float  # without the probe's own long work
+    work: float
     steps: int
     skipped_steps: int
     backwards: int
@@ -40,98 +43,124 @@ class _Totals(NamedTuple):
     module_calls: int
 
     @classmethod
-    def now(cls) -> _Totals:
-        counts, seconds = phases.counts, time.monotonic() - overhead.seconds
-        return cls(seconds, counts.steps, counts.skipped_steps, counts.backwards, counts.batches, module_calls.count)
+    def now(cls) -> Totals:
+        counts = phases.counts
+        return cls(
+            budget.work(), counts.steps, counts.skipped_steps, counts.backwards, counts.batches, module_calls.count
+        )
+
+    def since(self, start: Totals) -> Totals:
+        return Totals(*map(operator.sub, self, start))
+
+
+def activity() -> int:
+    """A number that rises whenever the job runs a model or takes a batch."""
+    return phases.counts.backwards + phases.counts.batches + module_calls.count
 
 
 class Loop:
-    """A loop in the source, with what is known of it from all its passes."""
+    """A loop in the source as one chain of calls reaches it, with what is known of it from all its passes."""
 
-    def __init__(self, file: str, line: int) -> None:
-        self.file, self.line = file, line
-        self.clock, self.history = IterationCount(), IterationHistory()
-        self.trackers: dict[Condition, ConditionTracker] = {}
-        self.works = False  # it runs a model or a loader
+    def __init__(self, file: str, line: int, key: str) -> None:
+        self.file, self.line, self.key = file, line, key
+        self.history, self.ledger, self.unreadable = IterationHistory(), GrowthLedger(), Unreadable()
+        self.passes = self.ran = self.skipped = 0
+        self.works = False  # it runs a model
         self.trains = False
         self.major = False  # long enough to be worth shortening
         self.outer = False  # each iteration holds a major loop, as with epochs
-        self.endless = False  # its iterator says nothing about its end
-        self.waited = 0.0  # seconds for which it went on only in the hope of something new
-        self.cuts = self.advances = self.advanced_at = 0
-        self.advancing: list[ConditionTracker] = []  # the conditions that were last brought forward
-        self.growth: tuple[int, int] | None = None
-        self.level_after_pass: tuple[int, int] | None = None  # the last pass's first and last level
+        self.waited = 0.0  # see LoopState
+        self.cuts = 0
+        self.paces: dict[Hashable, float] = {}  # by how much an iteration moves each comparison that may end it
 
     @property
     def site(self) -> Frame:
         return sites.locate(self.file, self.line)
 
 
+_loops: dict[Hashable, Loop] = {}
+
+
+def loop_at(frame: FrameType, line: int) -> Loop:
+    callers = (f"{each.f_code.co_filename}:{each.f_lineno}" for each in sites.frames(frame) if each is not frame)
+    key = " ".join([f"{frame.f_code.co_filename}:{line}", *callers])
+    return _loops.get(key) or _loops.setdefault(key, Loop(frame.f_code.co_filename, line, key))
+
+
 class LoopExecution:
-    """One pass of a loop, from entering it to leaving it."""
+    """One pass of a loop that does work, from entering it to leaving it."""
 
-    def __init__(self, loop: Loop, in_module: bool) -> None:
-        self.loop, self.in_module = loop, in_module
-        loop.clock.passes += 1
+    def __init__(self, loop: Loop, start: Totals, ran: int) -> None:
+        self.loop = loop
+        loop.passes += 1
         loop.history.iterations.clear()
-        self.ran = self.idle = 0
-        self.skipped = 0
-        self.length = math.inf
-        self.last_iteration = math.inf  # over all passes, where a condition ends the loop
-        self.seconds = 0.0  # of the last iteration
-        self.batches_each = self.steps_each = 0  # in the last iteration, as the real run counts them
-        self.first_level = 0
-        self.outlives_pass = False  # the memory that the pass before this one gained is still there
-        self.ended_at: tuple[int, int] | None = None  # the iteration at which it was told to end, and what that skipped
-        self.jumps = 0
+        self.nest: Nest  # once it is major
+        self.ran, self.skipped = ran, 0
+        self.length = self.in_all = math.inf  # see LoopState
+        self.work = math.inf
+        self.steps_each = 0  # in the last iteration, as the real run counts them
+        self.ended_at: int | None = None  # the iteration at which it was told to end
+        self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
-        self.calm_when_advanced: bool | None = None  # its memory, when a counter was last brought forward
-        self.interrupted = False  # the last step also held a major loop, so its batches and time are not a step's
+        self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's
         self.fed_by: list[BatchReplayer] = []
-        self.inner: dict[Loop, int] = {}  # the major loops that ran inside it, and their lengths
-        self.unsettled_at = 0.0  # see LoopState
-        self._begin()
+        self.left_out: dict[Path, int] = {}  # by the last jump
+        self._gauges: dict[Hashable, tuple[int, float]] = {}  # the iteration and the difference
+        self._last_work = math.inf
+        self._first_steps = (start.steps or start.backwards) + start.skipped_steps
+        self.begin_iteration(start)
 
-    def _begin(self) -> None:
-        self._start = _Totals.now()
+    @property
+    def mean_steps(self) -> float:
+        """The optimizer steps for each iteration of this pass, which is a fraction where gradients are accumulated."""
+        return (phases.counts.real_steps - self._first_steps) / max(self.ran + self.skipped, 1)
+
+    def begin_iteration(self, start: Totals) -> None:
+        self._start = start
         self.peaks: dict[int, int] = {}
-        self.novel = self.held_major = False
+        self.kind: Path | None = None  # the first path of the iteration
+        self.novel = self.held_major = self.resized = False
 
-    def skip_steps_of(self, iterations: int) -> None:
-        """Count their steps for the job and the loops around this one, but not for this one's next iteration."""
-        steps = iterations * self.steps_each
-        signals.steps_skipped.send(steps)
-        self._start = self._start._replace(skipped_steps=self._start.skipped_steps + steps)
+    def estimate(self, by_iterator: float) -> float:
+        """Bring the loop's lengths up to date, and return what is left of this pass."""
+        to_exit = self.until_exit()
+        remaining = min(by_iterator, to_exit)
+        self.length = self.ran + self.skipped + remaining
+        around = self.nest.runs[: self.nest.runs.index(self)][-1:]
+        later = sum(max(each.in_all - 1, 0) for each in around if each.loop.outer or not each.ran)
+        self.in_all = remaining + (later * self.length if later else 0)
+        if to_exit > by_iterator:  # it counts over all passes
+            self.in_all = min(self.in_all, to_exit)
+        return remaining
 
-    def end_iteration(self) -> bool:
-        """Account for an iteration, and tell whether it did the kind of work that counts."""
-        loop, done = self.loop, _Totals(*map(operator.sub, _Totals.now(), self._start))
+    def gauge(self, site: Hashable, difference: float) -> None:
+        """Note how far a comparison that may end the loop is from turning."""
+        now = self.ran + self.skipped
+        then, before = self._gauges.get(site, (now, difference))
+        if now > then:
+            self.loop.paces[site] = (difference - before) / (now - then)
+        self._gauges[site] = now, difference
+
+    def until_exit(self) -> float:
+        """The iterations after which such a comparison turns, by their pace so far."""
+        now, paces = self.ran + self.skipped, self.loop.paces
+        ends = [then - difference / paces[site] for site, (then, difference) in self._gauges.items() if paces.get(site)]
+        return min((end - now + 1 for end in ends if end >= now - 1), default=math.inf)
+
+    def end_iteration(self, usages: dict[int, AllocatorUsage], levels: tuple[int, ...]) -> None:
+        """`levels` are the bytes allocated on each GPU, as far as lists do not account for them."""
+        loop, done = self.loop, Totals.now().since(self._start)
         trained, ran_model = done.backwards > 0, done.module_calls > 0
-        worked = trained or ran_model or done.batches > 0 or self.held_major
         self.ran += 1
-        loop.clock.ran += 1
-        if worked:
+        loop.ran += 1
+        self.work, self._last_work = min(done.work, self._last_work), done.work
+        if trained or ran_model or done.batches or self.held_major:
             loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
             loop.outer = self.held_major and (loop.outer or not loop.history.count)
-            self.interrupted = self.held_major and not loop.outer and loop.major
-            for tracker in loop.advancing if self.held_major else ():
-                tracker.costly = True
-            self.seconds, self.batches_each = done.seconds, done.batches
-            self.steps_each = (done.steps or done.backwards) + done.skipped_steps
-            self._remember(allocator.read(), (done.steps > 0, done.backwards))
-        self.idle = 0 if worked else self.idle + 1
-        self._begin()
-        return worked
-
-    def _remember(self, usages: dict[int, AllocatorUsage], work: tuple[bool, int]) -> None:
-        latest = phases.latest_epoch()
-        likeness = None if self.held_major else (work, str(latest.shapes) if latest and self.batches_each else None)
-        peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
-        stats = IterationStats(peaks, tuple(usage.allocated for usage in usages.values()), likeness, self.novel)
-        if not self.loop.history.iterations:
-            self.first_level = sum(stats.levels)
-            before = self.loop.level_after_pass
-            self.outlives_pass = before is not None and self.first_level > (before[0] + before[1]) / 2
-        self.loop.history.add(stats)
-        self.loop.level_after_pass = (self.first_level, sum(stats.levels))
+            self.interrupted = self.held_major and not loop.outer
+            self.steps_each = (done.steps if phases.counts.steps else done.backwards) + done.skipped_steps
+            latest = phases.latest_epoch()
+            shapes = str(latest.shapes) if latest and done.batches else None
+            likeness = None if self.held_major or self.resized else (done.steps > 0, done.backwards, shapes, self.kind)
+            peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
+            loop.history.add(IterationStats(peaks, levels, likeness, self.novel, self.resized))

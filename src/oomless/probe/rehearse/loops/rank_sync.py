@@ -1,7 +1,7 @@
 """Makes all ranks shorten a loop alike, or their collectives would no longer match.
 
-Nobody waits. The first rank to reach an iteration decides for all, and may cut only if the others were ready to
-when they last looked.
+Nobody waits. Each rank says up to which iteration it could jump. The first to reach an iteration decides for all, by
+what the others said when they last looked.
 """
 
 from __future__ import annotations
@@ -11,25 +11,24 @@ import json
 import math
 import os
 import zlib
-from typing import Callable, cast
+from typing import Any, Callable
 
 import torch
 
 from ... import channel
-from .codec import decision_from_json, decision_to_json
-from .policy import Continue, Decision, JumpTo, Stop
+from .. import budget
+from .model import LoopExecution
+from .policy import Continue, Decision, JumpTo, Reason, Stop
+
+_ALONE_AFTER = 64  # iterations of training, after which ranks that have not come are taken not to run the loop
 
 
 def decide_for_all_ranks(
-    key: str, iteration: int, remaining: float, propose: Callable[[float], Decision]
+    key: str, run: LoopExecution, propose: Callable[[], Decision]
 ) -> tuple[Decision, JumpTo | Stop | None]:
-    """Return this rank's proposal, and the cut that all make here, if any.
-
-    `propose` is given the least that any rank has left of the loop.
-    """
-    distributed = torch.distributed
+    """Return this rank's proposal, and the cut that all make here, if any."""
+    distributed, own = torch.distributed, propose()
     if not (distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1):
-        own = propose(remaining)
         return own, None if isinstance(own, Continue) else own
     folder = os.path.join(channel.folder, "agreements")
     os.makedirs(folder, exist_ok=True)
@@ -37,18 +36,27 @@ def decide_for_all_ranks(
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         state = json.loads(file.read() or '{"reached": 0, "decisions": {}, "ranks": {}}')
-        ranks, me = state["ranks"], str(distributed.get_rank())
-        others = [each for rank, each in ranks.items() if rank != me]
-        own = propose(min([remaining, *(each["end"] - iteration for each in others)]))
-        is_ready = not isinstance(own, Continue)
-        if iteration > state["reached"]:
-            state["reached"] = iteration
-            if is_ready and all(each["ready"] for each in others):
-                state["decisions"][str(iteration)] = decision_to_json(own)
-        text = state["decisions"].get(str(iteration))
-        agreed = cast("JumpTo | Stop", decision_from_json(text)) if text else None
-        skips = agreed is not None and not getattr(agreed, "triggers", ()) and agreed.iterations < math.inf
-        ranks[me] = {"ready": is_ready, "end": iteration + remaining - (agreed.iterations if agreed and skips else 0)}
+        now = run.ran + run.skipped
+        free = 0 if isinstance(own, Continue) else own.iterations if isinstance(own, JumpTo) else math.inf
+        state["ranks"][str(distributed.get_rank())] = now + free
+        if run.ran > state["reached"]:
+            state["reached"] = run.ran
+            live = min(
+                budget.settings.live_ranks or math.inf,
+                int(os.environ.get("LOCAL_WORLD_SIZE", 0)) or distributed.get_world_size(),
+            )
+            is_whole = len(state["ranks"]) >= live or run.ran > (_ALONE_AFTER if run.loop.trains else 2)
+            if is_whole and not isinstance(own, Continue) and min(state["ranks"].values()) > now:
+                state["decisions"][str(run.ran)] = [min(state["ranks"].values()) - now, own.reason.name]
+        agreed = state["decisions"].get(str(run.ran))
         file.truncate(0)
         file.write(json.dumps(state))
-    return own, agreed
+    return own, agreed and _cut(*agreed, settled=getattr(own, "settled", True))
+
+
+def _cut(iterations: Any, reason: str, settled: bool) -> JumpTo | Stop:
+    return (
+        Stop(Reason[reason], settled)
+        if math.isinf(iterations)
+        else JumpTo(Reason.NOTHING_NEW, int(iterations), settled)
+    )

@@ -1,88 +1,115 @@
-"""The default driver, which knows of a loop only what the line tracer has seen."""
+"""The default driver, which knows of a loop what the recorder has seen."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import Any, Sequence
+from typing import Any
 
-from ...channel import emit
-from ...events.loops import CounterAdvanced
-from ...inspect import sites
-from . import branches
-from .counters import ConditionTracker
+import torch
+
+from ...compat import positions
+from ...observe import phases
+from .. import values
+from ..counters import held
+from ..counters.attributes import MISSING
+from ..counters.forecast import Forecast, Landing, forecast
+from ..counters.recording import Recording
+from ..counters.slots import LEFT, LENGTH, Slot, token_of
+from ..counters.terms import OBJECT, are_same
 from .driver import LoopDriver
-from .loop_iterator import SkippableIterator
+from .loop_iterator import LoopIterator
 from .model import LoopExecution
-from .policy import FIRINGS, Place, Trigger
+from .policy import Outlook
 
-HELD_AT_MOST = 5  # strides of a counter within which its condition must come up again
-_RECORDED_ADVANCES = 32
+_LONGEST_LIST = 50_000_000
 
 
 class TracedDriver(LoopDriver):
-    """Skips by draining the loop's iterator, and fires a condition by advancing its counters."""
+    """Jumps by setting each counter to what a forecast gives."""
 
-    def __init__(self, run: LoopExecution, iterator: Any) -> None:
-        """`iterator` is the loop's own, if known."""
-        self._run, self._loop = run, run.loop
-        self._iterator = SkippableIterator(iterator, [] if run.loop.outer else run.fed_by, run.batches_each)
+    def __init__(self, run: LoopExecution, recording: Recording, iterator: Any) -> None:
+        self._run, self._recording = run, recording
+        self._iterator = LoopIterator(iterator, [])
         self.is_loader = self._iterator.is_loader
-        self.is_sequence = self._iterator.is_sequence and not run.loop.endless
+        self._landing: Landing | None = None
 
     def remaining(self) -> float:
-        return math.inf if self._loop.endless else self._iterator.remaining()
+        return self._iterator.remaining()
 
-    def triggers(self, firings: int) -> list[Trigger]:
-        found = []
-        for tracker in self._loop.trackers.values():
-            is_cheap = not tracker.condition.exits and not tracker.costly
-            found.append(tracker.next_trigger(firings if is_cheap else FIRINGS))
-        return [trigger for trigger in found if trigger]
+    def look_ahead(self, limit: float) -> Outlook:
+        self._landing, is_endless = self._forecast(limit, exact=False)
+        if self._landing is None or _changes(self._landing) is None:
+            return Outlook()
+        return Outlook(self._landing.iterations, is_endless)
 
-    def skip(self, count: float) -> bool:
-        if self._loop.endless or not self._iterator.can_skip():
+    def skip(self, count: int) -> bool:
+        if self._landing is None or self._landing.iterations != count:
+            self._landing = self._forecast(count, exact=True).landing
+        changes = _changes(self._landing) if self._landing and self._landing.iterations == count else None
+        if self._landing is None or changes is None:
             return False
-        self._iterator.skip(count)
+        copied: set[int] = set()
+        for slot, value in changes.items():
+            if slot.field == LENGTH:
+                self._resize(slot, value, copied)
+            else:
+                slot.set(value)
+        for slot in self._landing.counters:
+            slot.last = token_of(slot.get())
+        self._run.left_out = self._landing.taken
         return True
 
-    def jump_to(self, triggers: Sequence[Trigger], due: float) -> int:
-        loop, trackers = self._loop, {Place(*each.place): tracker for each, tracker in self._loop.trackers.items()}
-        loop.advancing = [trackers[trigger.place] for trigger in triggers if trigger.place in trackers]
-        for trigger in triggers:
-            if trigger.place in trackers:
-                self._advance(trackers[trigger.place], trigger)
-        if loop.outer and any(tracker.condition.exits for tracker in loop.advancing):
-            for inner, length in self._run.inner.items():  # the last epoch takes the branches of those it stands for
-                inner.clock.skipped += int(max(due - 1, 0)) * length
-            self._run.inner.clear()
-        return 0
+    def steps_skipped(self) -> int | None:
+        taken = self._landing.taken.items() if self._landing else ()
+        return sum(count * (path.cost.steps if phases.counts.steps else path.cost.backwards) for path, count in taken)
 
-    def _advance(self, tracker: ConditionTracker, trigger: Trigger) -> None:
-        for name, value in tracker.advance(trigger.strides).items():
-            if self._loop.advances < _RECORDED_ADVANCES:
-                emit(CounterAdvanced(sites.locate(trigger.place.file, trigger.place.line), name, value))
-        self._loop.advances += 1
+    def end(self) -> bool:
+        return self._iterator.end()
 
-    def is_firing(self) -> bool:
-        loop = self._loop
-        for tracker in loop.advancing:
-            if tracker.in_use and loop.clock.ran - loop.advanced_at > HELD_AT_MOST * tracker.period:
-                tracker.give_up()  # it lies in a branch that does not come up again
-        return any(tracker.in_use for tracker in loop.advancing)
+    def _forecast(self, limit: float, exact: bool) -> Forecast:
+        run = self._run
+        return forecast(self._recording.machine, run.loop, limit, run.loop.outer, run.length < math.inf, exact)
 
-    def until_exit(self) -> float:
-        exits = (tracker.next_trigger(FIRINGS) for tracker in self._loop.trackers.values() if tracker.condition.exits)
-        return min((trigger.due for trigger in exits if trigger), default=math.inf)
+    def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
+        assert slot.parent is not None
+        with values.paused(), contextlib.suppress(torch.cuda.OutOfMemoryError):  # the job's next step will run out
+            self._run.nest.lists.padded(slot.parent, held.resize(slot.parent.get(), length, copied))
 
-    def unforeseeable(self) -> dict[Place, bool]:
-        return {
-            Place(*condition.place): condition.by_chance
-            for condition, tracker in self._loop.trackers.items()
-            if sites.is_user(condition.file) and branches.untaken(condition) and tracker.unforeseeable
-        }
 
-    def distance_to_largest(self) -> int | None:
-        return self._iterator.distance_to_largest()
+class ComprehensionDriver(LoopDriver):
+    """For a loader that a comprehension or a built-in function reads. Such a loop shows no head, and can only end."""
 
-    def close(self) -> bool:
-        return self._iterator.close()
+    is_loader = True
+
+    def __init__(self, run: LoopExecution) -> None:
+        self._iterator = LoopIterator(None, run.fed_by[-1:])
+
+    def remaining(self) -> float:
+        return self._iterator.remaining()
+
+    def look_ahead(self, limit: float) -> Outlook:
+        return Outlook(is_endless=True)
+
+    def skip(self, count: int) -> bool:
+        return False
+
+    def end(self) -> bool:
+        return self._iterator.end()
+
+
+def _changes(landing: Landing) -> dict[Slot, Any] | None:
+    """The counters to set, or None if one cannot be."""
+    changes = {}
+    for slot, value in landing.counters.items():
+        now = token_of(slot.get())
+        if value is MISSING or now is MISSING or are_same(now, value):
+            continue
+        if value is OBJECT or slot.parent is None:
+            return None
+        if slot.field == LEFT and not positions.can_set_left(slot.parent.get(), value):
+            return None
+        if slot.field == LENGTH and (not now or not 0 <= value <= _LONGEST_LIST):
+            return None
+        changes[slot] = value
+    return changes

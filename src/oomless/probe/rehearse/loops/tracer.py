@@ -1,75 +1,67 @@
-"""Follows the training thread line by line through the user's code, and through a library that runs the loop for it."""
+"""Chooses the frames of the training thread that are followed: the user's code, and the libraries that run its loop."""
 
 from __future__ import annotations
 
 import atexit
-import dis
 import inspect
-import math
 import os
 import sys
 import threading
+import weakref
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
-from ...compat import dataloader, iterators, modules, variables
+from ...compat import dataloader, iterators, modules, positions, variables
 from ...compat.allocator import AllocatorUsage
 from ...guard import guarded
 from ...hooks import loaders, signals
 from ...hooks.epochs import LoaderEpoch
 from ...inspect import sites
-from ...inspect.source import Condition, LoopSite, Source, source_of
-from ...observe import allocator, phases
+from ...observe import allocator
 from ...settings import Settings
-from .. import budget, values
+from .. import budget
 from ..batches.replayer import replayer_of_epoch
-from . import branches, random_extremes
-from .counters import ConditionTracker
-from .driver import LoopDriver, factories
-from .model import Loop, LoopExecution, module_calls
-from .pacing import check_that_it_ended, conclude, pace
-from .traced_driver import TracedDriver
+from ..counters import branches, libraries, statements
+from ..counters.outline import outline_of
+from ..counters.scope import Scope
+from . import passes
+from .follower import Follower, Watcher
+from .model import LoopExecution, Totals, loop_at, module_calls
+from .passes import state
+from .traced_driver import ComprehensionDriver
 
-_UNTRACED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_NOT_TRAINERS = ("torch", "tqdm", "rich", "click", "typer", "hydra", "absl", "fire", "jsonargparse", "IPython")
-# Comparisons and the jumps that close a loop, which are absolute before Python 3.11.
-_DECIDING = {code for name, code in dis.opmap.items() if name in ("COMPARE_OP", "FOR_ITER") or "BACKWARD" in name}
-_DECIDING.update(dis.hasjabs)
 _MODULE_CALL = modules.call_code()
-_IDLE_ITERATIONS = 16  # after these, a loop that runs no model is looked at only now and then
-_UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a generator drives them
+_UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a built-in function takes them
 
 
 class _TracerState:
     def __init__(self) -> None:
         self.thread: int | None = None
-        self.trainers: set[str] = set()  # folders of installed packages that run the loop
-        self.sources: dict[CodeType, Source | None] = {}
-        self.loops: dict[tuple[str, int], Loop] = {}
-        self.runs: list[LoopExecution] = []  # outermost first
-        self.unseen_batches = 0
         self.hidden: tuple[LoaderEpoch, LoopExecution] | None = None
 
 
 _state = _TracerState()
+_ignored: dict[int, CodeType] = {}  # by id; hashing a code object is slow, and this is the hot path
+_work = budget.done
 
 
-NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING)
+NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING, iterators.FEATURE, positions.FEATURE)
 
 
 def install(settings: Settings) -> None:
-    iterators.FEATURE.works()  # its self-test is a tracer, so it cannot run inside this one
     signals.optimizer_built.connect(lambda _: _attach(at_work=False))
     signals.epoch_starting.connect(lambda *_: _attach(at_work=False))
     signals.mode_set.connect(lambda _: _attach(at_work=False) if allocator.devices() else None)
     signals.backward_starting.connect(lambda: _attach(at_work=True))
+    signals.epoch_started.connect(_on_epoch_started)
     signals.batch_wanted.connect(_on_batch_wanted)
-    signals.epoch_ended.connect(lambda _: _end_hidden_run())
+    signals.batch_fetched.connect(lambda epoch, _: _on_fetched(epoch, has_ended=False))
+    signals.epoch_ended.connect(lambda epoch: _on_fetched(epoch, has_ended=True))
     signals.interval_ended.connect(_note_peaks)
     signals.exiting.connect(branches.report)
-    random_extremes.install(_is_training)
+    statements.gauges.append(_gauge_for)
     atexit.register(sys.settrace, None)
     os.register_at_fork(after_in_child=_forget)
 
@@ -79,206 +71,137 @@ def _attach(at_work: bool) -> None:
     if _state.thread is None and torch.utils.data.get_worker_info() is None:
         is_main = threading.current_thread() is threading.main_thread()
         _state.thread = threading.get_ident() if is_main or at_work else None
-    if _state.thread != threading.get_ident() or loaders.fetching.active:
+    if not _is_training_thread():
         return
     callers = list(sites.frames())[::-1]
     if at_work:
         budget.start()
-        _learn_trainers(callers)
-    fresh = [frame for frame in callers if not isinstance(frame.f_trace, _FrameTracer) and _source(frame.f_code)]
-    for frame in fresh:
-        frame.f_trace = _FrameTracer(frame)
-    if fresh:
-        tracers = [frame.f_trace for frame in callers if isinstance(frame.f_trace, _FrameTracer)]
-        _state.runs[:] = [run for tracer in tracers for run in tracer.runs]
+    joined = False
+    for frame in callers:
+        if type(frame.f_trace) in (Follower, Watcher):
+            continue
+        if at_work:
+            libraries.learn(libraries.package_of(frame.f_code.co_filename))
+        outline = outline_of(frame.f_code) if _is_wanted(frame.f_code) else None
+        if outline is not None and outline.has_loops or (outline and sites.is_user(outline.file)):
+            frame.f_trace = follower = Follower(frame, outline)
+            follower.join(frame)
+            joined = True
+    if joined:
+        followers = [frame.f_trace for frame in callers if isinstance(frame.f_trace, Follower)]
+        state.running[:] = [each for follower in followers for each in follower.passes if each.may_be_major]
     sys.settrace(_on_call)
 
 
-def _learn_trainers(callers: list[FrameType]) -> None:
-    for frame in callers:
-        file = frame.f_code.co_filename
-        root, _, rest = file.rpartition("-packages/")
-        package = rest.partition("/")[0]
-        folder = f"{root}-packages/{package}/"
-        if sites.is_installed(file) and package not in _NOT_TRAINERS and folder not in _state.trainers:
-            _state.trainers.add(folder)
-            _state.sources.clear()
+def _is_training_thread() -> bool:
+    return _state.thread == threading.get_ident() and not loaders.fetching.active
 
 
-def _source(code: CodeType) -> Source | None:
-    """The source of code that is traced, or else None."""
-    if code not in _state.sources:
-        file = code.co_filename
-        in_trainer = file.startswith(tuple(_state.trainers)) and code.co_name not in ("forward", "<module>")
-        wanted = sites.is_user(file) or (in_trainer and not _DECIDING.isdisjoint(code.co_code[::2]))
-        plain = not code.co_flags & _UNTRACED and (code.co_name == "<module>" or not code.co_name.startswith("<"))
-        _state.sources[code] = source_of(file) if wanted and plain else None
-    return _state.sources[code]
-
-
-_known_by_id: dict[int, CodeType] = {}  # untraced code; hashing a code object is slow, and this is the hot path
+def _is_wanted(code: CodeType) -> bool:
+    """Whether code is followed although no followed statement was seen to call it."""
+    if not libraries.is_evaluated(code):
+        return False
+    package = libraries.package_of(code.co_filename)
+    is_iterator = bool(code.co_flags & inspect.CO_GENERATOR) or code.co_name == "__next__"
+    return sites.is_user(code.co_filename) or package in libraries.at_work or package == "torch" or is_iterator
 
 
 def _on_call(frame: FrameType, _event: str, _argument: Any) -> Any:
-    code = frame.f_code
-    if id(code) in _known_by_id or loaders.fetching.active:
+    _work.calls += 1
+    code, nest = frame.f_code, state.nest
+    if nest is not None:
+        caller = nest.recording.current
+        if caller is not None and caller.awaited is not None and caller.awaited.code is code:
+            return _start_awaited(frame, caller)
+    if id(code) in _ignored:
         return None
     if code is _MODULE_CALL:
-        module_calls.count += 1
+        module_calls.count += not loaders.fetching.active
         return None
-    return _start_frame(frame)
+    return None if loaders.fetching.active else _start_frame(frame)
 
 
 @guarded
-def _start_frame(frame: FrameType) -> _FrameTracer | None:
+def _start_awaited(frame: FrameType, caller: Scope) -> Any:
+    call, caller.awaited = caller.awaited, None
+    statements.call_started(caller)
+    if not libraries.is_evaluated(frame.f_code):
+        return Watcher(frame, caller, is_awaited=True, blinds=_blinds(frame.f_code))
+    libraries.called.add(libraries.package_of(frame.f_code.co_filename))
+    return _follow(frame, caller, call)
+
+
+@guarded
+def _start_frame(frame: FrameType) -> Any:
+    code, nest = frame.f_code, state.nest
+    caller = nest.recording.current if nest else None
+    if type(frame.f_trace) is Follower:
+        return _follow(frame, caller, None)
+    is_user = sites.is_user(code.co_filename)
+    if not is_user and not libraries.may_be_followed(code):
+        _ignored[id(code)] = code
+        return None
+    if not is_user and state.blind:
+        return None
+    if nest and _blinds(code):
+        return Watcher(frame, caller, is_awaited=False, blinds=True)
+    if (caller is not None and caller.is_muted) or _is_compiled(frame):
+        return None
+    if not is_user and not nest and libraries.package_of(code.co_filename) not in libraries.at_work:
+        return None
+    is_called = nest is not None and libraries.package_of(code.co_filename) in libraries.called
+    if not (is_called and libraries.is_evaluated(code)) and not _is_wanted(code):
+        return None
+    outline = outline_of(code)
+    return _follow(frame, caller, None) if outline and (nest or is_user or outline.has_loops) else None
+
+
+def _is_compiled(frame: FrameType) -> bool:
+    """Whether torch.compile rewrote the frame's code, whose lines then no longer say what it does."""
     code = frame.f_code
-    if _source(code):
-        return _FrameTracer(frame)
-    if "/torch/" in code.co_filename or not sites.is_installed(code.co_filename):  # a library may turn out a trainer
-        _known_by_id[id(code)] = code
-    return None
+    return any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
 
 
-class _FrameTracer:
-    def __init__(self, frame: FrameType) -> None:
-        source = _source(frame.f_code)
-        assert source is not None
-        self._source = source
-        self._lines_run = branches.lines_run.setdefault(source.file, set())
-        self._sites: tuple[LoopSite, ...] = ()
-        self._line = frame.f_lineno or 0
-        self.runs: list[LoopExecution] = []
-        if frame.f_lasti > 0 and self._line != frame.f_code.co_firstlineno:
-            self._enter(frame, source.loops_at.get(self._line, ()))
-
-    def __call__(self, frame: FrameType, event: str, _argument: Any) -> Any:
-        values.follow(frame, event)
-        if event == "line":
-            self._on_line(frame)
-        elif event == "return" and self.runs:
-            self._enter(frame, ())
-        return self
-
-    @guarded
-    def _on_line(self, frame: FrameType) -> None:
-        line, before, source = frame.f_lineno, self._line, self._source
-        self._line = line
-        if line not in self._lines_run:
-            self._lines_run.add(line)
-            _note_novelty()
-        around = source.loops_at.get(line, ())
-        if around is not self._sites and around != self._sites:
-            self._enter(frame, around)
-        if around and line == around[-1].line and around[-1].first_body_line <= before <= around[-1].last_line:
-            _end_iteration(self.runs[-1], frame)
-        if line in source.conditions and _state.runs:
-            _meet(source.conditions[line], frame)
-
-    @guarded
-    def _enter(self, frame: FrameType, around: tuple[LoopSite, ...]) -> None:
-        while self._sites != around[: len(self._sites)]:
-            self._sites = self._sites[:-1]
-            _finish(self.runs.pop())
-        self.runs += [_start(site.file, site.line, frame) for site in around[len(self._sites) :]]
-        self._sites = around
+def _blinds(code: CodeType) -> bool:
+    return (
+        not sites.is_user(code.co_filename)
+        and libraries.may_be_followed(code)
+        and (libraries.is_model(code) or code.co_name == "<module>")
+    )
 
 
-def _start(file: str, line: int, frame: FrameType | None) -> LoopExecution:
-    loop = _state.loops.get((file, line)) or _state.loops.setdefault((file, line), Loop(file, line))
-    # A loop over layers or time steps is the model itself, and one over parameters is the optimizer.
-    run = LoopExecution(loop, _is_in_module(frame) or phases.current() == "optimizer")
-    _state.runs.append(run)
-    if loop.works and not loop.outer and loop.clock.passes > 2 and loop.major:
-        _set_pace_of_values(run)
-    return run
+def _follow(frame: FrameType, caller: Scope | None, call: Any) -> Follower:
+    follower, outline = frame.f_trace, outline_of(frame.f_code)
+    if not isinstance(follower, Follower):
+        assert outline is not None
+        follower = Follower(frame, outline)
+        if frame.f_code.co_flags & inspect.CO_GENERATOR and frame.f_lineno != frame.f_code.co_firstlineno:
+            follower.join(frame)
+    follower.begin(frame, caller, call)
+    return follower
 
 
-def _is_in_module(frame: FrameType | None) -> bool:
-    return any(each.f_code.co_name in ("forward", "backward", "generate") for each in sites.frames(frame))
-
-
-def _is_training(frame: FrameType) -> bool:
-    """Whether the frame is in a training loop, and not in a model, whose checkpointed blocks must draw alike twice."""
-    if _state.thread != threading.get_ident() or loaders.fetching.active:
-        return False
-    return any(run.loop.trains for run in _state.runs) and not _is_in_module(frame)
-
-
-def _finish(run: LoopExecution) -> None:
-    if run in _state.runs:
-        _state.runs.remove(run)
-    if run.loop.major and run.ran:
-        conclude(run, _state.runs)
-        values.resume()
-        for each in _state.runs:
-            each.held_major = True
-            each.inner[run.loop] = run.ran + run.skipped if math.isinf(run.length) else int(run.length)
-        branches.report()
-
-
-def _end_iteration(run: LoopExecution, frame: FrameType | None) -> None:
-    """Account for an iteration, and pace the loop. `frame` stands at its head, unless the loop cannot be seen."""
-    if run.in_module:
-        return
-    if run.idle > _IDLE_ITERATIONS and not run.fed_by and run.idle & 63:
-        run.idle += 1
-        return
-    if not run.end_iteration():
-        return
-    _state.unseen_batches = 0
-    position = _state.runs.index(run) if run in _state.runs else 0
-    if not run.interrupted:
-        check_that_it_ended(run)
-        pace(run, _state.runs[:position], _driver_of(run, frame))
-    run.fed_by.clear()
-    if run.loop.works and not run.loop.outer and (run.loop.major or not _inside_step(position)):
-        _set_pace_of_values(run)
-
-
-def _driver_of(run: LoopExecution, frame: FrameType | None) -> LoopDriver:
-    if frame is None:
-        return TracedDriver(run, None)
-    supplied = next(filter(None, (factory(frame) for factory in factories)), None)
-    return supplied or TracedDriver(run, iterators.loop_iterator(frame) if iterators.FEATURE.works() else None)
-
-
-def _inside_step(position: int) -> bool:
-    return any(each.loop.major and not each.loop.outer for each in _state.runs[:position])
-
-
-def _set_pace_of_values(run: LoopExecution) -> None:
-    history = run.loop.history
-    values.begin_iteration(run.loop, replay=history.quiet >= 1 and not history.suspect)
-
-
-def _meet(condition: Condition, frame: FrameType) -> None:
-    if frame.f_back and not sites.is_user(condition.file):  # a library's helper may test steps here and epochs there
-        condition = condition.called_from(frame.f_back.f_lineno)
-    counted: set[str] = set()
-    for run in reversed(_state.runs):
-        loop = run.loop
-        if run.in_module or run.idle > 1 or (loop.clock.ran > 2 and not loop.major):
-            continue
-        if counted and loop.major and not loop.outer:
-            return  # a library's code that serves both this loop and the validation inside it
-        tracker = loop.trackers.get(condition) or loop.trackers.setdefault(
-            condition, ConditionTracker(condition, loop.clock)
-        )
-        tracker.ignored |= counted
-        tracker.meet(frame)
-        counted.update(tracker.counters)
-
-
-def _note_novelty() -> None:
-    values.resume()
-    for run in _state.runs:
-        run.novel = True
+def _gauge_for(scope: Scope, node: Any) -> Any:
+    return next((each.run.gauge for each in state.running if each.node is node and each.run), None)
 
 
 def _note_peaks(_phase: str, usages: dict[int, AllocatorUsage]) -> None:
-    for run in _state.runs:
-        for device, usage in usages.items():
-            run.peaks[device] = max(run.peaks.get(device, 0), usage.peak_allocated)
+    if state.nest is not None:
+        state.nest.note_peaks(usages)
+
+
+def _on_epoch_started(epoch: LoaderEpoch, *_: object) -> None:
+    replayer = replayer_of_epoch(epoch)
+    if state.nest is not None and replayer is not None and _is_training_thread():
+        state.nest.loaders.start(epoch.loader, replayer)
+
+
+def _on_fetched(epoch: LoaderEpoch, has_ended: bool) -> None:
+    replayer = replayer_of_epoch(epoch)
+    if state.nest is not None and replayer is not None and _is_training_thread():
+        state.nest.loaders.fetch(epoch.loader, replayer, has_ended)
+    if has_ended:
+        _end_hidden_run()
 
 
 def _on_batch_wanted(wanted: LoaderEpoch) -> None:
@@ -286,25 +209,34 @@ def _on_batch_wanted(wanted: LoaderEpoch) -> None:
     replayer = replayer_of_epoch(wanted)
     if replayer is None:
         return
-    _state.unseen_batches += _state.thread == threading.get_ident()
+    state.unseen_batches += _state.thread == threading.get_ident()
     if _state.hidden and _state.hidden[0] is wanted:
-        _end_iteration(_state.hidden[1], None)
-    elif _state.unseen_batches > _UNSEEN_BATCHES and (site := sites.user_site()):
-        _end_hidden_run()
-        _state.hidden = (wanted, _start(site.file, site.line, None))
-        _state.hidden[1].loop.major = True
-    for run in _state.runs:
+        run = _state.hidden[1]
+        passes.end_iteration(run, allocator.read(), ComprehensionDriver(run), None)
+    elif state.unseen_batches > _UNSEEN_BATCHES:
+        _begin_hidden_run(wanted)
+    for run in state.nest.runs if state.nest else ():
         if replayer not in run.fed_by:
             run.fed_by = [*run.fed_by[-8:], replayer]
+    state.latest_replayer = weakref.ref(replayer)
+
+
+def _begin_hidden_run(epoch: LoaderEpoch) -> None:
+    _end_hidden_run()
+    frame = next((each for each in sites.frames() if sites.is_user(each.f_code.co_filename)), None)
+    if frame is not None:
+        _state.hidden = epoch, LoopExecution(loop_at(frame, frame.f_lineno), Totals.now(), _UNSEEN_BATCHES)
+        passes.begin_runs(state.running).enter(_state.hidden[1])
 
 
 def _end_hidden_run() -> None:
     if _state.hidden:
-        _finish(_state.hidden[1])
-        _state.hidden = None
+        passes.leave(_state.hidden[1])
+        _state.hidden, state.unseen_batches = None, 0
 
 
 def _forget() -> None:
     global _state
     sys.settrace(None)
     _state = _TracerState()
+    passes.forget()

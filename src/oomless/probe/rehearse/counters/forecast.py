@@ -1,0 +1,167 @@
+"""Runs the known paths on the counters alone, up to the first iteration that the job itself must run."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any, Callable, Hashable, NamedTuple
+
+from .attributes import MISSING
+from .paths import Machine, Path
+from .slots import Slot, token_of
+from .terms import OBJECT, constants
+
+MOST_SEGMENTS = 40_000_000  # in one forecast
+_LEAST_HORIZON = 1_000_000  # for a loop with no known end
+_NUMBER = re.compile(r"(?<![\w.])\d+")
+
+
+class Landing(NamedTuple):
+    """The job's state at the head of a later iteration."""
+
+    iterations: int  # that lie before it
+    counters: dict[Slot, Any]
+    taken: dict[Path, int]  # how often each path is, on the way
+
+
+class Forecast(NamedTuple):
+    landing: Landing | None
+    is_endless: bool = False  # nothing new came as far as it looked, and no counter leads to an end
+
+
+def forecast(machine: Machine, loop: Hashable, limit: float, is_outer: bool, has_end: bool, exact: bool) -> Forecast:
+    """Look ahead from the head of `loop`, by at most `limit` iterations and no further than its end.
+
+    It lands one iteration before something new, so that the job computes all that has no formula. An outer loop
+    needs no such lead. With `exact`, sizes are no reason to land sooner.
+    """
+    paths = [path for path in reversed(machine.paths.values()) if path.is_known and loop not in path.segment.left]
+    if not any(path.start == loop for path in paths):
+        return Forecast(None)
+    used = {slot for path in paths for slot in (*path.segment.followed, *path.segment.updates)}
+    counters = sorted((slot for slot in used if slot.is_counter), key=lambda slot: int(slot.name[1:]))
+    state = [token_of(slot.get()) for slot in counters]
+    program = _Program(loop, paths, counters, state, exact)
+    horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
+    ending, at_start, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
+    target = here if ending == "new" and is_outer and not at_start else previous
+    found = min([each for each in (target, *extremes) if each is not None], key=lambda each: each[0], default=None)
+    if target is None or found is None or not found[0]:
+        return Forecast(None)
+    landing = Landing(found[0], dict(zip(counters, found[1])), dict(zip(paths, found[2])))
+    return Forecast(landing, is_endless=ending == "horizon" and not has_end)
+
+
+def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:
+    """Twice the largest number that a test names, beyond which no threshold is taken to lie."""
+    tests = " ".join(term for path in paths for term in path.segment.guards)
+    named = [float(each) for each in _NUMBER.findall(tests)]
+    names = set(re.findall(r"s\d+", tests))
+    named += [abs(value) for slot, value in zip(counters, state) if slot.name in names and type(value) is int]
+    return int(min(max([_LEAST_HORIZON, *(2 * each for each in named)]), MOST_SEGMENTS)) if tests else _LEAST_HORIZON
+
+
+class _Program:
+    """The text of a Python function that takes the paths, one after another."""
+
+    def __init__(self, loop: Hashable, paths: list[Path], counters: list[Slot], state: list[Any], exact: bool) -> None:
+        self._counters, self._exact = counters, exact
+        self._heads = {each: number for number, each in enumerate(dict.fromkeys([loop, *(p.start for p in paths)]))}
+        self.bounds: list[Any] = []
+        self._bound_names: list[str] = []
+        self._extremes: list[str] = []
+        names, counts = _row(slot.name for slot in counters), _row(f"n{number}" for number in range(len(paths)))
+        steps = []
+        for head, number in self._heads.items():
+            steps.append(f"{'el' * bool(number)}if head == {number}:")
+            if not number:
+                steps += _indented(self._arrival(state, names, counts))
+            for position, path in enumerate(paths):
+                steps += _indented(self._step(path, position)) if path.start == head else []
+            steps.append("    break")
+        self.text = "\n".join(
+            [
+                "def run(state, bounds, limit, horizon):",
+                f"    {names} = state",
+                f"    {_row(self._bound_names)} = bounds",
+                f"    {counts} = {_row('0' for _ in paths)}",
+                *(f"    {name} = None" for name in ("previous", "here", *self._extremes)),
+                "    head, iteration, ending = 0, -1, 'new'",
+                "    try:",
+                "        for _ in range(horizon):",
+                *_indented([*steps, "else:", "    break"], 3),
+                "        else:",
+                "            ending = 'horizon'",
+                "    except Exception:",  # the job may raise there too, so it must run that iteration
+                "        pass",
+                f"    return ending, head == 0, previous, here, {_row(self._extremes)}",
+            ]
+        )
+
+    def _arrival(self, state: list[Any], names: str, counts: str) -> list[str]:
+        """The job can be put only into a state that agrees with the present one in all that cannot be set."""
+        agrees = ["True"]
+        for number, (slot, value) in enumerate(zip(self._counters, state)):
+            if value is OBJECT:
+                agrees.append(f"{slot.name} is OBJECT")
+            elif value is not MISSING and not slot.is_settable():
+                agrees.append(f"{slot.name} == state[{number}]")
+            elif value is None:
+                agrees.append(f"{slot.name} is not OBJECT")
+        return [
+            "iteration += 1",
+            "previous = here",
+            "if iteration > limit:",
+            "    ending = 'limit'",
+            "    break",
+            f"if {' and '.join(agrees)}:",
+            f"    here = (iteration, {names}, {counts})",
+        ]
+
+    def _step(self, path: Path, position: int) -> list[str]:
+        segment = path.segment
+        tests = [term if outcome else f"not {term}" for term, outcome in segment.guards.items()]
+        updates = {slot.name: term for slot, term in segment.updates.items() if slot.is_counter and term != slot.name}
+        body = [] if self._exact else self._size_checks(path)
+        body += [f"{_row(updates)} = {_row(updates.values())}"] if updates else []
+        body += [f"n{position} += 1", f"head = {self._heads.get(path.end, -1)}", "continue"]
+        return [f"if {' and '.join(tests) or 'True'}:", *_indented(body)]
+
+    def _size_checks(self, path: Path) -> list[str]:
+        lines = []
+        for term, seen in path.segment.sizes.items():
+            extent = path.extents[seen.site]
+            high, stride_to, low = map(self._bound, (extent.high, extent.stride_to, extent.low))
+            self._extremes += [f"at_{high}", f"at_{low}"]
+            lines += [
+                f"size = {term}",
+                f"if size > {high}:",
+                f"    if size > {stride_to}:",
+                "        break",
+                f"    {high}, at_{high} = size, here",
+                f"elif size < {low}:",
+                f"    {low}, at_{low} = size, here",
+            ]
+        if terms := path.stepwise_terms():
+            lines += [f"if {_row(terms)} not in {self._bound(path.combinations)}:", "    break"]
+        return lines
+
+    def _bound(self, value: Any) -> str:
+        self.bounds.append(value)
+        self._bound_names.append(f"b{len(self.bounds)}")
+        return self._bound_names[-1]
+
+
+def _row(items: Any) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _indented(lines: list[str], levels: int = 1) -> list[str]:
+    return ["    " * levels + line for line in lines]
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(text: str) -> Callable[..., Any]:
+    made: dict[str, Any] = {}
+    exec(compile(text, "<forecast>", "exec"), constants, made)
+    return made["run"]

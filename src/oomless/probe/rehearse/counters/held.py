@@ -1,0 +1,84 @@
+"""Gives a list the length that it would have after the iterations that are left out, and the GPU memory with it."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import itertools
+from typing import Any
+
+import torch
+
+from ...inspect.objects import leaves
+from .terms import is_tensor
+
+_BLOCK = 512  # to which the allocator rounds
+_MOST_COPIES = 512  # beyond which one allocation stands for several items
+_TEMPLATES = 4  # the latest items, which are repeated in turn
+_DEPTH, _MOST_PARTS = 3, 64
+
+
+def _storages(item: Any) -> dict[int, int]:
+    """The sizes of the GPU storages that an item holds, by their address."""
+    tensors = [each for each in leaves(item, is_tensor, _DEPTH, _MOST_PARTS) if _is_dense_on_gpu(each)]
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    return {storage.data_ptr(): -(-storage.nbytes() // _BLOCK) * _BLOCK for storage in storages}
+
+
+def _is_dense_on_gpu(tensor: Any) -> bool:
+    return type(tensor) is torch.Tensor and tensor.is_cuda and tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _own_storages(items: Any, back: int) -> dict[int, int]:
+    """Those of an item that the one before it does not share."""
+    shared = _storages(items[-back - 1]) if len(items) > back else {}
+    return {address: size for address, size in _storages(items[-back]).items() if address not in shared}
+
+
+def bytes_of_latest(items: Any) -> int:
+    return 0 if isinstance(items[-1], (int, float, str)) else sum(_own_storages(items, 1).values())
+
+
+def resize(items: Any, length: int, copied: set[int]) -> int:
+    """Trim a list or pad it with its latest items. Return the bytes that were allocated.
+
+    `copied` are the storages that the padding of another list has accounted for.
+    """
+    missing = length - len(items)
+    if missing <= 0:
+        if isinstance(items, collections.deque):
+            collections.deque((items.popleft() for _ in range(-missing)), maxlen=0)
+        else:
+            del items[:-missing]
+        return 0
+    templates = [(items[-back], _own_storages(items, back)) for back in range(min(len(items), _TEMPLATES), 0, -1)]
+    templates = [(item, {at: size for at, size in own.items() if at not in copied}) for item, own in templates]
+    copied.update(address for _, own in templates for address in own)
+    stride, allocated = -(-missing // _MOST_COPIES), 0
+    for start, (item, own) in zip(range(0, missing, stride), itertools.cycle(templates)):
+        count = min(stride, missing - start)
+        items.extend([_copy(item, own, count, _DEPTH) if own else item] * count)
+        allocated += sum(own.values()) * count
+    return allocated
+
+
+def _copy(item: Any, own: dict[int, int], count: int, depth: int) -> Any:
+    """A like item, whose tensors hold as much as `count` of them would."""
+    if is_tensor(item):
+        size = own.get(item.untyped_storage().data_ptr()) if _is_dense_on_gpu(item) else None
+        if not size:
+            return item
+        block = torch.empty(size * count // item.element_size(), dtype=item.dtype, device=item.device)
+        return block.as_strided(item.shape, item.stride(), item.storage_offset())
+    if not depth:
+        return item
+    if isinstance(item, (list, tuple)):
+        parts = [_copy(each, own, count, depth - 1) for each in item]
+        return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
+    if isinstance(item, dict) or hasattr(item, "__dict__"):
+        made = copy.copy(item)
+        fields = made if isinstance(made, dict) else vars(made)
+        for key, each in list(fields.items()):
+            fields[key] = _copy(each, own, count, depth - 1)
+        return made
+    return item

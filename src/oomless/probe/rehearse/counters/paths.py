@@ -1,0 +1,146 @@
+"""The ways from one loop head to the next that the job has taken, and the sizes that it has met on each."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Hashable, NamedTuple
+
+from .slots import Slot
+
+VISITS = 2  # of each path: the second validation shows what the first one left behind
+_MOST_COMBINATIONS = 12
+# How far a size may rise between two visits, as a factor. Its largest value is visited whatever these are.
+_LEAST_STRIDE, _STRIDE, _STRIDE_IF_IDLE = 1.003, 4, 32
+_NOTABLE = 1.02  # a rise of a peak
+_NOTABLE_LEVEL = 1.1
+
+
+class SizeSeen(NamedTuple):
+    """A number that follows the counters and was given to code that may allocate by it."""
+
+    site: Hashable
+    real: Any
+    bytes_each: int = 0  # where it is known what each unit of it takes
+
+
+class Segment:
+    """One stretch of the job between two loop heads."""
+
+    def __init__(self) -> None:
+        self.guards: dict[str, bool] = {}  # in the order in which they were tested
+        self.turns: list[tuple[Hashable, bool]] = []  # where each was, which tells the path from others
+        self.updates: dict[Slot, str] = {}
+        self.sizes: dict[str, SizeSeen] = {}
+        self.fixed: set[Slot] = set()  # read, and taken for constants
+        self.followed: set[Slot] = set()
+        self.appended: dict[Slot, tuple[int, int]] = {}  # by list: items, and their bytes on the GPU
+        self.left: set[Hashable] = set()  # the loops that ended
+        self.is_spoilt = False  # it took something for a constant, or for a counter, that is none
+        self.is_steered = False  # a draw or the clock was made to do what it rarely does
+
+
+class Cost(NamedTuple):
+    """What a segment did."""
+
+    steps: int = 0
+    backwards: int = 0
+    peak: int = 0  # bytes, as are the rest
+    level: int = 0  # allocated at its end
+    traffic: int = 0  # allocated in all
+    room: float = math.inf  # on the fullest GPU, above the peak
+
+
+class Extent:
+    """The values that a size has had on one path, and how far it may rise before it is visited again."""
+
+    def __init__(self, seen: SizeSeen, cost: Cost) -> None:
+        self.high = self.low = self.latest = seen.real
+        self.stride_to = seen.real
+        self.is_stepwise = False  # it has stayed the same between two visits
+        self._at_high = cost
+
+    def add(self, seen: SizeSeen, cost: Cost) -> bool:
+        """Take in a visit, and tell whether the size changed."""
+        real, before = seen.real, self._at_high
+        changed, self.latest = real != self.latest, real
+        self.is_stepwise |= not changed
+        self.low = min(self.low, real)
+        if real > self.high:
+            rise = cost.peak - before.peak if cost.peak > before.peak else cost.traffic - before.traffic
+            slope = max(rise / (real - self.high), seen.bytes_each)
+            span = abs(real) or 1
+            stride = min(cost.room / 2 / slope, span * (_STRIDE - 1)) if slope > 0 else span * (_STRIDE_IF_IDLE - 1)
+            self.stride_to = real + max(stride, span * (_LEAST_STRIDE - 1))
+        if real >= self.high:
+            self.high, self._at_high = real, cost
+        return changed
+
+
+class Path:
+    def __init__(self, start: Hashable, end: Hashable) -> None:
+        self.start, self.end = start, end
+        self.segment, self.cost = Segment(), Cost()  # of the latest visit
+        self.visits, self.visits_wanted = 0, VISITS
+        self.is_stale = True
+        self.extents: dict[Hashable, Extent] = {}
+        self.combinations: set[tuple[Any, ...]] = set()  # of the stepwise sizes
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the job may be taken along it without running."""
+        return not self.is_stale and self.visits >= self.visits_wanted
+
+    def stepwise_terms(self) -> list[str]:
+        """The sizes to visit in each combination. One may fall as another rises, so their extremes say too little."""
+        sizes = self.segment.sizes.items()
+        terms = [term for term, seen in sizes if self.extents[seen.site].is_stepwise and type(seen.real) is int]
+        return terms if len(terms) > 1 and len(self.combinations) < _MOST_COMBINATIONS else []
+
+    def visit(self, segment: Segment, cost: Cost) -> bool:
+        """Take in a visit, and tell whether a size changed."""
+        changed = False
+        for seen in segment.sizes.values():
+            if seen.site in self.extents:
+                changed |= self.extents[seen.site].add(seen, cost)
+            else:
+                self.extents[seen.site] = Extent(seen, cost)
+        self.segment, self.cost, self.is_stale = segment, cost, segment.is_spoilt
+        self.visits += not segment.is_steered
+        if terms := self.stepwise_terms():
+            self.combinations.add(tuple(segment.sizes[term].real for term in terms))
+        return changed
+
+
+class Machine:
+    """All the paths, the latest last."""
+
+    def __init__(self) -> None:
+        self.paths: dict[Hashable, Path] = {}
+        self._highest: dict[Path, int] = {}
+
+    def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
+        """Return the segment's path, and whether its sizes differ from the last visit's."""
+        key = (start, end, tuple(segment.turns))
+        path = self.paths[key] = self.paths.pop(key, None) or Path(start, end)
+        was_known = path.is_known
+        resized = path.visit(segment, cost) or segment.is_steered
+        if was_known and not resized and cost.peak > self._highest[path] * _NOTABLE:
+            self._revisit([other for other in self.paths.values() if other is not path and other.start == start])
+        self._highest[path] = max(self._highest.get(path, 0), cost.peak)
+        if start == end:
+            loop = [other for other in self.paths.values() if other.start == start and other.end != start]
+            self._revisit([other for other in loop if cost.level > other.cost.peak * _NOTABLE_LEVEL])
+        return path, resized
+
+    @staticmethod
+    def _revisit(paths: list[Path]) -> None:
+        """Have paths taken once more, since the job now holds more than when they last were."""
+        for path in paths:
+            path.visits_wanted = max(path.visits_wanted, path.visits + 1)
+
+    def forget(self, slots: set[Slot], only_fixed: bool = False) -> None:
+        """Have the paths that read these slots recorded again."""
+        for path in self.paths.values():
+            segment = path.segment
+            if not slots.isdisjoint(segment.fixed) or not (only_fixed or slots.isdisjoint(segment.followed)):
+                path.is_stale = True

@@ -1,0 +1,304 @@
+"""What the job reads, tests and writes between two loop heads, in terms of its state at the first."""
+
+from __future__ import annotations
+
+import collections
+import types
+import weakref
+from typing import TYPE_CHECKING, Any, Callable, Hashable
+
+from .attributes import MISSING
+from .paths import Machine, Segment
+from .slots import LENGTH, Field, Slot, read_field, token_of
+from .terms import (
+    CERTAIN,
+    OBJECT,
+    OF_VALUES,
+    SMALL,
+    UNKNOWN,
+    Doubt,
+    Doubts,
+    TensorOutline,
+    Value,
+    are_same,
+    is_number,
+    is_plain,
+    is_scalar,
+    is_tensor,
+    literal,
+    outlined,
+)
+
+if TYPE_CHECKING:
+    from .scope import Scope
+
+_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_ADOPTED_DEPTH = 4
+_MOST_HOMES, _MOST_ALIASES = 50_000, 16
+
+
+class Unreadable(Doubt):
+    """A value changes from one iteration of a loop to the next, by no formula. That is harmless if they all run."""
+
+    def __init__(self) -> None:
+        self.is_open = False  # iterations have been left out
+        self.matters = False  # such a value decides a size, or a branch that may allocate
+        self.is_sweep = False  # the loop's own items are such values
+
+
+class _Gone:
+    """Stands for an object that a field was given, without keeping it alive."""
+
+    __slots__ = ("identity",)
+
+    def __init__(self, identity: int) -> None:
+        self.identity = identity
+
+
+def identity_of(real: Any) -> int:
+    return real.identity if type(real) in (_Gone, TensorOutline) else id(real)
+
+
+class Recording:
+    """Lasts as long as the outermost loop."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.machine = Machine()
+        self.segment = Segment()
+        self.current: Scope | None = None  # the innermost frame that is followed
+        self.unreadable = Unreadable()  # of the innermost loop
+        self.scopes: weakref.WeakValueDictionary[tuple[int, int], Scope] = weakref.WeakValueDictionary()
+        self.may_be_bounded = False  # something that grows is trimmed or overwritten, in a way that has no formula
+        self.is_sweeping = False  # the innermost loop holds others, so each word that it picks is a new trial
+        # While a test that may end a loop is evaluated, this takes each comparison's site and difference.
+        self.testing_end: Callable[[Hashable, float], None] | None = None
+        self.testing_in: Scope | None = None
+        self._roots: dict[Hashable, Slot] = {}
+        self._homes: dict[int, Slot] = {}  # by an object's id: the first slot in which it was seen
+        self._first_seen: dict[Hashable, Any] = {}
+        self._begin()
+
+    def _begin(self) -> None:
+        self.written: dict[Slot, dict[Field, Value]] = {}
+        self.newborn: dict[int, tuple[Slot, weakref.ref[Any]]] = {}
+        self.ranges: dict[tuple[int, int], tuple[Value, Value]] = {}  # start and stop, by the real stop and step
+        self.arguments_of: dict[int, dict[str, Value]] = {}  # by a generator's code, until it starts
+        self._met: collections.Counter[Hashable] = collections.Counter()
+
+    def close(self) -> None:
+        for scope in list(self.scopes.values()):
+            scope.end()
+        self.is_open, self.current, self.testing_in = False, None, None
+
+    def root(self, key: Hashable, source: Callable[[], Any]) -> Slot:
+        return self._roots.get(key) or self._roots.setdefault(key, Slot(source=source))
+
+    def occurrence(self, site: Hashable) -> int:
+        """How often this was asked of the site before, since the last loop head."""
+        self._met[site] += 1
+        return self._met[site] - 1
+
+    def read(self, owner: Slot, field: Field, real: Any, inherited: Doubts = CERTAIN) -> Value:
+        """The value of a field that holds `real`. `inherited` are the doubts about its owner."""
+        if type(real) in _CODE:
+            return Value(real)
+        fields = self.written.get(owner)
+        stored = fields.get(field) if fields else None
+        if stored is not None:
+            return self.settle(stored, real, field)
+        if not owner.lasts:
+            return self.unexplained(real, field, inherited)
+        slot, token = owner.child(field), token_of(real)
+        if slot.last is not token and slot.last is not MISSING and not are_same(slot.last, token):
+            self._lose(slot, inherited or owner.doubts or frozenset([self.unreadable]))
+        slot.last = token
+        (self.segment.followed if slot.moves else self.segment.fixed).add(slot)
+        term = slot.name if slot.moves and slot.has_formula else None
+        if token is not OBJECT:
+            return Value(real, term, slot.doubts | owner.doubts if owner.doubts else slot.doubts, slot)
+        if is_tensor(real):
+            return Value(TensorOutline(real), term)
+        home = self._home(real, slot)
+        return Value(real, term, home.doubts | inherited, home)
+
+    def settle(self, predicted: Value, real: Any, site: Hashable) -> Value:
+        """Join what was predicted of a value to what it turned out to be."""
+        guess = predicted.real
+        if is_scalar(real):
+            if guess is real or (is_scalar(guess) and are_same(guess, real)):
+                return predicted
+            if predicted.timed and is_scalar(guess):
+                return predicted.with_real(real)
+            lost = frozenset([self.unreadable]) if predicted.term else CERTAIN
+            return self.unexplained(real, site, predicted.doubts | lost)
+        if is_tensor(real):
+            return Value(TensorOutline(real), doubts=predicted.doubts - OF_VALUES - {self.unreadable})
+        if identity_of(guess) == id(real) or (predicted.owner is not None and not predicted.owner.lasts):
+            return predicted.with_real(real)
+        return self.unexplained(real, site, predicted.doubts)
+
+    def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
+        """A value of unknown origin. A number is taken for a constant until it differs between two iterations."""
+        if is_number(real) and not doubts:
+            key = (site, self.occurrence(site))
+            first = self._first_seen.setdefault(key, real)
+            if first is MISSING or not are_same(first, real):
+                self._first_seen[key], doubts = MISSING, frozenset([self.unreadable])
+        if real is UNKNOWN or real is MISSING:
+            return Value(doubts=doubts)
+        if is_scalar(real):
+            return Value(real, None, doubts)
+        return Value(outlined(real), None, doubts, None if is_tensor(real) else self._known_owner(real))
+
+    def owner_of(self, value: Value) -> Slot:
+        """The slot under which an object's fields are kept."""
+        if value.owner is None:
+            value.owner = self._known_owner(value.real) or Slot()
+        return value.owner
+
+    def lasting(self, real: Any) -> Value:
+        """An object that unfollowed code hands over, such as a callback's `self`, and that outlasts the iteration."""
+        value = self.unexplained(real, None)
+        if value.owner is None and type(real).__weakrefoffset__ and not is_tensor(real) and not is_scalar(real):
+            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real))
+        return value
+
+    def _known_owner(self, real: Any) -> Slot | None:
+        born = self.newborn.get(id(real))
+        if born is not None and born[1]() is real:
+            return born[0]
+        home = self._homes.get(id(real))
+        return home if home is not None and home.get() is real else None
+
+    def _home(self, real: Any, slot: Slot) -> Slot:
+        home = self._homes.get(id(real))
+        if home is slot or (home is not None and home.get() is real):
+            return home
+        if home is not None and any(each.is_counter for each in home.descendants()):
+            self.machine.forget(set(home.descendants()))
+        self._homes[id(real)] = slot
+        return slot
+
+    def write(self, owner: Slot, field: Field, value: Value) -> None:
+        real = value.real
+        if real is not UNKNOWN and not is_scalar(real):
+            value = value.with_real(_Gone(identity_of(real)))
+        self.written.setdefault(owner, {})[field] = value
+
+    def count_on(self, owner: Slot, field: Field) -> None:
+        """Take a field for a counter before it has been seen to change, which saves an iteration."""
+        if owner.lasts and field not in self.written.get(owner, ()):
+            self._move(owner.child(field))
+
+    def text(self, value: Value) -> str:
+        """Python text for plain data."""
+        fields = self.written.get(value.owner) if value.owner and not value.moves else None
+        if fields and type(value.real) in (list, tuple) and len(value.real) <= SMALL:
+            items = [self.item(value, index) for index in range(len(value.real))]
+            return f"({''.join(self.text(each) + ', ' for each in items)})"
+        return value.term if value.term and value.moves else literal(value.real)
+
+    def item(self, container: Value, key: Any) -> Value:
+        real = read_field(container.real, ("item", key))
+        return self.read(self.owner_of(container), ("item", key), real, container.doubts)
+
+    def moving_parts(self, value: Value, depth: int = 2) -> list[Value]:
+        """The value if it follows a counter, or else those of its items that do."""
+        if value.moves:
+            return [value]
+        fields = self.written.get(value.owner) if value.owner and depth else None
+        items = [each for field, each in fields.items() if field[0] == "item"] if fields else []
+        return [part for each in items for part in self.moving_parts(each, depth - 1)]
+
+    def _move(self, slot: Slot) -> None:
+        if not slot.moves:
+            slot.moves = True
+            self.machine.forget({slot}, only_fixed=True)
+            self.segment.is_spoilt |= slot in self.segment.fixed
+
+    def _lose(self, slot: Slot, doubts: Doubts) -> None:
+        """Give up following a slot, since it changes in a way that has no formula."""
+        self._move(slot)
+        slot.doubts |= doubts
+        if slot.has_formula:
+            slot.has_formula = False
+            self.machine.forget({slot})
+            self.segment.is_spoilt |= slot in self.segment.followed
+
+    def end_segment(self) -> Segment:
+        """Turn what was written into the segment's updates, and begin the next."""
+        segment, running = self.segment, [scope.slot for scope in self.scopes.values()]
+        born = [slot for slot in running if not slot.lasts]
+        for slot in born:
+            slot.lasts = True
+        adoptions: list[tuple[Slot, Value]] = []
+        for owner, fields in list(self.written.items()):
+            for field, value in fields.items() if owner.lasts else ():
+                self._update(owner.child(field), value, adoptions)
+        for _ in range(_ADOPTED_DEPTH):
+            waiting, adoptions = adoptions, []
+            for slot, value in waiting:
+                self._adopt(slot, value, adoptions)
+        if len(self._homes) > _MOST_HOMES:
+            self._homes = {key: home for key, home in self._homes.items() if id(home.get()) == key}
+        self.segment = Segment()
+        self._begin()
+        return segment
+
+    def _update(self, slot: Slot, value: Value, adoptions: list[tuple[Slot, Value]]) -> None:
+        token = OBJECT if type(value.real) is _Gone else value.real
+        if token is UNKNOWN:
+            slot.last = MISSING
+            return
+        if token is not OBJECT and value.term is None and any(doubt.spoils_formula for doubt in value.doubts):
+            self._lose(slot, value.doubts)
+        elif value.term is not None or (slot.last is not MISSING and not are_same(slot.last, token)):
+            self._move(slot)
+        slot.last = token
+        slot.doubts = value.doubts if token is OBJECT and slot.has_formula else slot.doubts | value.doubts
+        is_copy = value.term is not None and value.term[1:].isdigit()
+        self.segment.updates[slot] = value.term if value.term and (is_copy or token is not OBJECT) else literal(token)
+        if token is OBJECT and (value.owner is None or not value.owner.lasts):
+            adoptions.append((slot, value))
+        elif token is OBJECT and value.owner and value.owner not in slot.aliases and len(slot.aliases) < _MOST_ALIASES:
+            self.machine.forget({slot} if slot.aliases else set())
+            slot.aliases.add(value.owner)
+
+    def _adopt(self, slot: Slot, value: Value, adoptions: list[tuple[Slot, Value]]) -> None:
+        """Make a slot the home of a new object, whose fields take the place of the last one's."""
+        fields = self.written.pop(value.owner, {}) if value.owner else {}
+        if not fields and not slot.children:
+            return
+        real = slot.get()
+        if id(real) != identity_of(value.real):
+            return
+        home = self._homes.get(id(real))
+        if home is not None and home is not slot and home.get() is real:
+            return
+        self._homes[id(real)] = slot
+        for field, child in list(slot.children.items()):
+            now = read_field(real, field)
+            if field in fields or now is MISSING:
+                continue
+            if not is_scalar(now):
+                fields[field] = Value(_Gone(id(now)), doubts=value.doubts)
+            elif field == LENGTH or not is_number(now) or child.last is MISSING or are_same(child.last, now):
+                fields[field] = Value(now)
+            else:
+                fields[field] = Value(now, doubts=value.doubts or frozenset([self.unreadable]))
+        for field, each in fields.items():
+            self._update(slot.child(field), each, adoptions)
+        if value.owner in self.segment.appended:
+            self.segment.appended[slot] = self.segment.appended.pop(value.owner)
+
+    def guard(self, site: Hashable, term: str, outcome: bool) -> None:
+        """Note a test on the counters, whose outcome chose what runs next."""
+        if term not in self.segment.guards:
+            self.segment.guards[term] = outcome
+            self.segment.turns.append((site, outcome))
+
+    def pin(self, site: Hashable, value: Value) -> None:
+        """Note that what runs next holds for this one value alone."""
+        if value.moves and is_plain(value.real):
+            self.guard((site, literal(value.real)), f"({value.term} == {literal(value.real)})", True)

@@ -1,0 +1,100 @@
+"""The major loops that are running, from the first head of the outermost to its end, and their recording."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from ...compat import allocator as cuda
+from ...compat.allocator import AllocatorUsage
+from ...observe import allocator
+from .. import budget
+from ..counters.iteration import Loaders
+from ..counters.paths import Cost
+from ..counters.recording import Recording
+from .growth import ListedBytes
+from .model import Loop, LoopExecution, Totals
+
+
+class Nest:
+    def __init__(self) -> None:
+        self.recording = Recording()
+        self.loaders = Loaders(self.recording)
+        self.lists = ListedBytes()
+        self.runs: list[LoopExecution] = []  # outermost first
+        self.loops: set[Loop] = set()  # that have run in it
+        self.room = math.inf  # on the fullest GPU, above the last segment's peak
+        self.least_step_seconds = 0.0
+        self._last_head: Loop | None = None
+        self._start, self._traffic = Totals.now(), 0
+        self._peaks: dict[int, int] = {}
+
+    def note_peaks(self, usages: dict[int, AllocatorUsage]) -> None:
+        for peaks in (self._peaks, *(run.peaks for run in self.runs)):
+            for device, usage in usages.items():
+                peaks[device] = max(peaks.get(device, 0), usage.peak_allocated)
+
+    def enter(self, run: LoopExecution) -> None:
+        for outer in self.runs:
+            outer.held_major = True
+        run.nest, run.loop.major = self, True
+        self.runs.append(run)
+        self.loops.add(run.loop)
+        self.focus()
+
+    def leave(self, run: LoopExecution) -> None:
+        self.runs.remove(run)
+        self.recording.segment.left.add(run.loop)
+        self.focus()
+
+    def focus(self) -> None:
+        """Tell the recording which loop is the innermost."""
+        for run in self.runs[-1:]:
+            self.recording.unreadable, self.recording.is_sweeping = run.loop.unreadable, run.loop.outer
+
+    def arrive(self, run: LoopExecution) -> dict[int, AllocatorUsage]:
+        """End the segment at this loop's head."""
+        usages, segment = allocator.read(), self.recording.end_segment()
+        self.note_peaks(usages)
+        self.lists.update(segment.appended)
+        cost = self._measure(usages)
+        if self._last_head is not None:
+            path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
+            for each in self.runs:
+                each.resized |= resized
+                each.kind = each.kind or (path if each.loop is self._last_head else None)
+        self._last_head = run.loop
+        return usages
+
+    def levels(self, usages: dict[int, AllocatorUsage], loop: Loop) -> tuple[int, ...]:
+        """What each GPU holds outside lists. What other loops would have gained where they were left out counts."""
+        levels = [usage.allocated for usage in usages.values()]
+        if levels:
+            fullest = levels.index(max(levels))
+            levels[fullest] += (
+                sum(each.ledger.lasting_debt for each in self.loops if each is not loop) - self.lists.total
+            )
+        return tuple(levels)
+
+    def _measure(self, usages: dict[int, AllocatorUsage]) -> Cost:
+        now, peaks = Totals.now(), self._peaks
+        done = now.since(self._start)
+        traffic = sum(cuda.read_stats(device)["allocated_bytes"]["all"]["allocated"] for device in usages)
+        rooms = (
+            torch.cuda.mem_get_info(device)[0] + usage.reserved - peaks[device] for device, usage in usages.items()
+        )
+        self.room = max(min(rooms, default=math.inf), 0)
+        level = sum(usage.allocated for usage in usages.values())
+        cost = Cost(done.steps, done.backwards, sum(peaks.values()), level, traffic - self._traffic, self.room)
+        allocations = sum(usage.allocations for usage in usages.values())
+        if done.backwards and self._last_head is not None:
+            self.least_step_seconds = _least_seconds(allocations - budget.done.allocations, cost.traffic)
+        budget.done.allocations = allocations
+        self._start, self._traffic, self._peaks = now, traffic, {}
+        return cost
+
+
+def _least_seconds(allocations: int, traffic: int) -> float:
+    """A low estimate of real time: PyTorch's own time for an operator, and writing and reading each result once."""
+    return max(allocations * 2e-5, 2 * traffic / 3e12)

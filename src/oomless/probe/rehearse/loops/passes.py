@@ -1,0 +1,154 @@
+"""Keeps the stack of running loops, and tells which of them are major: long enough to be worth shortening."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from types import FrameType
+from typing import Any, Callable
+
+from ...inspect import sites
+from ...observe import phases
+from .. import values
+from ..batches.replayer import BatchReplayer
+from ..counters import branches, libraries
+from ..counters.outline import Outline
+from . import projection
+from .driver import LoopDriver, factories
+from .loop_iterator import LoopIterator
+from .model import Loop, LoopExecution, Totals, activity, loop_at
+from .nest import Nest
+from .pacing import pace
+from .traced_driver import TracedDriver
+
+# A loop this short that holds no major one always runs in full. Inside another, it may be over micro-batches.
+_MINOR_LENGTH, _MINOR_INSIDE = 8, 64
+
+
+class Pass:
+    """One pass of any loop. Most do no work, and never get a `run`."""
+
+    __slots__ = ("activity", "frame", "idle", "iterations", "iterator", "may_be_major", "node", "run", "start")
+
+    def __init__(self, node: Any, frame: FrameType, may_be_major: bool) -> None:
+        self.node, self.may_be_major = node, may_be_major
+        self.frame = frame if may_be_major else None
+        self.activity, self.start = activity(), Totals.now() if may_be_major else None
+        self.idle = self.iterations = 0
+        self.iterator: Any = None
+        self.run: LoopExecution | None = None
+
+
+class _Passes:
+    def __init__(self) -> None:
+        self.running: list[Pass] = []  # outermost first, without those that cannot be major
+        self.nest: Nest | None = None
+        self.blind = 0  # the frames on the stack below which no library is followed
+        self.latest_replayer: Callable[[], BatchReplayer | None] = lambda: None
+        self.unseen_batches = 0  # fetched with no loop going round
+
+
+state = _Passes()
+
+
+def forget() -> None:
+    vars(state).update(vars(_Passes()))
+
+
+def start(node: Any, frame: FrameType, outline: Outline) -> Pass:
+    # A loop that yields is part of the iterator of another.
+    made = Pass(node, frame, not yields(node) and not libraries.is_model(frame.f_code))
+    if made.may_be_major:
+        state.running.append(made)
+    return made
+
+
+@functools.lru_cache(maxsize=None)
+def yields(node: ast.AST) -> bool:
+    return any(isinstance(each, (ast.Yield, ast.YieldFrom)) for each in ast.walk(node))
+
+
+def finish(ended: Pass) -> None:
+    if ended.may_be_major and ended in state.running:
+        state.running.remove(ended)
+    ended.frame = ended.iterator = None
+    if ended.run is not None:
+        leave(ended.run)
+
+
+def leave(run: LoopExecution) -> None:
+    nest = run.nest
+    nest.leave(run)
+    values.resume()
+    branches.report()
+    if not nest.runs:
+        nest.recording.close()
+        state.nest = None
+
+
+def note_novelty() -> None:
+    values.resume()
+    for run in state.nest.runs if state.nest else ():
+        run.novel = True
+
+
+def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
+    """The loop stands at its head, after an iteration."""
+    now = activity()
+    current.iterations += 1
+    current.idle, current.activity = current.idle + 1 if now == current.activity else 0, now
+    if not current.idle:
+        state.unseen_batches = 0
+    if current.run is None and (current.idle or not current.may_be_major or not _become_major(current, iterator)):
+        return
+    run = current.run
+    assert run is not None
+    usages = run.nest.arrive(run)
+    supplied = next(filter(None, (factory(frame) for factory in factories)), None)
+    end_iteration(run, usages, supplied or TracedDriver(run, run.nest.recording, iterator), frame)
+
+
+def end_iteration(run: LoopExecution, usages: Any, driver: LoopDriver, frame: FrameType | None) -> None:
+    loop, counted = run.loop, run.loop.history.count
+    run.end_iteration(usages, run.nest.levels(usages, loop))
+    if loop.history.count > counted:
+        loop.ledger.add(loop.history, run.kind, loop.ran, is_first=run.ran == 1)
+        projection.after_iteration(run)
+    run.nest.focus()
+    if not run.interrupted:
+        pace(run, driver, frame)
+    run.fed_by.clear()
+    run.begin_iteration(Totals.now())
+    _set_pace_of_values(loop)
+
+
+def _set_pace_of_values(loop: Loop) -> None:
+    if loop.works and not loop.outer:
+        values.begin_iteration(loop, replay=loop.history.quiet >= 1 and not loop.history.suspect)
+
+
+def _become_major(current: Pass, iterator: Any) -> bool:
+    """Judge a loop that has just done work. The loops around a major one are major too."""
+    assert current.frame is not None and current.start is not None
+    in_model = any(libraries.is_model(each.f_code) for each in sites.frames(current.frame))
+    source = LoopIterator(iterator, [])
+    is_short = current.iterations + source.remaining() <= (_MINOR_INSIDE if state.nest else _MINOR_LENGTH)
+    if in_model or phases.current() == "optimizer" or (is_short and not source.is_loader):
+        current.may_be_major = current.may_be_major and not in_model
+        return False
+    begin_runs(state.running[: state.running.index(current) + 1])
+    assert current.run is not None
+    current.run.ran -= 1  # it is counted as the iteration ends
+    if phases.counts.batches > current.start.batches:
+        current.run.fed_by += filter(None, [state.latest_replayer()])
+    return True
+
+
+def begin_runs(major: list[Pass]) -> Nest:
+    nest = state.nest = state.nest or Nest()
+    for each in major:
+        if each.run is None and each.frame is not None and each.start is not None:
+            each.run = LoopExecution(loop_at(each.frame, each.node.lineno), each.start, each.iterations)
+            nest.enter(each.run)
+            each.run.estimate(LoopIterator(each.iterator, []).remaining() + 1)
+    return nest
