@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+from .diagnose.assumptions import parse_place
 from .diagnose.model import Report
 from .errors import Interrupted, UserError
 from .record.folder import new_record_folder
@@ -42,6 +43,7 @@ def check(
     values: Literal["small", "all"] = "small",
     plan: AnyPath | None = None,
     seconds: float = 60,
+    assume: Sequence[str] = (),
     all_ranks: bool = False,
     stall_after: float | None = None,
     scratch: Size | None = None,
@@ -62,6 +64,9 @@ def check(
         raise UserError(f"`values` is {values!r}.", 'Give "small" or "all".')
     if not isinstance(gpu, str):
         raise UserError(f"`gpu` is {gpu!r}.", 'Name the GPUs, as in "t4", "h100:8" or "11GiB".')
+    assumed = (assume,) if isinstance(assume, str) else tuple(map(str, assume))
+    for place in assumed:
+        parse_place(place)
     config = _config(
         command,
         gpu,
@@ -73,6 +78,7 @@ def check(
         plan,
         full=full,
         values=values,
+        assumed=assumed,
         all_ranks=all_ranks,
         stall_after=stall_after and _number("--stall-after", stall_after),
         scratch_bytes=_bytes(scratch),

@@ -25,6 +25,9 @@ from . import shared
 @shared.json_option
 @shared.out_option
 @shared.seconds_option
+@click.option(
+    "--assume", multiple=True, metavar="FILE:LINE", help="Accept the gaps at this line as harmless. May be repeated."
+)
 @click.option("--all-ranks", is_flag=True, help="Run every rank of a large job, not just representative ones.")
 @click.option(
     "--stall-after", type=click.FloatRange(min=0, min_open=True), metavar="SECONDS",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..probe.events.base import user_frame
 from ..probe.events.host import WorkerUsedCuda
 from ..probe.events.job import CallRefused, JobEnded, JobStarted, JobStopped, RetryTimedOut
+from ..probe.events.loops import LoopCut, OptimizerIdle
 from ..probe.events.process import Crash, Fault, FeatureOff, TorchImported
 from ..probe.events.training import OptimizerBuilt, Progress
 from ..record.model import Record
@@ -30,12 +31,15 @@ def find_gaps(record: Record, report: Report) -> list[Gap]:
     failure, obstacles = report.failure, [*_obstacles(record), *machine_gaps(record)]
     if failure is None:
         found = [*obstacles, *_about_the_end(record), *_about_the_probe(record), *_about_training(record)]
-        found += [*(_about_room(report.gpus) or _about_late_contexts(record, report.gpus)), *coverage_gaps(record)]
+        found += [
+            *(_about_room(report.gpus) or _about_late_contexts(record, report.gpus)),
+            *coverage_gaps(record, report),
+        ]
         found += [*fixes.failed_fixes(record), *values.value_gaps(record), *_about_the_host(record)]
     else:
         unexplained = failure.kind in ("not_memory", "worker_crash") or (failure.kind == "hang" and not report.findings)
         synthetic = values.synthetic_errors(record) if failure.kind == "not_memory" else []
-        found = [*(obstacles if obstacles and unexplained else synthetic), *coverage_gaps(record)]
+        found = [*(obstacles if obstacles and unexplained else synthetic), *coverage_gaps(record, report)]
     if record.undecoded:
         found.append(gap("undecoded_events", lines=f"{record.undecoded:,} line{'s' * (record.undecoded != 1)}"))
     return [*found, *rank_gaps(record, report)]
@@ -86,9 +90,10 @@ def _about_training(record: Record) -> list[Gap]:
         return []
     if record.job.resumes and not took_a_step(record):
         return [gap("no_step_on_resume")]
+    idle: Sequence[OptimizerBuilt | OptimizerIdle] = record.of(OptimizerBuilt)[:1]
     if any(progress.steps for progress in record.of(Progress)):
-        return []
-    return [gap("optimizer_never_stepped", built.site, optimizer=built.type) for built in record.of(OptimizerBuilt)[:1]]
+        idle = record.of(OptimizerIdle) if record.of(LoopCut) else []
+    return [gap("optimizer_never_stepped", each.site, optimizer=each.type) for each in idle]
 
 
 def _about_room(gpus: list[Gpu]) -> list[Gap]:

@@ -42,6 +42,14 @@ GAPS = {
     "unsettled_loop": _unseen(
         "The loop at {at} ran {count} iterations, and its memory was still changing when time ran out."
     ),
+    "unreadable_size": _unseen(
+        "A size at {at} changes from step to step in a way that a rehearsal cannot foresee: {source}"
+    ),
+    "partial_sweep": _unseen("The loop at {at} ran {count} trials, and the others may need more memory."),
+    "unfollowed_growth": _unseen(
+        "GPU memory grows by {rate} with each iteration of the loop at {at}, and what follows that loop was "
+        "rehearsed without it."
+    ),
     "spread_loop": _unseen("The loop at {at} ran {count} iterations, spread over its length; those were alike."),
     "endless_loop": _unseen("The loop at {at} has no end that a rehearsal can reach; its iterations were alike."),
     "unbounded_growth": _unseen(
@@ -56,6 +64,13 @@ GAPS = {
     "cuda_call_refused": _excuse("The virtual GPU does not support the CUDA call {symbol}: {reason}."),
     "retry_timed_out": _excuse(
         "Cutting its loops may have caused this, and uncut there was no time to get that far. Try --full."
+    ),
+    "early_clock": _excuse(
+        "The branch at {at} is taken after {seconds:,.0f} s, and the real run may be over before that."
+    ),
+    "unconfirmed_growth": _excuse(
+        "GPU memory grows by {rate} with each iteration of the loop at {at}, but that loop may trim or overwrite "
+        "what it keeps. Use --full to be sure."
     ),
     "connection_refused": _excuse(
         "A download or other connection ({hosts}) was refused. Fetch the files first, or pass --allow-network."

@@ -51,6 +51,15 @@ class Gap:
     file: str | None = None
     line: int | None = None
     blocks_ok: bool = True
+    assumed: bool = False  # it would block, but --assume accepts it
+
+
+@dataclass
+class Coverage:
+    """Of the job's optimizer steps."""
+
+    steps_run: int
+    steps_total: int | None  # None where the job has no known end
 
 
 @dataclass
@@ -209,6 +218,7 @@ class Report:
     invented_shapes: list[SyntheticShape] = field(default_factory=list)
     plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
     search: FitSummary | None = None
+    coverage: Coverage | None = None  # of a rehearsal
     schema: int = 1
 
     def __post_init__(self) -> None:

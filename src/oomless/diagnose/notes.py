@@ -9,7 +9,7 @@ from ..probe.events.census import SnapshotWritten
 from ..probe.events.data import VARIES
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
-from ..probe.events.loops import CounterAdvanced, DrawSteered, LoopCut
+from ..probe.events.loops import ClockAdvanced, CounterAdvanced, DrawSteered, LoopCut
 from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
@@ -84,6 +84,10 @@ def method(record: Record) -> list[str]:
         *(
             f"`{name}` was advanced to {value:,} to take the branch at {site}."
             for (site, name), value in advanced.items()
+        ),
+        *dict.fromkeys(
+            f"The clock was moved on by {each.seconds:,.0f} s to take the branch at {format_location(each.site)}."
+            for each in record.of(ClockAdvanced)
         ),
         *dict.fromkeys(
             f"The draw at {format_location(each.site)} got its extreme outcomes." for each in record.of(DrawSteered)

@@ -7,7 +7,9 @@ import dataclasses
 from ..record.model import Record
 from ..sizes import format_size
 from . import fixes, notes, values
+from .assumptions import accept
 from .causes import find_causes
+from .coverage import coverage_of
 from .failure import first_incident
 from .fake_ranks import add_fake_ranks
 from .find_gaps import find_gaps
@@ -51,11 +53,14 @@ def _diagnose_command(record: Record) -> Report:
         command=job.command,
         invented_shapes=values.invented_shapes(record),
         plan=[Remedy(*fix) for fix in job.plan.items()],
+        coverage=coverage_of(record) if job.rehearsal else None,
     )
     report.findings = find_causes(record, report)
     add_holders(record, report)
     add_waits(record, report)
-    conclude(report, find_gaps(record, report))
+    gaps, accepted = accept(find_gaps(record, report), job.assumed)
+    report.notes += accepted
+    conclude(report, gaps)
     if report.verdict != "fails":
         report.headline = _headline_unless_it_fails(record, report)
     add_fake_ranks(record, report)

@@ -145,4 +145,5 @@ class Attempt:
             resumes=resumes,
             method=[f"Isolation: {sandbox.mechanism}.", *(SUBSTITUTIONS if self._machine else ())],
             plan=dict(rehearsal.plan.remedies()) if rehearsal.plan else {},
+            assumed=list(rehearsal.assumed),
         )

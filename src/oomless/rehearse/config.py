@@ -31,6 +31,7 @@ class RehearsalConfig:
     all_ranks: bool = False
     stall_after: float | None = None
     export_snapshot: bool = False
+    assumed: tuple[str, ...] = ()  # the places of gaps, as FILE:LINE
     gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
     cwd: Path = field(default_factory=Path.cwd)
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))

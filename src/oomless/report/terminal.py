@@ -30,7 +30,7 @@ def print_report(report: Report, file: TextIO) -> None:
     screen = Screen(file)
     mark, colour = _MARKS[report.verdict]
     screen.headline(mark, report.headline, colour)
-    for block in (_gpus, _host, _why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next):
+    for block in (_gpus, _host, _steps_run, _why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next):
         block(screen, report)
     file.flush()
 
@@ -86,6 +86,12 @@ def _host(screen: Screen, report: Report) -> None:
         screen.block("Host")
         over = any((gauge.share or 0) >= 1 for gauge in gauges)
         screen.paragraph(", ".join(f"{gauge.label} {gauge.text}" for gauge in gauges), "red" if over else "")
+
+
+def _steps_run(screen: Screen, report: Report) -> None:
+    if report.coverage:
+        screen.block("Steps")
+        screen.paragraph(words.coverage(report.coverage))
 
 
 def _why(screen: Screen, report: Report) -> None:

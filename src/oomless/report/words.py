@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..diagnose.model import Finding, Holder, Host, Location, Remedy, Report, SyntheticShape, WaitingThread
+from ..diagnose.model import Coverage, Finding, Holder, Host, Location, Remedy, Report, SyntheticShape, WaitingThread
 from ..sizes import format_size
 
 
@@ -73,3 +73,9 @@ def fold_threads(report: Report) -> list[tuple[str, WaitingThread]]:
 def _thread_names(threads: list[WaitingThread]) -> str:
     names = [t.process if t.thread == "MainThread" else f"{t.process} ({t.thread})" for t in threads]
     return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
+
+
+def coverage(steps: Coverage) -> str:
+    if steps.steps_total is None:
+        return f"{steps.steps_run:,} were rehearsed; the job's total is not known"
+    return f"{steps.steps_run:,} of {steps.steps_total:,} were rehearsed"

@@ -12,15 +12,21 @@ from typing import Any
 
 from .feature import Feature
 
-_RANGE = type(iter(range(0)))
-_SEQUENCES = (type(iter([])), type(iter(())))
-_UNORDERED = tuple(type(iter(each)) for each in ({}, {}.values(), {}.items(), set(), reversed([])))
+_RANGE: Any = type(iter(range(0)))
+_SEQUENCES: tuple[type, ...] = (type(iter([])), type(iter(())))
+_EMPTY: list[Any] = [{}, {}.values(), {}.items(), set(), reversed([])]
+_UNORDERED = tuple(type(iter(each)) for each in _EMPTY)
 _COUNTS_FROM_START = sys.version_info < (3, 12)  # later, a range's iterator forgets where it began
 _NEXT, _STOP, _STEP, _TAKEN = 1, 2, 3, 4  # the words of an islice, after its iterator
 
 
 def _word(iterator: Any, index: int = 0) -> ctypes.c_ssize_t:
     return ctypes.c_ssize_t.from_address(id(iterator) + object.__basicsize__ + index * ctypes.sizeof(ctypes.c_ssize_t))
+
+
+def _state(iterator: Any) -> Any:
+    """A function, a tuple that holds the range or the sequence, and how many items have been taken."""
+    return iterator.__reduce__()
 
 
 def inner(iterator: Any) -> list[Any]:
@@ -56,20 +62,20 @@ def set_left(iterator: Any, count: int) -> None:
     elif type(iterator) in _UNORDERED:
         collections.deque(itertools.islice(iterator, ahead), maxlen=0)
     else:
-        iterator.__setstate__((iterator.__reduce__()[2] or 0) + ahead)
+        iterator.__setstate__((_state(iterator)[2] or 0) + ahead)
 
 
 def step(iterator: Any) -> int | None:
     """The difference between two of its numbers, if it counts."""
     if type(iterator) is _RANGE:
-        return iterator.__reduce__()[1][0].step
+        return _state(iterator)[1][0].step
     is_count = type(iterator) is itertools.count and repr(iterator)[len("count(") : -1].lstrip("-").isdigit()
     return 1 if is_count or type(iterator) is enumerate else None
 
 
 def next_number(iterator: Any) -> int:
     if type(iterator) is _RANGE:
-        _, (numbers,), taken = iterator.__reduce__()
+        _, (numbers,), taken = _state(iterator)
         return numbers.start + (taken or 0) * numbers.step
     if step(iterator) is None:
         raise TypeError("It does not count.")
@@ -86,13 +92,13 @@ def range_end(iterator: Any) -> tuple[int, int]:
     """The number after a range's last, and its step. Any other iterator has the step 0."""
     if type(iterator) is not _RANGE:
         return 0, 0
-    numbers = iterator.__reduce__()[1][0]
+    numbers = _state(iterator)[1][0]
     return numbers.start + len(numbers) * numbers.step, numbers.step
 
 
 def sequence_of(iterator: Any) -> Any:
     """The list or tuple that it goes through, or None."""
-    return iterator.__reduce__()[1][0] if type(iterator) in _SEQUENCES else None
+    return _state(iterator)[1][0] if type(iterator) in _SEQUENCES else None
 
 
 def _self_test() -> bool:

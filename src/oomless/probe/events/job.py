@@ -27,6 +27,7 @@ class JobStarted(Event):
     resumes: bool = False  # the command of --then
     method: list[str] = field(default_factory=list)
     plan: dict[str, bool] = field(default_factory=dict)  # each fix, and whether it keeps results
+    assumed: list[str] = field(default_factory=list)  # as given to --assume
 
 
 @dataclass

@@ -20,6 +20,7 @@ class LoopCut(Event):
     settled: bool  # its memory had stopped changing; otherwise time ran out
     outer: bool = False  # it holds other shortened loops, as a loop over epochs does
     is_sweep: bool = False  # its iterations differ in ways that have no formula
+    is_last: bool = False  # it was ended here, and its counters were not moved
 
 
 @dataclass
@@ -75,8 +76,17 @@ class Growth(Event):
     iteration: int  # counted over all passes of the loop if the memory outlives a pass, else within one
     length: int | None  # counted likewise
     until: int | None = None  # the iteration up to which it is projected, if not the last
+    debt_bytes: int = 0  # by which the projected peak lies above what was allocated
     may_be_bounded: bool = False  # the loop trims or overwrites something, in a way that has no formula
     is_used_later: bool = False  # it is results that the job goes on to work with, and a rehearsal has too few
+
+
+@dataclass
+class OptimizerIdle(Event):
+    """An optimizer never stepped, and nor did another that has its parameters."""
+
+    type: str
+    site: Frame | None
 
 
 @dataclass

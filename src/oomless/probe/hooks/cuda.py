@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import sys
 from typing import Any
 
-from ..compat import allocator
+from ..compat import allocator, compiler
+from ..guard import guarded
+from ..inspect import sites
 from . import signals, targets
 from .patch import Interceptor
+
+_PROBE = __name__.partition(".")[0]
 
 NEEDS = (allocator.FEATURE,)
 
@@ -31,4 +38,13 @@ def _set_fraction(proceed: Interceptor, fraction: Any, *args: Any, **kwargs: Any
 
 def _compile(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
     signals.compiling.send()
-    return proceed(*args, **kwargs)
+    compiled = proceed(*args, **kwargs)
+    _hide_from_compiler(sum(name.startswith(_PROBE) for name in list(sys.modules)))
+    return compiled
+
+
+@guarded
+@functools.lru_cache(maxsize=None)
+def _hide_from_compiler(_modules_loaded: int) -> None:
+    importlib.import_module("torch._dynamo.eval_frame")  # which a decorator with arguments has not done yet
+    compiler.skip_files(sites.is_probe)

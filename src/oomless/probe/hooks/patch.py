@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 import torch
 
+from ..compat import compiler
 from ..guard import report_fault
 from ..imports import when_imported
 from ..inspect.sites import is_probe
@@ -78,6 +79,7 @@ class Target:
             return self._call(*args, **kwargs)  # type: ignore[misc]
 
         _hide_from_warnings(patched)
+        compiler.skip(patched.__code__)
         is_static = isinstance(getattr(owner, "__dict__", {}).get(name), staticmethod)
         setattr(owner, name, staticmethod(patched) if is_static else patched)
         # pickle finds a function by its module and name, and insists that it is the same object.

@@ -95,3 +95,4 @@ worker_measured: Signal[Callable[[int | None, bool], object]] = Signal()
 
 # Sent by whatever moves the job along faster than it runs
 steps_skipped: Signal[Callable[[int], object]] = Signal()
+iterations_skipped: Signal[Callable[[int, int], object]] = Signal()  # the backward passes in them, and their number

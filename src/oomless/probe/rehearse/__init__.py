@@ -12,5 +12,5 @@ def install(settings: Settings) -> None:
 
     budget.settings = settings
     parts = ["values", "ranks.launchers"] if torch.version.cuda else []
-    parts += ["saves"] if settings.full else ["saves", "batches", "loops.tracer"]
+    parts += ["saves"] if settings.full else ["saves", "batches", "loops.tracer", "idle_optimizers"]
     install_parts(__name__, [*parts, "host", "updates"], settings)

@@ -11,7 +11,7 @@ import time
 from ..settings import Settings
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
-_CALL, _STATEMENT, _ALLOCATION = 1.2e-6, 3e-5, 1e-5  # nominal seconds
+_CALL, _STATEMENT, _ALLOCATION = 2e-6, 4e-5, 3e-5  # nominal seconds
 _SLOWEST = 1.25  # times the planned seconds, after which they count as spent however little was done
 
 

@@ -20,7 +20,8 @@ class _Baseline:
 
     def __init__(self) -> None:
         self.marks: list[int] = []
-        self.count, self.interval = 0, 1
+        self.marked_at: list[int] = []  # with the iterations that were skipped
+        self.count, self.interval, self.skipped = 0, 1, 0
         self._lowest: int | None = None
 
     def add(self, level: int) -> None:
@@ -31,14 +32,15 @@ class _Baseline:
         if len(self.marks) >= 2 and self._lowest > self.marks[-1] > self.marks[-2]:
             memory_history.want()
         self.marks.append(self._lowest)
+        self.marked_at.append(self.count + self.skipped)
         self._lowest = None
         if len(self.marks) == _MOST_MARKS:
+            self.marked_at = self.marked_at[::2]
             self.marks, self.interval = list(map(min, self.marks[::2], self.marks[1::2])), self.interval * 2
 
     def rise(self) -> int:
         """The bytes gained an iteration. The first mark is left out, since optimizer state and caches come after it."""
-        marks = self.marks[1:]
-        return int(steady_rate(range(0, len(marks) * self.interval, self.interval), marks, exact=True))
+        return int(steady_rate(self.marked_at[1:], self.marks[1:], exact=True))
 
 
 _levels = {"train": _Baseline(), "validation": _Baseline()}
@@ -49,6 +51,7 @@ def install(options: Options) -> None:
     signals.interval_ended.connect(_note_level)
     signals.backward_done.connect(lambda: _levels["train"].add(_latest))
     signals.batch_fetched.connect(_on_batch)
+    signals.iterations_skipped.connect(_on_skip)
     signals.out_of_memory.connect(_report)
 
 
@@ -64,7 +67,11 @@ def _on_batch(current: LoaderEpoch, _batch: object) -> None:
         _levels["validation"].add(_latest)
 
 
+def _on_skip(backwards: int, batches: int) -> None:
+    _levels["train" if backwards else "validation"].skipped += backwards or batches
+
+
 def _report(oom: OutOfMemory) -> None:
     for phase, levels in _levels.items():
         if levels.rise() and (phase == "train" or oom.phase == "validation"):
-            emit(LevelRose(oom.number, phase, levels.rise(), levels.count))
+            emit(LevelRose(oom.number, phase, levels.rise(), levels.count + levels.skipped))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import types
 from typing import Any, NamedTuple
@@ -11,12 +12,9 @@ import torch
 from ...compat import modules
 from .terms import UNKNOWN, Marker
 
-MISSING = Marker("MISSING")
-_BUILT_IN_DATA = (
-    types.MemberDescriptorType,
-    types.GetSetDescriptorType,
-    type(NamedTuple("Pair", [("first", int)]).first),
-)  # type: ignore[attr-defined]
+MISSING: Any = Marker("MISSING")
+_TUPLE_FIELD = type(vars(collections.namedtuple("Single", "only"))["only"])
+_BUILT_IN_DATA = (types.MemberDescriptorType, types.GetSetDescriptorType, _TUPLE_FIELD)
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, classmethod, staticmethod)
 
 

@@ -129,7 +129,7 @@ def _call_function(
 def _wait_for(scope: Scope, node: Any, function: Any, given: list[Value], named: dict[str, Value]) -> Evaluation[Value]:
     inner = function
     while type(inner) is types.FunctionType and not _is_followed(inner) and "__wrapped__" in vars(inner):
-        inner = inner.__wrapped__
+        inner = vars(inner)["__wrapped__"]
     if (
         type(inner) is not types.FunctionType
         or not _is_followed(inner)

@@ -40,7 +40,6 @@ def call_method(scope: Scope, node: Any, holder: Value, name: str, given: Sequen
         return apply(
             recording, lambda items, *rest: _read(items, name, rest), _template(name, len(given)), holder, *given
         )
-    recording.may_be_bounded |= name in ("popitem", "pop", "discard", "remove")
     return Value(doubts=holder.doubts)
 
 

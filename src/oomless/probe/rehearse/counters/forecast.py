@@ -29,19 +29,29 @@ class Forecast(NamedTuple):
     is_endless: bool = False  # nothing new came as far as it looked, and no counter leads to an end
 
 
-def forecast(machine: Machine, loop: Hashable, limit: float, is_outer: bool, has_end: bool, exact: bool) -> Forecast:
-    """Look ahead from the head of `loop`, by at most `limit` iterations and no further than its end.
+class Course(NamedTuple):
+    """What a forecast needs to know of the loop."""
+
+    loop: Hashable
+    is_outer: bool
+    has_end: bool
+    is_cheap: bool  # an iteration takes little work
+
+
+def forecast(machine: Machine, course: Course, limit: float, exact: bool = False) -> Forecast:
+    """Look ahead from the head of the loop, by at most `limit` iterations and no further than its end.
 
     It lands one iteration before something new, so that the job computes all that has no formula. An outer loop
     needs no such lead. With `exact`, sizes are no reason to land sooner.
     """
+    loop, is_outer, has_end, _ = course
     paths = [path for path in reversed(machine.paths.values()) if path.is_known and loop not in path.segment.left]
     if not any(path.start == loop for path in paths):
         return Forecast(None)
     used = {slot for path in paths for slot in (*path.segment.followed, *path.segment.updates)}
     counters = sorted((slot for slot in used if slot.is_counter), key=lambda slot: int(slot.name[1:]))
     state = [token_of(slot.get()) for slot in counters]
-    program = _Program(loop, paths, counters, state, exact)
+    program = _Program(course, paths, counters, state, exact)
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
     ending, at_start, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
     target = here if ending == "new" and is_outer and not at_start else previous
@@ -64,8 +74,8 @@ def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:
 class _Program:
     """The text of a Python function that takes the paths, one after another."""
 
-    def __init__(self, loop: Hashable, paths: list[Path], counters: list[Slot], state: list[Any], exact: bool) -> None:
-        self._counters, self._exact = counters, exact
+    def __init__(self, course: Course, paths: list[Path], counters: list[Slot], state: list[Any], exact: bool) -> None:
+        self._counters, self._exact, self._is_cheap, loop = counters, exact, course.is_cheap, course.loop
         self._heads = {each: number for number, each in enumerate(dict.fromkeys([loop, *(p.start for p in paths)]))}
         self.bounds: list[Any] = []
         self._bound_names: list[str] = []
@@ -142,8 +152,8 @@ class _Program:
                 f"elif size < {low}:",
                 f"    {low}, at_{low} = size, here",
             ]
-        if terms := path.stepwise_terms():
-            lines += [f"if {_row(terms)} not in {self._bound(path.combinations)}:", "    break"]
+        if path.visits_each_step(self._is_cheap):
+            lines += [f"if {_row(path.stepwise_terms())} not in {self._bound(path.combinations)}:", "    break"]
         return lines
 
     def _bound(self, value: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from ...inspect.source import source_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SIZES, _REMOVING = {"len", "shape", "size", "numel"}, ("pop", "popitem", "popleft", "clear", "remove")
 _JUMPS = (ast.Return, ast.Continue, ast.Break)
 
 
@@ -25,7 +26,7 @@ class Outline:
         self.has_loops = any(self.loops_at.values())
 
     def arms_of(self, node: ast.If) -> tuple[list[ast.stmt], list[ast.stmt]]:
-        """What runs only if the test is false, and only if it is true. An early exit makes an arm of what follows it."""
+        """What runs only if the test is false, and only if it is true. What follows an early exit is an arm too."""
         leaves_else, leaves_body = (bool(arm) and isinstance(arm[-1], _JUMPS) for arm in (node.orelse, node.body))
         rest = self.after[node] if leaves_else != leaves_body else []
         return node.orelse + (rest if leaves_body else []), node.body + (rest if leaves_else else [])
@@ -74,7 +75,8 @@ def _functions_in(file: str) -> dict[tuple[str, int], Any]:
     """The file's definitions by name and first line. Of two lambdas on one line, neither is given."""
     source = source_of(file)
     found: dict[tuple[str, int], Any] = {("<module>", 0): source.tree} if source else {}
-    for node in ast.walk(source.tree) if source else ():
+    nodes: Any = ast.walk(source.tree) if source else ()
+    for node in nodes:
         if isinstance(node, ast.FunctionDef):
             found[node.name, (*node.decorator_list, node)[0].lineno] = node
         elif isinstance(node, ast.Lambda):
@@ -98,3 +100,29 @@ def outline_of(code: CodeType) -> Outline | None:
         body = body_of(code)
         _outlines[id(code)] = code, Outline(code.co_filename, body) if body else None
     return _outlines[id(code)][1]
+
+
+@functools.lru_cache(maxsize=None)
+def trims(node: Any) -> bool:
+    """Whether a statement may bound what grows: `kept = kept[-100:]`, or a test of a size that it then changes."""
+    if isinstance(node, ast.Assign):
+        slices = [each for each in ast.walk(node.value) if isinstance(each, ast.Subscript)]
+        cut = [each.value for each in slices if any(_keeps_an_end(part, each) for part in ast.walk(each.slice))]
+        return not _names_in(node.targets).isdisjoint(_names_in(cut))
+    if not isinstance(node, (ast.If, ast.While)) or _SIZES.isdisjoint(_names_in([node.test])):
+        return False
+    inside = [each for statement in node.body for each in ast.walk(statement)]
+    changed = [target for each in inside for target in getattr(each, "targets", ())]
+    changed += [each.value for each in inside if isinstance(each, ast.Attribute) and each.attr in _REMOVING]
+    return not _names_in(changed).isdisjoint(_names_in([node.test]) - _SIZES)
+
+
+def _keeps_an_end(part: ast.AST, whole: ast.Subscript) -> bool:
+    if not isinstance(part, ast.Slice):
+        return False
+    return isinstance(part.lower, ast.UnaryOp) or (part.upper is not None and isinstance(whole.value, ast.Call))
+
+
+def _names_in(nodes: list[Any]) -> set[str]:
+    parts = (each for node in nodes for each in ast.walk(node))
+    return {getattr(each, "attr", None) or getattr(each, "id", "") for each in parts} - {"", "self"}

@@ -8,7 +8,7 @@ from typing import Any, Hashable, NamedTuple
 from .slots import Slot
 
 VISITS = 2  # of each path: the second validation shows what the first one left behind
-_MOST_COMBINATIONS = 12
+_MOST_STEPS, _MOST_CHEAP_STEPS = 12, 80
 # How far a size may rise between two visits, as a factor. Its largest value is visited whatever these are.
 _LEAST_STRIDE, _STRIDE, _STRIDE_IF_IDLE = 1.003, 4, 32
 _NOTABLE = 1.02  # a rise of a peak
@@ -57,6 +57,7 @@ class Extent:
         self.high = self.low = self.latest = seen.real
         self.stride_to = seen.real
         self.is_stepwise = False  # it has stayed the same between two visits
+        self.takes_memory = False
         self._at_high = cost
 
     def add(self, seen: SizeSeen, cost: Cost) -> bool:
@@ -68,6 +69,7 @@ class Extent:
         if real > self.high:
             rise = cost.peak - before.peak if cost.peak > before.peak else cost.traffic - before.traffic
             slope = max(rise / (real - self.high), seen.bytes_each)
+            self.takes_memory |= slope > 0
             span = abs(real) or 1
             stride = min(cost.room / 2 / slope, span * (_STRIDE - 1)) if slope > 0 else span * (_STRIDE_IF_IDLE - 1)
             self.stride_to = real + max(stride, span * (_LEAST_STRIDE - 1))
@@ -90,11 +92,23 @@ class Path:
         """Whether the job may be taken along it without running."""
         return not self.is_stale and self.visits >= self.visits_wanted
 
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for two visits that should take equal memory."""
+        return id(self), *(each.latest for each in self.extents.values() if each.is_stepwise or each.takes_memory)
+
     def stepwise_terms(self) -> list[str]:
-        """The sizes to visit in each combination. One may fall as another rises, so their extremes say too little."""
         sizes = self.segment.sizes.items()
-        terms = [term for term, seen in sizes if self.extents[seen.site].is_stepwise and type(seen.real) is int]
-        return terms if len(terms) > 1 and len(self.combinations) < _MOST_COMBINATIONS else []
+        return [term for term, seen in sizes if self.extents[seen.site].is_stepwise and type(seen.real) is int]
+
+    def visits_each_step(self, is_cheap: bool) -> bool:
+        """Whether each new value of the stepwise sizes is visited.
+
+        Of several sizes, one may fall as another rises, so their extremes say too little. Where iterations are cheap,
+        one size is reason enough, since the allocator's cache then has the history that it has in the real run.
+        """
+        most = _MOST_CHEAP_STEPS if is_cheap else _MOST_STEPS
+        return len(self.stepwise_terms()) > (0 if is_cheap else 1) and len(self.combinations) < most
 
     def visit(self, segment: Segment, cost: Cost) -> bool:
         """Take in a visit, and tell whether a size changed."""
@@ -106,7 +120,7 @@ class Path:
                 self.extents[seen.site] = Extent(seen, cost)
         self.segment, self.cost, self.is_stale = segment, cost, segment.is_spoilt
         self.visits += not segment.is_steered
-        if terms := self.stepwise_terms():
+        if (terms := self.stepwise_terms()) and len(self.combinations) < _MOST_CHEAP_STEPS:
             self.combinations.add(tuple(segment.sizes[term].real for term in terms))
         return changed
 
@@ -121,7 +135,8 @@ class Machine:
     def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
         """Return the segment's path, and whether its sizes differ from the last visit's."""
         key = (start, end, tuple(segment.turns))
-        path = self.paths[key] = self.paths.pop(key, None) or Path(start, end)
+        path = self.paths.pop(key) if key in self.paths else Path(start, end)
+        self.paths[key] = path
         was_known = path.is_known
         resized = path.visit(segment, cost) or segment.is_steered
         if was_known and not resized and cost.peak > self._highest[path] * _NOTABLE:

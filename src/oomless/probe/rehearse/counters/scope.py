@@ -44,7 +44,7 @@ class Abandoned(Exception):
 Result = TypeVar("Result")
 Evaluation = Generator[Call, Value, Result]
 Handler = Callable[["Scope", Any], Any]
-_handlers: Dict[type, Handler] = {}
+_handlers: dict[type, Handler] = {}
 
 
 def evaluates(*kinds: type) -> Callable[[Handler], Handler]:
@@ -61,7 +61,7 @@ class Scope:
     def __init__(self, recording: Recording, frame: FrameType, outline: Outline, is_new: bool) -> None:
         code = self.code = frame.f_code
         self.recording, self.outline = recording, outline
-        self.frame: Callable[[], Optional[FrameType]] = lambda: frame
+        self.frame: Callable[[], FrameType | None] = lambda: frame
         self.globals = frame.f_globals
         self.is_user = sites.is_user(code.co_filename)
         self.is_quiet = not self.is_user and libraries.is_progress_bar(code)

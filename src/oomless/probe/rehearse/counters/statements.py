@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import contextlib
 import inspect
 import weakref
 from typing import Any, Callable, Hashable
@@ -12,6 +13,7 @@ from . import branches, calls, comprehensions, containers, sizes, stores, subscr
 from .attributes import MISSING
 from .iteration import advance
 from .operations import length, operate, truth
+from .outline import trims
 from .scope import Abandoned, Call, Evaluation, Scope, evaluates
 from .slots import LEFT, RESUMES_AT
 from .terms import UNKNOWN, Value, are_same, is_number, is_scalar
@@ -26,6 +28,8 @@ gauges: list[Callable[[Scope, Any], Callable[[Hashable, float], None] | None]] =
 def begin_line(scope: Scope, statements: list[Any], iterator: Any = None) -> None:
     """Start evaluating. `iterator` is given at the head of a `for` loop that has gone round."""
     scope.node = statements[0]
+    if scope.is_user and trims(statements[0]):
+        scope.recording.may_be_bounded = True
     if iterator is not None:
         scope.iterators[statements[0].lineno] = iterator
     _run(scope, _block(scope, statements) if iterator is None else _next_iteration(scope, statements[0]), None)
@@ -148,10 +152,8 @@ def _run(scope: Scope, evaluation: Evaluation[Any], sent: Any) -> None:
 def _abandon(scope: Scope) -> None:
     evaluation, scope.evaluation, scope.awaited = scope.evaluation, None, None
     assert evaluation is not None
-    try:
+    with contextlib.suppress(StopIteration, Abandoned):
         evaluation.throw(Abandoned())
-    except (StopIteration, Abandoned):
-        pass
 
 
 def _block(scope: Scope, statements: list[Any]) -> Evaluation[None]:

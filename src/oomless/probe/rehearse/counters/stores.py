@@ -16,7 +16,7 @@ from .held import bytes_of_latest
 from .operations import operate
 from .scope import Call, Evaluation, Scope, Store, globals_slot
 from .slots import LENGTH, read_field
-from .terms import UNKNOWN, TensorOutline, Value, is_number, is_scalar
+from .terms import UNKNOWN, TensorOutline, Value, is_number, is_plain, is_scalar
 
 # Their attributes are read by code that is not followed.
 _OPAQUE_READERS = (torch.nn.Module, torch.utils.data.Dataset, torch.utils.data.Sampler, torch.utils.data.DataLoader)
@@ -73,7 +73,8 @@ def _store_item(scope: Scope, target: Any, value: Value, before: Value | None) -
     if isinstance(key.real, str):
         recording.pin(target, key)
     elif key.moves or key.doubts:
-        recording.may_be_bounded |= bool(key.doubts) or "%" in (key.term or "") or isinstance(holder.real, list)
+        is_reused = bool(key.doubts) or "%" in (key.term or "") or isinstance(holder.real, list)
+        recording.may_be_bounded |= is_reused and not is_plain(value.real)
         return
     scope.stores.append(Store(recording.owner_of(holder), ("item", key.real), holder.real, value, target, before))
 
@@ -83,12 +84,9 @@ def delete(scope: Scope, target: Any) -> Evaluation[None]:
         return
     holder = yield from scope.evaluate(target.value)
     is_slice = isinstance(target.slice, ast.Slice)
-    if isinstance(holder.real, (list, collections.deque)) and not (
-        is_slice and (target.slice.lower or target.slice.upper)
-    ):
+    is_part = isinstance(target.slice, ast.Slice) and (target.slice.lower or target.slice.upper)
+    if isinstance(holder.real, (list, collections.deque)) and not is_part:
         containers.resize(scope, target, holder, None if is_slice else Value(-1))
-    else:
-        scope.recording.may_be_bounded = True
 
 
 def commit(scope: Scope) -> None:

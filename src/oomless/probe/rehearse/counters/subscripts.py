@@ -97,9 +97,6 @@ def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, u
         return
     if lower.real is None or upper.real is None:
         ends = [lower, upper]
-        recording.may_be_bounded |= (
-            is_number(lower.real) and lower.real < -1 or is_number(upper.real) and upper.real > 1
-        )
     else:
         distance = operate(recording, ast.Sub, upper, lower)
         ends = [recording.unexplained(distance.real, node) if distance.doubts else distance]

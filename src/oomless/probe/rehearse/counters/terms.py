@@ -27,7 +27,7 @@ class Marker:
         return self.name
 
 
-UNKNOWN = Marker("UNKNOWN")  # the result of code that was not followed
+UNKNOWN: Any = Marker("UNKNOWN")  # the result of code that was not followed
 OBJECT = Marker("OBJECT")  # stands for anything but a scalar in a forecast
 
 

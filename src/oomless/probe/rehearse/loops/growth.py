@@ -52,7 +52,8 @@ class GrowthLedger:
         self.rate: tuple[int, int] | None = None  # the GPU's position, and the bytes that each iteration gains
         self.debt = 0
         self.outlives_pass = False
-        self.reported = 0  # the highest peak that has been projected
+        self.reported = self.reported_rate = 0  # the highest peak that has been projected, and its rate
+        self.has_run_out = False  # by that projection
         self._gains: dict[Path, list[_Gain]] = {}  # by the kind of iteration
         self._first = self._last = self._lowest = 0  # levels in the present pass
         self._jumped = 0  # the debt of a jump that no iteration has followed yet

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import time
 from types import FrameType
 from typing import TYPE_CHECKING, Hashable, NamedTuple
 
+from ... import overhead
 from ...compat.allocator import AllocatorUsage
 from ...events.base import Frame
 from ...inspect import sites
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from .nest import Nest
 
 
+_MOST_UNSEEN = 4  # times its nominal work, beyond which an iteration is taken to compute on the host
+
+
 class _ModuleCalls:
     """Counts calls of modules. A loop that makes none, as an optimizer's, allocates for other things each time."""
 
@@ -36,6 +41,7 @@ class Totals(NamedTuple):
     """What the job has done up to one moment."""
 
     work: float
+    seconds: float
     steps: int
     skipped_steps: int
     backwards: int
@@ -46,7 +52,13 @@ class Totals(NamedTuple):
     def now(cls) -> Totals:
         counts = phases.counts
         return cls(
-            budget.work(), counts.steps, counts.skipped_steps, counts.backwards, counts.batches, module_calls.count
+            budget.work(),
+            time.monotonic() - overhead.seconds,
+            counts.steps,
+            counts.skipped_steps,
+            counts.backwards,
+            counts.batches,
+            module_calls.count,
         )
 
     def since(self, start: Totals) -> Totals:
@@ -103,6 +115,7 @@ class LoopExecution:
         self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
         self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's
+        self.last_peaks: tuple[int, ...] = ()  # on each GPU
         self.fed_by: list[BatchReplayer] = []
         self.left_out: dict[Path, int] = {}  # by the last jump
         self._gauges: dict[Hashable, tuple[int, float]] = {}  # the iteration and the difference
@@ -153,7 +166,8 @@ class LoopExecution:
         trained, ran_model = done.backwards > 0, done.module_calls > 0
         self.ran += 1
         loop.ran += 1
-        self.work, self._last_work = min(done.work, self._last_work), done.work
+        work_done = max(done.work, done.seconds / _MOST_UNSEEN)
+        self.work, self._last_work = min(work_done, self._last_work), work_done
         if trained or ran_model or done.batches or self.held_major:
             loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
             loop.outer = self.held_major and (loop.outer or not loop.history.count)
@@ -161,6 +175,8 @@ class LoopExecution:
             self.steps_each = (done.steps if phases.counts.steps else done.backwards) + done.skipped_steps
             latest = phases.latest_epoch()
             shapes = str(latest.shapes) if latest and done.batches else None
-            likeness = None if self.held_major or self.resized else (done.steps > 0, done.backwards, shapes, self.kind)
+            work = (done.steps > 0, done.backwards, shapes, self.kind and self.kind.likeness)
+            likeness = None if self.held_major else work
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
+            self.last_peaks = peaks
             loop.history.add(IterationStats(peaks, levels, likeness, self.novel, self.resized))

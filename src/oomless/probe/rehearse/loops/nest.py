@@ -25,7 +25,9 @@ class Nest:
         self.runs: list[LoopExecution] = []  # outermost first
         self.loops: set[Loop] = set()  # that have run in it
         self.room = math.inf  # on the fullest GPU, above the last segment's peak
+        self.planned_steps = 0
         self.least_step_seconds = 0.0
+        self.step_work = math.inf  # the least of any segment that trained
         self._last_head: Loop | None = None
         self._start, self._traffic = Totals.now(), 0
         self._peaks: dict[int, int] = {}
@@ -89,6 +91,7 @@ class Nest:
         cost = Cost(done.steps, done.backwards, sum(peaks.values()), level, traffic - self._traffic, self.room)
         allocations = sum(usage.allocations for usage in usages.values())
         if done.backwards and self._last_head is not None:
+            self.step_work = min(self.step_work, done.work)
             self.least_step_seconds = _least_seconds(allocations - budget.done.allocations, cost.traffic)
         budget.done.allocations = allocations
         self._start, self._traffic, self._peaks = now, traffic, {}

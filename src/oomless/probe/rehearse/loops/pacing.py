@@ -29,7 +29,6 @@ _LIKELY_ITERATIONS = 100_000  # of a loop whose end is unknown
 
 class _PacingState:
     in_full = 0.0  # see Budget
-    planned_steps = 0
     gave_up = False  # the launcher is about to end the job
 
 
@@ -74,9 +73,9 @@ def _measure_length(run: LoopExecution, driver: LoopDriver, frame: FrameType | N
         if declared and not loop.outer:
             run.in_all = max(declared - steps, 0) / run.steps_each
         planned = declared or steps + run.in_all * (run.steps_each if loop.outer else run.mean_steps)
-        if planned < math.inf and abs(planned - _state.planned_steps) > planned / 100:
-            _state.planned_steps = round(planned)
-            emit(StepsPlanned(_state.planned_steps))
+        if planned < math.inf and abs(planned - run.nest.planned_steps) > planned / 100:
+            run.nest.planned_steps = round(planned)
+            emit(StepsPlanned(run.nest.planned_steps))
     expected = run.in_all + loop.ran + loop.skipped
     draws.odds.ran, draws.odds.expected = max(loop.ran, 1), expected if expected < math.inf else _LIKELY_ITERATIONS
     return remaining
@@ -137,9 +136,9 @@ def _jump(run: LoopExecution, driver: LoopDriver, jump: JumpTo) -> None:
 
 def _stop(run: LoopExecution, driver: LoopDriver, stop: Stop, remaining: float) -> None:
     run.left_out, is_hidden = {}, isinstance(driver, ComprehensionDriver)
+    run.ended_at = run.ran
     steps = int(remaining * run.steps_each) if remaining < math.inf and run.loop.trains else 0
     _account(run, remaining, steps, stop.settled, is_used_later=is_hidden)
-    run.ended_at = run.ran
     run.nest.recording.segment.is_spoilt = not is_hidden
     if not driver.end():
         _give_up(run)
@@ -148,10 +147,11 @@ def _stop(run: LoopExecution, driver: LoopDriver, stop: Stop, remaining: float) 
 def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, is_used_later: bool = False) -> None:
     """Record a cut, whoever decided on it. `iterations` is infinite where their number is unknown."""
     loop, count = run.loop, int(iterations) if iterations < math.inf else 0
+    is_last = run.ended_at is not None
     length = int(run.length) if run.length < math.inf else None
-    event = LoopCut(loop.site, loop.trains, run.ran, length, settled, loop.outer, loop.unreadable.is_sweep)
+    event = LoopCut(loop.site, loop.trains, run.ran, length, settled, loop.outer, loop.unreadable.is_sweep, is_last)
     loop.cuts += 1
-    if loop.cuts <= _RECORDED_CUTS or not settled or loop.outer:
+    if loop.cuts <= _RECORDED_CUTS or not settled or loop.outer or (is_last and length is None and loop.trains):
         emit(event)
     keep_running.loop_cut.send(event, count)
     run.skipped += count
@@ -159,6 +159,7 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     for each in {loop, *(path.start for path, times in run.left_out.items() if times)}:
         each.unreadable.is_open = True  # type: ignore[attr-defined]
     signals.steps_skipped.send(steps)
+    signals.iterations_skipped.send(sum(path.cost.backwards * n for path, n in run.left_out.items()) or steps, count)
     projection.after_cut(run, iterations, steps, is_used_later)
     loop.history.iterations.clear()
 

@@ -157,7 +157,7 @@ def reach(state: LoopState) -> float:
 
 
 def _is_affordable(state: LoopState, budget: Budget) -> bool:
-    """The first validation runs in full even where the others cannot, since what follows it may need all its results."""
+    """The first validation may run in full where the others cannot, since what follows it may need its results."""
     left = budget.seconds * _IN_FULL - budget.in_full
     is_first_validation = state.passes == 1 and not state.trains and not state.outer
     return (state.remaining if is_first_validation else state.in_all) * state.work <= left

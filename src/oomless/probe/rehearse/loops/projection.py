@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 from ...channel import emit
 from ...events.loops import Growth
 from ...observe import allocator, phases
 from ...observe.gpu import attribution
-from .model import LoopExecution
+from .model import Loop, LoopExecution
 
 _NEGLIGIBLE = 0.002  # of the GPU
 _ASSUMED_LENGTH = 100_000  # of a loop whose end is unknown, only to judge whether its growth is negligible
@@ -26,22 +27,24 @@ def matters(run: LoopExecution) -> bool:
 
 def after_cut(run: LoopExecution, iterations: float, steps: int, is_used_later: bool = False) -> None:
     """Account for the iterations that have just been left out, which are infinite where the loop's end is unknown."""
-    ledger = run.loop.ledger
+    loop, ledger = run.loop, run.loop.ledger
     if math.isinf(iterations):
         if ledger.rate and matters(run):
-            _emit(run, ledger.rate[1], 0, None, is_used_later)
+            emit(dataclasses.replace(_growth(run, loop, ledger.rate[1], 0), length=None))
         return
-    owed = ledger.owed_for(iterations, run.left_out, run.loop.outer)
+    owed = ledger.owed_for(iterations, run.left_out, loop.outer)
     if owed > 0:
-        span = max(steps if run.loop.trains else int(iterations), 1)
-        _emit(run, -(-owed // span), span, span, is_used_later)
+        span = max(steps if loop.trains else int(iterations), 1)
+        growth = _growth(run, loop, -(-owed // span), span)
         ledger.borrow(owed)
+        _report(run, loop, dataclasses.replace(growth, is_used_later=is_used_later))
 
 
 def after_iteration(run: LoopExecution) -> None:
     """An iteration with a high peak, such as one that validates, meets the debt too."""
-    if run.loop.history.iterations and _debt(run) and not run.loop.outer:
-        _emit(run, run.loop.ledger.rate[1] if run.loop.ledger.rate else 1, 0, 1, is_used_later=False)
+    if _debt(run) and not run.loop.outer:
+        owing = max(run.nest.loops, key=lambda loop: loop.ledger.debt)
+        _report(run, owing, _growth(run, owing, max(owing.ledger.reported_rate, 1), 0))
 
 
 def _debt(run: LoopExecution) -> int:
@@ -53,48 +56,36 @@ def _capacity(position: int) -> int:
     return list(allocator.gpus.values())[position].capacity
 
 
-def _emit(run: LoopExecution, rate: int, back: int, span: int | None, is_used_later: bool) -> None:
-    """Project over `span` iterations, from `back` before this one. Only a higher peak replaces the loop's last."""
-    owing = max(run.nest.loops, key=lambda loop: loop.ledger.debt) if not back and span else run.loop
-    ledger, peaks = owing.ledger, run.loop.history.iterations[-1].peaks if run.loop.history.iterations else ()
-    if not peaks:
-        return
-    position = ledger.rate[0] if ledger.rate else peaks.index(max(peaks))
-    peak = peaks[position] + _debt(run)
-    projected, capacity = peak + rate * (span or 0), _capacity(position)
-    if (
-        span
-        and not is_used_later
-        and not (
-            projected > ledger.reported + _NEGLIGIBLE * capacity / 4
-            and _debt(run) + rate * span > _NEGLIGIBLE * capacity
-        )
-    ):
-        return
-    if ledger.reported > peaks[position] + run.nest.room:  # it has already been shown to run out
-        return
-    if not ledger.reported:
-        attribution.record(list(allocator.gpus)[position], phases.current())
-    ledger.reported = projected
+def _growth(run: LoopExecution, owing: Loop, rate: int, span: int) -> Growth:
+    """A projection over the last `span` steps of training, or iterations of another loop."""
+    peaks = run.last_peaks
+    position = owing.ledger.rate[0] if owing.ledger.rate else peaks.index(max(peaks))
     now = phases.counts.real_steps if owing.trains else run.ran + run.skipped
-    rest = run.in_all * max(run.steps_each, 1) if owing.trains else run.length - now
-    length = (
-        None
-        if span is None
-        else int(now - back + rest)
-        if owing.trains and rest < math.inf
-        else now + int(rest if rest < math.inf else 0)
-    )
-    event = Growth(
+    length = run.nest.planned_steps if owing.trains else run.length
+    return Growth(
         owing.site,
         list(allocator.gpus.values())[position].index,
         "train" if owing.trains else phases.current(),
-        ledger.rate[1] if ledger.rate and not back else rate,
-        peak,
-        now - back,
-        length and max(length, now - back + (span or 0)),
-        span and now - back + span,
-        run.nest.recording.may_be_bounded,
-        is_used_later,
+        rate,
+        peaks[position] + _debt(run),
+        now - span,
+        int(max(length if length < math.inf else 0, now + 1)),
+        until=now + (not span),
+        debt_bytes=_debt(run) + rate * span,
+        may_be_bounded=run.nest.recording.may_be_bounded,
     )
-    emit(event)
+
+
+def _report(run: LoopExecution, owing: Loop, growth: Growth) -> None:
+    """Only a higher peak replaces a loop's last, and none once that has been shown not to fit."""
+    ledger, device = owing.ledger, next(at for at, gpu in allocator.gpus.items() if gpu.index == growth.card)
+    least = _NEGLIGIBLE * allocator.gpus[device].capacity
+    projected = max(run.last_peaks) + growth.debt_bytes
+    is_notable = growth.debt_bytes > least and projected > ledger.reported + least / 4
+    if ledger.has_run_out or not (is_notable or growth.is_used_later):
+        return
+    if not ledger.reported:
+        attribution.record(device, phases.current())
+    ledger.reported, ledger.reported_rate = projected, growth.bytes_per_iteration
+    ledger.has_run_out = growth.debt_bytes > run.nest.room + least
+    emit(growth)

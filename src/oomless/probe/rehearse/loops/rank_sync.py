@@ -51,7 +51,7 @@ def decide_for_all_ranks(
         agreed = state["decisions"].get(str(run.ran))
         file.truncate(0)
         file.write(json.dumps(state))
-    return own, agreed and _cut(*agreed, settled=getattr(own, "settled", True))
+    return own, agreed and _cut(agreed[0], agreed[1], getattr(own, "settled", True))
 
 
 def _cut(iterations: Any, reason: str, settled: bool) -> JumpTo | Stop:

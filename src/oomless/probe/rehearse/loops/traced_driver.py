@@ -10,10 +10,10 @@ import torch
 
 from ...compat import positions
 from ...observe import phases
-from .. import values
+from .. import budget, values
 from ..counters import held
 from ..counters.attributes import MISSING
-from ..counters.forecast import Forecast, Landing, forecast
+from ..counters.forecast import Course, Forecast, Landing, forecast
 from ..counters.recording import Recording
 from ..counters.slots import LEFT, LENGTH, Slot, token_of
 from ..counters.terms import OBJECT, are_same
@@ -22,6 +22,7 @@ from .loop_iterator import LoopIterator
 from .model import LoopExecution
 from .policy import Outlook
 
+_CHEAP = 0.0004  # of the planned time, for a step
 _LONGEST_LIST = 50_000_000
 
 
@@ -69,7 +70,8 @@ class TracedDriver(LoopDriver):
 
     def _forecast(self, limit: float, exact: bool) -> Forecast:
         run = self._run
-        return forecast(self._recording.machine, run.loop, limit, run.loop.outer, run.length < math.inf, exact)
+        course = Course(run.loop, run.loop.outer, run.length < math.inf, run.nest.step_work < budget.share(_CHEAP))
+        return forecast(self._recording.machine, course, limit, exact)
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
         assert slot.parent is not None

@@ -83,7 +83,7 @@ def _attach(at_work: bool) -> None:
         if at_work:
             libraries.learn(libraries.package_of(frame.f_code.co_filename))
         outline = outline_of(frame.f_code) if _is_wanted(frame.f_code) else None
-        if outline is not None and outline.has_loops or (outline and sites.is_user(outline.file)):
+        if (outline is not None and outline.has_loops) or (outline and sites.is_user(outline.file)):
             frame.f_trace = follower = Follower(frame, outline)
             follower.join(frame)
             joined = True
