@@ -10,8 +10,8 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests", "tests/soundness")]
 
-from generated_jobs import GPU, generate
-from support import check
+from generated_jobs import GPU, generate  # noqa: E402
+from support import check  # noqa: E402
 
 
 def seeds(text):
