@@ -9,9 +9,12 @@ from torch.utils.data import DataLoader, dataloader
 
 from .feature import Feature
 
+BaseIterator: type = getattr(dataloader, "_BaseDataLoaderIter", object)
+BUILT = "_DataLoader__initialized"  # the attribute that a loader's `__init__` sets last
+
 
 def is_iterator(value: Any) -> bool:
-    return isinstance(value, dataloader._BaseDataLoaderIter)
+    return isinstance(value, BaseIterator)
 
 
 def is_batched(loader: Any) -> bool:
@@ -29,6 +32,16 @@ def workers_of(iterator: Any) -> list[Any]:
     return getattr(iterator, "_workers", [])
 
 
+def batches_given(iterator: Any) -> int:
+    """How many batches it has given. One that was restored from a checkpoint does not start at 0."""
+    return getattr(iterator, "_num_yielded", 0)
+
+
+def open_stream(iterator: Any) -> Any:
+    """The iterator over an iterable dataset from which it takes its samples. None if workers do that."""
+    return getattr(getattr(iterator, "_dataset_fetcher", None), "dataset_iter", None)
+
+
 def batches_asked(iterator: Any) -> int:
     """How many batches it has asked its workers for in this epoch."""
     return iterator._send_idx
@@ -39,10 +52,10 @@ def early_batches(iterator: Any) -> list[Any]:
     return [task[1] for task in list(getattr(iterator, "_task_info", {}).values()) if len(task) == 2]
 
 
-def pose_as_worker(loader: Any) -> None:
-    """Make `get_worker_info` answer in this process as in the loader's first worker."""
+def pose_as_worker(number: int, count: int, dataset: Any) -> None:
+    """Make `get_worker_info` answer in this process as in one of a loader's workers."""
     worker = torch.utils.data._utils.worker
-    worker._worker_info = worker.WorkerInfo(id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset)
+    worker._worker_info = worker.WorkerInfo(id=number, num_workers=count, seed=number, dataset=dataset)
 
 
 def _self_test() -> bool:
@@ -54,6 +67,7 @@ def _self_test() -> bool:
     kind = dataloader._MultiProcessingDataLoaderIter
     names = {name for method in (kind.__init__, kind._reset) for name in method.__code__.co_names}
     is_known = {"_workers", "_send_idx", "_task_info"} <= names and hasattr(dataloader._utils.worker, "_worker_info")
+    is_known = is_known and vars(loader)[BUILT] and hasattr(dataloader._BaseDataLoaderIter, "_next_data")
     return is_known and is_iterator(iter(loader)) and is_batched(loader) and [*index_sampler(loader)] == [[0, 1], [2]]
 
 

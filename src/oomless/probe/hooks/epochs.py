@@ -14,6 +14,9 @@ class LoaderInfo:
         self.number = number  # in this process, from 1
         self.epochs = 0
         self.trains: bool | None = None  # whether backward follows its batches; None until that shows
+        # For a subclass with its own `__iter__`:
+        self.wraps = False  # that gives something other than one of torch's iterators
+        self.awaits_epoch = False  # it has been called, and no epoch has begun since
 
 
 class LoaderEpoch:
@@ -22,6 +25,7 @@ class LoaderEpoch:
     def __init__(self, loader: LoaderInfo, start_seconds: float) -> None:
         self.loader, self.start_seconds = loader, start_seconds
         self.number = loader.epochs
+        self.continues = False  # on an iterator that the loader had already, and keeps for the next epoch
         self.batches = 0
         self.indices: Any = None  # as the sampler gave them
         self.shapes: list[list[int]] = []

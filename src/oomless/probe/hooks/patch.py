@@ -95,3 +95,30 @@ class Method(Target):
 
     def _find(self) -> None:
         self._patch(self._kind, self._name)
+
+
+class Overrides:
+    """A method that subclasses may define anew. Each definition is replaced once an instance has shown it."""
+
+    def __init__(self, name: str, base: type) -> None:
+        """What `base` itself defines is left alone."""
+        self._name, self._base = name, base
+        self._interceptors: list[Interceptor] = []
+        self._methods: dict[type, Method] = {}
+
+    def intercept(self, interceptor: Interceptor) -> None:
+        self._interceptors.append(interceptor)
+        for method in self._methods.values():
+            method.intercept(interceptor)
+
+    def is_overridden(self, kind: type) -> bool:
+        return getattr(kind, self._name) is not getattr(self._base, self._name)
+
+    def cover(self, kind: type) -> None:
+        """Stand in front of the definition that instances of `kind` use."""
+        owner = next(each for each in kind.__mro__ if self._name in vars(each))
+        owner = owner if issubclass(owner, self._base) else kind  # a mixin may serve other classes too
+        if owner is not self._base and owner not in self._methods:
+            self._methods[owner] = method = Method(owner, self._name)
+            for interceptor in self._interceptors:
+                method.intercept(interceptor)

@@ -6,8 +6,11 @@ missing is recorded as a fault, and so becomes a gap. An integration lists its o
 
 from __future__ import annotations
 
+from torch.utils.data import DataLoader
+
+from ..compat.dataloader import BaseIterator
 from ..heartbeat import COLLECTIVE_NAMES
-from .patch import Target
+from .patch import Overrides, Target
 
 _LOADER, _FETCH = "torch.utils.data.dataloader", "torch.utils.data._utils.fetch"
 _C10D = "torch.distributed.distributed_c10d"
@@ -43,16 +46,18 @@ SAVE = Target("torch:save")
 DISTRIBUTED_SAVE = Target("torch.distributed.checkpoint:save", optional=True)
 
 # Data loading
-LOADER_INIT = Target(f"{_LOADER}:DataLoader.__init__")
+LOADER_SET = Target(f"{_LOADER}:DataLoader.__setattr__")
 LOADER_ITER = Target(f"{_LOADER}:DataLoader.__iter__")
 LOADER_NEW_ITERATOR = Target(f"{_LOADER}:DataLoader._get_iterator")
+OWN_ITER = Overrides("__iter__", DataLoader)
+OWN_NEW_ITERATOR = Overrides("_get_iterator", DataLoader)
+ITERATOR_INIT = Target(f"{_LOADER}:_BaseDataLoaderIter.__init__")
 NEXT_BATCH = Target(f"{_LOADER}:_BaseDataLoaderIter.__next__")
 NEXT_INDICES = Target(f"{_LOADER}:_BaseDataLoaderIter._next_index")
 ITERATOR_RESET = Target(f"{_LOADER}:_BaseDataLoaderIter._reset")
 START_ALONE = Target(f"{_LOADER}:_SingleProcessDataLoaderIter.__init__")
 START_WORKERS = Target(f"{_LOADER}:_MultiProcessingDataLoaderIter.__init__")
-BATCH_FROM_DATASET = Target(f"{_LOADER}:_SingleProcessDataLoaderIter._next_data")
-BATCH_FROM_WORKERS = Target(f"{_LOADER}:_MultiProcessingDataLoaderIter._next_data")
+LOAD_BATCH = Overrides("_next_data", BaseIterator)
 FETCH_BY_INDEX = Target(f"{_FETCH}:_MapDatasetFetcher.fetch")
 FETCH_FROM_STREAM = Target(f"{_FETCH}:_IterableDatasetFetcher.fetch")
 

@@ -2,33 +2,67 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import os
+import threading
 import time
 from typing import Any, Iterator
 
 from torch.utils.data import Subset
 
+from ..compat.dataloader import is_iterator, workers_of
 from . import signals, targets
 from .patch import Interceptor
 
 
+class _Starting(threading.local):
+    pid = 0  # of the process in which a start is under way; forked workers inherit it
+
+
+_starting = _Starting()
+
+
 def install() -> None:
     targets.START_WORKERS.intercept(_start_workers)
+    targets.OWN_NEW_ITERATOR.intercept(_start_own_workers)
     targets.PICKLE_FOR_CHILD.intercept(_pickle)
-    targets.BATCH_FROM_WORKERS.intercept(_wait)
+    targets.LOAD_BATCH.intercept(_wait)
     targets.FETCH_BY_INDEX.intercept(_fetch_by_index)
     targets.FETCH_FROM_STREAM.intercept(_fetch_from_stream)
     targets.QUEUE_ERROR.intercept(_on_queue_error)
 
 
 def _start_workers(proceed: Interceptor, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-    signals.workers_starting.send(loader)
-    started = None
-    try:
+    with _signalling_start(loader) as started:
         proceed(iterator, loader, *args, **kwargs)
-        started = iterator
+        started.append(iterator)
+
+
+def _start_own_workers(proceed: Interceptor, loader: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make the iterator of a loader that may start workers in its own way, as torchdata's does."""
+    if not loader.num_workers:
+        return proceed(loader, *args, **kwargs)
+    with _signalling_start(loader) as started:
+        iterator = proceed(loader, *args, **kwargs)
+        started.extend([iterator] if is_iterator(iterator) else [])
+    return iterator
+
+
+@contextlib.contextmanager
+def _signalling_start(loader: Any) -> Iterator[list[Any]]:
+    """Send the signals around the outermost start. The block adds the iterator to the list that it is given."""
+    started: list[Any] = []
+    if _starting.pid == os.getpid():
+        yield started
+        return
+    signals.workers_starting.send(loader)
+    _starting.pid = os.getpid()
+    try:
+        yield started
     finally:
-        signals.workers_started.send(started)
+        _starting.pid = 0
+        signals.workers_started.send(started[0] if started else None)
 
 
 def _pickle(proceed: Interceptor, value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
@@ -38,10 +72,12 @@ def _pickle(proceed: Interceptor, value: Any, file: Any, *args: Any, **kwargs: A
         signals.pickled_for_child.send(file.tell(), time.monotonic() - start)
 
 
-def _wait(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
+def _wait(proceed: Interceptor, iterator: Any) -> Any:
+    if not workers_of(iterator):
+        return proceed(iterator)
     signals.waiting_for_workers.send(True)
     try:
-        return proceed(*args, **kwargs)
+        return proceed(iterator)
     finally:
         signals.waiting_for_workers.send(False)
 

@@ -9,33 +9,54 @@ from ...compat import dataloader, tensors
 from ...guard import guarded
 from ...hooks import loaders, signals, targets
 from ...settings import Settings
+from . import own_iter
 from .cache import cache_of
+from .loader_parts import LoaderParts
 from .replayer import replayer_of, start_replayer
 
 NEEDS = (dataloader.FEATURE, tensors.FEATURE)
 
+_SERVING = "_oomless_serving"  # set on an iterator meanwhile, since a subclass may call its base
+
 
 def install(settings: Settings) -> None:
     targets.LOADER_NEW_ITERATOR.intercept(_make_iterator)
-    targets.BATCH_FROM_DATASET.intercept(_next_batch)
-    targets.BATCH_FROM_WORKERS.intercept(_next_batch)
+    targets.LOAD_BATCH.intercept(_next_batch)
+    signals.loader_seen.connect(lambda _, loader: cache_of(loader))  # it notes where the loader is built
     signals.epoch_started.connect(start_replayer)
+    own_iter.install()
 
 
 def _make_iterator(original: Callable[[Any], Any], loader: Any) -> Any:
-    return original(_without_workers(loader) or loader)
+    plain = _without_workers(loader)
+    return original(loader if plain is None else plain)
 
 
 @guarded
 def _without_workers(loader: Any) -> Any:
     """A copy of the loader without workers, if this epoch can be served from the batches of earlier ones."""
-    if loaders.fetching.active or not cache_of(loader).begin_epoch(loader):
+    if loaders.fetching.active or loader.persistent_workers or _may_keep_its_iterator(loader):
         return None
+    cache = cache_of(loader)
+    if not cache.prepare(LoaderParts(loader)) or not cache.can_do_without_workers():
+        return None
+    cache.real_wanted = 0
     plain = copy.copy(loader)
     vars(plain).update(num_workers=0, timeout=0)
     return plain
 
 
+def _may_keep_its_iterator(loader: Any) -> bool:
+    holds_one = any(map(dataloader.is_iterator, vars(loader).values()))
+    return holds_one or hasattr(loader, "__del__") or targets.OWN_NEW_ITERATOR.is_overridden(type(loader))
+
+
 def _next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
     replayer = replayer_of(iterator)
-    return original(iterator) if replayer is None else replayer.next(iterator, original)
+    if replayer is None or vars(iterator).get(_SERVING):
+        return original(iterator)
+    vars(iterator)[_SERVING] = True
+    try:
+        return replayer.next(iterator, original)
+    finally:
+        vars(iterator)[_SERVING] = False

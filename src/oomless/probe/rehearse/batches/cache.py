@@ -2,157 +2,188 @@
 
 from __future__ import annotations
 
-import time
+import dataclasses
 import weakref
 from typing import Any
 
-from torch.utils.data import IterableDataset
-
 from ...channel import emit
-from ...compat.dataloader import is_batched
-from ...events.data import VARIES, DataSearched
+from ...events.data import VARIES, WorstBatchOwed
 from ...hooks import loaders
-from ...inspect.sizes import parts, tensors_in
+from ...inspect import sizes
 from ...observe.host.process_memory import as_overhead
 from .. import budget, values
 from ..budget import CYCLE
 from .cached_batch import CachedBatch
-from .search import search
+from .loader_parts import LoaderParts
+from .survey import Survey
+from .surveyor import surveyor_for, unread
 
 _FIRST_REAL = 4  # batches of a first pass; later passes need fewer
 _LATER_REAL = 2
-_REAL_IF_VARIED = 200  # where the search cannot explain why batches differ
-_IF_VARIED = 0.1  # the share of the planned time for those
+_REAL_IF_VARIED = 200  # where no child can read the data
+_OUTGROWN = 1.5  # a real batch this much larger than the worst shows that the data has changed
 _QUICK_START = 1.5  # seconds; workers that start this fast are started for the second pass too
 
 
 class BatchCache:
     def __init__(self, loader: Any) -> None:
         self.known = loaders.known(loader)
-        self.is_stream = isinstance(loader.dataset, IterableDataset)
+        self.surveyor = surveyor_for(loader)
+        self.survey: Survey | None = None
         self.kept: list[CachedBatch] = []
         self.worst: list[CachedBatch] = []
+        self.last: CachedBatch | None = None  # of a stream
         self.real_wanted = _FIRST_REAL  # in the present pass
-        self.search_wanted = not self.is_stream
-        self.reusable = True
+        self.search_wanted = self.reusable = True
+        self.is_prepared = False  # for the epoch that is about to start
         self.start_seconds = self.loading_seconds = 0.0
-        self._clone = self._searched = False
-        self._samples_vary = False
+        self._clone = self._owes_worst = self._showed_worst = False
         self._seen: list[int] = []  # the bytes of real batches of full length
-        self._first_real_at = time.monotonic()
+        self._surveyed_in = 0  # the epoch
+        self._largest = 0  # of those and the worst
         self._witness: Any = None  # the indices of one batch, and what its first sample looked like
         self._steady_witness = False
 
-    def begin_epoch(self, loader: Any) -> bool:
-        """Start an epoch, and tell whether it needs no workers, because its batches would be like the cached ones."""
-        if not self.kept or not self.reusable:
+    def prepare(self, parts: LoaderParts) -> bool:
+        """Get ready for an epoch that reads the dataset anew, and tell whether that looks as it did."""
+        self.is_prepared = True
+        if not self.kept:
             return False
         self.real_wanted = _LATER_REAL
-        if self.is_stream or self._witness is None:
+        if parts.is_stream:
+            self._seen, self.search_wanted = [], not self._is_unread()
             return False
-        if _look_at(loader, self._witness[0]) != self._witness[1]:
-            if self._steady_witness:
-                self._start_over()
+        if self._witness is None:
             return False
-        second_start = self.known.epochs <= 2 and self.start_seconds < _QUICK_START
-        if second_start or loader.persistent_workers or not self.may_reuse():
-            return False
-        self.real_wanted = 0
-        return True
+        is_same = _look_at(parts, self._witness[0]) == self._witness[1]
+        if not is_same and self._steady_witness:
+            self.kept, self.worst, self._seen, self._witness = [], [], [], None
+            self.survey, self.search_wanted, self._largest = None, True, 0
+        return bool(is_same)
 
-    def _start_over(self) -> None:
-        self.kept, self.worst, self._seen, self._witness = [], [], [], None
-        self.search_wanted = True
+    def can_do_without_workers(self) -> bool:
+        """Whether an epoch of the same data can be served from the batches of earlier ones."""
+        second_start = self.known.epochs <= 2 and self.start_seconds < _QUICK_START
+        return not second_start and self.may_reuse()
 
     def may_reuse(self) -> bool:
         """Whether batches may be repeated. After a crash that cuts may have caused, validation gets each sample."""
         return self.reusable and bool(self.kept) and (budget.settings.skip_mode != "none" or bool(self.known.trains))
 
-    def keep(self, loader: Any, indices: Any, batch: Any) -> None:
+    def keep(self, parts: LoaderParts, indices: Any, batch: Any) -> None:
+        """Take note of a real batch."""
+        if self.kept and _count(indices) < _count(self.kept[0].indices) and _has_one_size(parts):
+            return  # the short batch at the end
+        self._note_size(parts, sizes.size_of(batch).bytes)
         if any(kept.spoilt for kept in self.kept):
             self.kept, self._clone = [], True
         try:
-            self.reusable = self.reusable and not any(tensor.is_cuda for tensor in tensors_in(batch))
+            self.reusable = self.reusable and not any(tensor.is_cuda for tensor in sizes.tensors_in(batch))
             kept = CachedBatch(indices, batch, self._clone) if self.reusable else None
         except Exception:  # it holds something that cannot be copied
             self.reusable, kept = False, None
         if kept is None:
-            self.kept, self.search_wanted = [], False
+            self.kept, self.worst, self.search_wanted = [], [], False
+            if not self._is_unread():
+                self._adopt(unread(parts, self._seen))
             return
-        if self.kept and _count(indices) < _count(self.kept[0].indices) and loader.batch_size:
-            return  # the short batch at the end
-        if not self._seen:
-            self._first_real_at = time.monotonic()
-        self._seen.append(kept.bytes)
         alike = all(each.shapes == kept.shapes for each in self.kept)
         self.kept = [kept] if alike else [*self.kept[1 - CYCLE :], kept]
-        if self._witness is None and not self.is_stream and indices is not None:
-            look = _look_at(loader, indices)
+        if self._witness is None and not parts.is_stream and indices is not None:
+            look = _look_at(parts, indices)
             self._witness = look and (indices, look)
-            self._steady_witness = look == _look_at(loader, indices)
+            self._steady_witness = look == _look_at(parts, indices)
 
-    def varies_unexplained(self) -> bool:
-        """Whether more real batches are needed, since sizes come from the collate function or a stream."""
-        if (
-            self._samples_vary
-            or self.search_wanted
-            or max(self._seen, default=0) <= min(self._seen, default=0) * VARIES
-        ):
-            return False
-        if len(self._seen) < _REAL_IF_VARIED and time.monotonic() - self._first_real_at < budget.share(_IF_VARIED):
-            return True
-        self._report_stream()
-        return False
+    def _note_size(self, parts: LoaderParts, size: int) -> None:
+        if self.survey is None or self.search_wanted or len(self._seen) < _REAL_IF_VARIED:
+            self._seen.append(size)
+        if self.survey and not self.survey.is_read:
+            is_news = not self.survey.varies and max(self._largest, size) > min(*self._seen, size) * VARIES
+            if is_news or len(self._seen) == _REAL_IF_VARIED > self.survey.summary.searched:
+                self._adopt(unread(parts, [*self._seen[:-1], size], self.survey.summary.timed_out))
+        elif self.survey and not parts.is_stream and size > self._largest * _OUTGROWN:
+            self.search_wanted = True
+        self._largest = max(self._largest, size)
 
-    def find_worst(self, loader: Any) -> None:
-        self.search_wanted = False
-        with values.paused(), as_overhead():
-            found = search(loader)
-        if found is None:
-            self._report_stream()
-            return
-        self._samples_vary = found.largest > found.smallest * VARIES
-        self.worst = [CachedBatch(indices, batch, clone=True) for indices, batch in found.worst]
-        emit(
-            DataSearched(
-                self.known.number,
-                self.known.epochs,
-                found.searched,
-                found.samples,
-                found.smallest,
-                found.largest,
-                found.largest_index,
-                found.at_largest,
-                found.one_batch_in,
-                found.typical,
-            )
+    def _is_unread(self) -> bool:
+        return self.survey is not None and not self.survey.is_read
+
+    def wants_real_batches(self) -> bool:
+        """Whether sizes vary, and only the job's own batches can show how far."""
+        return (
+            self.survey is not None and self._is_unread() and self.survey.varies and len(self._seen) < _REAL_IF_VARIED
         )
 
-    def _report_stream(self) -> None:
-        seen = sorted(self._seen)
-        if seen and not self._searched:
-            self._searched = True
-            at_largest = sum(each >= seen[-1] * 0.98 for each in seen)
-            emit(
-                DataSearched(
-                    self.known.number, self.known.epochs, len(seen), None, seen[0], seen[-1], None, at_largest, None
-                )
-            )
+    def note_real_end(self, batches: int) -> None:
+        """Close the gap of data that no child could read, since the job has had all of it."""
+        if self.survey and self._is_unread():
+            summary = self.survey.summary
+            summary.searched, summary.timed_out = batches, False
+            summary.stream, summary.samples = ("read", None) if summary.stream else (None, batches)
+            self._record()
+
+    def find_worst(self, parts: LoaderParts, running: Any, most: float) -> None:
+        """Look through the data, up to the `most` batches. `running` is the job's own iterator over a stream."""
+        self.search_wanted = False
+        look = _glimpse(parts, self._seen)
+        with values.paused(), as_overhead():
+            found = self.surveyor.survey(parts, running, self._seen, repr((look, most)), most)
+        if found is self.survey:
+            return
+        self.worst, self.last = found.worst, found.last
+        self._largest = max([self._largest, *(batch.bytes for batch in found.worst)])
+        self._showed_worst = False
+        self._adopt(found)
+        self.surveyor.ask_for_absent_ranks(parts, found, bool(self.known.trains))
+
+    def _adopt(self, found: Survey) -> None:
+        self.survey, self._surveyed_in = found, self.known.epochs
+        self._record()
+
+    def _record(self) -> None:
+        assert self.survey is not None
+        may_part = self.survey.summary.ranks_may_part and self.known.trains is not False
+        number, epoch = self.known.number, self._surveyed_in
+        emit(dataclasses.replace(self.survey.summary, loader=number, epoch=epoch, ranks_may_part=may_part))
+
+    def note_cut(self) -> None:
+        """Leave a gap if batches are left out before the worst has ever been served."""
+        is_due = (self.search_wanted and self.survey is None) or (self.worst and not self._showed_worst)
+        if is_due and not self._owes_worst and budget.settings.skip_mode != "none":
+            self._owes_worst = True
+            emit(WorstBatchOwed(self.known.number, True))
+
+    def note_worst_served(self) -> None:
+        self._showed_worst = True
+        if self._owes_worst:
+            self._owes_worst = False
+            emit(WorstBatchOwed(self.known.number, False))
 
 
 def _count(indices: Any) -> int:
     return len(indices) if isinstance(indices, (list, tuple)) else 1
 
 
-def _look_at(loader: Any, indices: Any) -> Any:
+def _has_one_size(parts: LoaderParts) -> bool:
+    return bool(parts.batch_size or getattr(parts.index_sampler, "batch_size", None))
+
+
+def _glimpse(parts: LoaderParts, seen: list[int]) -> Any:
+    """Something of the data that is the same whenever the data is."""
+    if not parts.is_stream:
+        return _look_at(parts, [0] if parts.batched else 0), max(seen, default=0).bit_length()
+    settings = getattr(parts.dataset, "__dict__", {}).items()
+    plain = {name: value for name, value in settings if type(value) in (int, float, str, bool) and "epoch" not in name}
+    return plain, max(seen, default=0).bit_length()
+
+
+def _look_at(parts: LoaderParts, indices: Any) -> Any:
     """What a batch of just the first of these samples looks like now. None if it can be loaded only by a worker."""
     was_fetching, loaders.fetching.active = loaders.fetching.active, True
     try:
         with values.paused():
-            batched = is_batched(loader)
-            sample = loader.dataset[indices[0] if batched else indices]
-            batch = loader.collate_fn([sample] if batched else sample)
-            return list(parts(batch)), getattr(loader.batch_sampler, "batch_size", None), len(loader)
+            batch = parts.batch_of([parts.dataset[indices[0] if parts.batched else indices]])
+            return list(sizes.parts(batch)), getattr(parts.index_sampler, "batch_size", None), parts.claimed
     except Exception:
         return None
     finally:

@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from ...compat.tensors import version
-from ...inspect.sizes import tensor_shapes, tensors_in
+from ...inspect.sizes import size_of, tensor_shapes, tensors_in
 
 
 class CachedBatch:
@@ -17,7 +17,7 @@ class CachedBatch:
         self._batch = _copy(batch, clone)
         self._versions = self._current_versions()
         self.shapes = tensor_shapes(batch)
-        self.bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+        self.bytes = size_of(batch).bytes
 
     @property
     def spoilt(self) -> bool:

@@ -3,201 +3,175 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
 import math
 import os
 import random
 import statistics
-import sys
 import time
-from typing import Any, NamedTuple
+import zlib
+from typing import Any
 
 import torch
+from torch.utils import data
 
-from ...compat.dataloader import index_sampler, is_batched, pose_as_worker
-from ...events.data import VARIES
 from ...forked import in_children
 from ...inspect.sizes import Size, size_of
-from .. import budget
+from . import other_ranks, work
+from .cached_batch import CachedBatch
+from .draws import Draws, ListKey, draw
+from .loader_parts import LoaderParts, length_of, seed_all
+from .survey import Survey, summary_of
 
-_MOST_DRAWN = 400_000  # indices
-_MOST_EPOCHS = 20
-_DRAW_SECONDS = 0.5
+GRACE_SECONDS = 20.0  # beyond the deadline, for one slow sample
 _MOST_CHILDREN = 8
-_GRACE_SECONDS = 20.0  # for one slow sample
+_FIRST_WORK, _FIRST_SAMPLES = 0.3, 32  # these show what a sample costs
 _END = 64  # samples
-_NEARLY = 0.98
 _UNEVEN = 1.25
-# Shares of the planned time.
-_IF_ALIKE = 0.025  # for a dataset whose samples have all had one size
-_IF_IT_FINISHES = 0.1
-_IF_VARIED = 0.25
-
-_searches: collections.Counter[tuple[type, int]] = collections.Counter()
+_PLAIN_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
-class DatasetSearch(NamedTuple):
-    searched: int
-    samples: int
-    smallest: int
-    typical: int
-    largest: int
-    largest_index: int | None
-    at_largest: int
-    one_batch_in: float
-    worst: list[tuple[Any, Any]]  # the indices and the batch; none if all samples are alike
-
-
-def search(loader: Any) -> DatasetSearch | None:
-    """Search the loader's dataset. None if it cannot be read outside its loader.
+def search(parts: LoaderParts, deadline: float, scale: float) -> Survey | None:
+    """Search a dataset, with `scale` times the usual work. None if it cannot be read outside its loader.
 
     The tables of indices and sizes stay in a child, or they would count as the job's host memory.
     """
-    kind = (type(loader.dataset), _length(loader.dataset))
-    _searches[kind] += 1
-    seconds = budget.share(_IF_VARIED) + 6 * _GRACE_SECONDS  # well beyond the limits of drawing and measuring
-    (found,) = in_children([functools.partial(_choose_batches, loader, _searches[kind])], seconds)
+    if _is_table(parts.dataset) and _is_plain(parts):
+        count = len(parts.dataset)
+        return Survey(summary_of({size_of(parts.dataset[0]).bytes: count}, count))
+    ranks = other_ranks.world_size() if other_ranks.some_are_absent() else 1
+    seconds = deadline - time.monotonic() + 3 * GRACE_SECONDS
+    (found,) = in_children([functools.partial(_choose_batches, parts, ranks, deadline, scale)], seconds)
     if found is None:
         return None
-    summary, chosen = found
-    loaded = in_children([functools.partial(_load, loader, batch) for batch in chosen], 3 * _GRACE_SECONDS)
-    if any(batch is None for batch in loaded):
-        return None
-    return summary._replace(worst=list(zip(chosen, loaded)))
+    survey, chosen = found
+    loaded = in_children([functools.partial(_load, parts, batch) for batch in chosen], 3 * GRACE_SECONDS)
+    survey.worst = [CachedBatch(keys, batch, clone=True) for keys, batch in zip(chosen, loaded) if batch is not None]
+    survey.summary.timed_out |= len(survey.worst) < len(chosen)
+    return survey
 
 
-def _choose_batches(loader: Any, repeat: int) -> tuple[DatasetSearch, list[list[Any]]] | None:
+def _is_table(dataset: Any) -> bool:
+    """Whether its samples are rows of tensors, and so of one size."""
+    if type(dataset) is data.Subset:
+        return _is_table(dataset.dataset)
+    columns = dataset.tensors if type(dataset) is data.TensorDataset else [dataset]
+    return all(type(column) is torch.Tensor and not column.is_nested for column in columns)
+
+
+def _is_plain(parts: LoaderParts) -> bool:
+    sampler = parts.index_sampler.sampler if type(parts.index_sampler) is data.BatchSampler else parts.index_sampler
+    return type(sampler) in _PLAIN_SAMPLERS
+
+
+def _choose_batches(
+    parts: LoaderParts, ranks: int, deadline: float, scale: float
+) -> tuple[Survey, list[list[Any]]] | None:
     """Measure the samples, and return their summary with the indices of the worst batches."""
-    (drawn,) = in_children([functools.partial(_draw, loader)], _GRACE_SECONDS)
-    if not drawn:
+    (draws,) = in_children([functools.partial(draw, parts, ranks)], deadline - time.monotonic() + GRACE_SECONDS)
+    if not draws:
         return None
-    batches, complete = drawn
-    keys = _search_order(batches)
-    count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, len(keys))
-    tasks = [functools.partial(_measure, loader, keys[first::count], repeat) for first in range(count)]
-    sizes: dict[Any, Size] = {}
-    for part in in_children(tasks, budget.share(_IF_VARIED) + _GRACE_SECONDS):
-        sizes.update(part or {})
+    keys = _search_order(draws.batches)
+    is_table = _is_table(parts.dataset) and not isinstance(keys[0], (ListKey, tuple))
+    sizes, spent, timed_out = _measure_enough(parts, keys[:1] if is_table else keys, deadline, scale)
     if not sizes:
         return None
-    amounts = sorted(size.bytes for size in sizes.values())
-    largest = max(sizes, key=lambda key: sizes[key])
-    if loader.batch_size:  # a sampler of the user's own may fill each batch to a budget
-        batches = _with_substitutes(batches, sizes)
-    chosen, one_in = _worst(batches, sizes) if amounts[0] < amounts[-1] else ([], 1.0)
-    summary = DatasetSearch(
-        len(sizes),
-        len(keys) if complete else max(len(keys) + 1, _length(loader.dataset)),
-        amounts[0],
-        amounts[len(amounts) // 2],
-        amounts[-1],
-        largest if isinstance(largest, int) else None,
-        _near_largest(amounts),
-        one_in,
-        worst=[],
-    )
-    return summary, chosen
-
-
-def _length(sized: Any) -> int:
-    try:
-        return len(sized)
-    except (TypeError, NotImplementedError):
-        return 0
-
-
-def _draw(loader: Any) -> tuple[list[list[Any]], bool]:
-    """The batches of several epochs, and whether the first of them is whole."""
-    batches: list[list[Any]] = []
-    deadline, drawn = time.monotonic() + _DRAW_SECONDS, 0
-    for epoch in range(_MOST_EPOCHS):
-        if epoch and hasattr(loader.sampler, "set_epoch"):
-            loader.sampler.set_epoch(epoch)
-        first = len(batches)
-        for indices in itertools.islice(index_sampler(loader), _length(loader) or None):  # a sampler may never end
-            batches.append([_key(index) for index in indices] if is_batched(loader) else [_key(indices)])
-            drawn += len(batches[-1])
-            if drawn > _MOST_DRAWN or (epoch and time.monotonic() > deadline):
-                return batches, epoch > 0
-        if epoch and batches[first:] == batches[:first]:
-            return batches[:first], True
-    return batches, True
-
-
-class _ListKey(tuple):  # type: ignore[type-arg]
-    """An index that is a list, made hashable."""
-
-
-def _key(index: Any) -> Any:
-    """Make an index hashable and plain. A tensor would be pickled with all the indices that it is a view of."""
-    if type(index) is tuple:
-        return tuple(map(_key, index))
-    plain = index.tolist() if hasattr(index, "tolist") else index
-    return _ListKey(plain) if isinstance(plain, list) else plain
+    sizes = dict.fromkeys(keys, sizes[keys[0]]) if is_table else sizes
+    samples = length_of(parts.dataset)
+    total = len(keys) if draws.complete else max(len(keys) + 1, int(samples) if samples < math.inf else 0)
+    summary = summary_of(_counts(sizes), total)
+    largest = max(sizes, key=sizes.__getitem__)
+    summary.largest_index, summary.timed_out = largest if isinstance(largest, int) else None, timed_out
+    chosen: list[list[Any]] = []
+    summary.one_batch_in = 1.0
+    if len(set(sizes.values())) > 1 or not draws.even:
+        chosen, summary.one_batch_in = _worst(_with_substitutes(draws, sizes), sizes)
+    firsts = [sizes.get(key) for key in keys[:_FIRST_SAMPLES]]
+    digest = None if draws.for_all_ranks else zlib.crc32(repr(firsts).encode())
+    return Survey(summary, spent, draws.length, digest=digest), chosen
 
 
 def _search_order(batches: list[list[Any]]) -> list[Any]:
     """Order the samples: both ends first, since datasets are often sorted by size, and then at random."""
     keys = list(dict.fromkeys(itertools.chain.from_iterable(batches)))
-    ends = [min(keys), max(keys)] if all(type(key) is int for key in keys) else []
-    ends += [*batches[0][:_END], *batches[-1][-_END:]]
+    with contextlib.suppress(TypeError):
+        keys = sorted(keys)
+    ends = [keys[0], keys[-1]]
     random.Random(0).shuffle(keys)
-    return list(dict.fromkeys([*ends, *keys]))
+    return list(dict.fromkeys([*ends, *keys[:_FIRST_SAMPLES], *batches[0][:_END], *batches[-1][-_END:], *keys]))
 
 
-def _act_as_worker(loader: Any) -> None:
-    if loader.num_workers:
-        pose_as_worker(loader)
-        if loader.worker_init_fn:
-            loader.worker_init_fn(0)
+def _counts(sizes: dict[Any, Size]) -> collections.Counter[int]:
+    return collections.Counter(size.bytes for size in sizes.values())
 
 
-def _sample(dataset: Any, key: Any) -> Any:
-    """Load a sample, seeded so that one whose size is drawn at random is as large again when its batch is loaded."""
-    seed = hash(key) % (1 << 32)
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(seed)
-    return dataset[list(key) if isinstance(key, _ListKey) else key]
+def _measure_enough(
+    parts: LoaderParts, keys: list[Any], deadline: float, scale: float
+) -> tuple[dict[Any, Size], float, bool]:
+    """The sizes of the first keys, the work that they took, and whether the clock ended it.
 
-
-def _measure(loader: Any, keys: list[Any], repeat: int) -> dict[Any, Size]:
-    """Measure samples until the search's time is up.
-
-    `repeat` counts the searches of such a dataset. A script may build it anew for each epoch, so each gets less.
+    How many are measured is settled between rounds, so it does not depend on the cores that share a round.
     """
-    _act_as_worker(loader)
     sizes: dict[Any, Size] = {}
-    start = look = time.monotonic()
+    done, spent = 0, 0.0
+    tasks = [functools.partial(_measure, parts, keys, deadline, _FIRST_WORK)]
+    while True:
+        results = in_children(tasks, deadline - time.monotonic() + GRACE_SECONDS)
+        for found, tried, more in filter(None, results):
+            sizes.update(found)
+            done, spent = done + tried, spent + more
+        if not sizes or done == len(keys):
+            return sizes, spent, False
+        if not all(results) or time.monotonic() > deadline:
+            return sizes, spent, True
+        wanted = samples_wanted(_counts(sizes), len(keys), spent / done / scale)
+        if wanted < len(keys) and wanted <= done * 1.1:
+            return sizes, spent, False
+        count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, wanted - done)
+        tasks = [functools.partial(_measure, parts, keys[done + n : wanted : count], deadline) for n in range(count)]
+
+
+def samples_wanted(counts: collections.Counter[int], total: int, work_each: float) -> int:
+    """How many of `total` samples to measure, given the sizes so far."""
+    varies = work.varies(counts)
+    if total * work_each <= (work.THOROUGH if varies else work.WHOLE):
+        return total
+    summary = summary_of(counts)
+    has_a_limit = summary.at_largest >= max(20, summary.searched // 50)
+    return min(int((work.THOROUGH if varies and not has_a_limit else work.GLANCE) / work_each), total)
+
+
+def _measure(
+    parts: LoaderParts, keys: list[Any], deadline: float, most: float = math.inf
+) -> tuple[dict[Any, Size], int, float]:
+    """Measure samples up to the `most` work. Return their sizes, how many were tried, and the work."""
+    parts.act_as_worker()
+    sizes: dict[Any, Size] = {}
+    meter, tried = work.WorkMeter(), 0
     for key in keys:
-        sizes[key] = size_of(_sample(loader.dataset, key))
-        now = time.monotonic()
-        if now > look:
-            look = now + 0.25
-            if _is_enough(sizes, len(keys), (now - start) * max(repeat - 1, 1)):
-                break
-    return sizes
+        tried += 1
+        with contextlib.suppress(Exception):  # a broken sample says nothing of the others
+            sizes[key] = size_of(meter.load(sample_at, parts.dataset, key))
+            meter.add(sizes[key].bytes)
+        if time.monotonic() > deadline or (tried >= _FIRST_SAMPLES and meter.spent > most):
+            break
+    return sizes, tried, meter.spent
 
 
-def _is_enough(sizes: dict[Any, Size], total: int, seconds: float) -> bool:
-    if seconds < budget.share(_IF_ALIKE) or seconds / len(sizes) * total < budget.share(_IF_IT_FINISHES):
-        return False
-    amounts = sorted(size.bytes for size in sizes.values())
-    reaches_a_limit = _near_largest(amounts) >= max(20, len(amounts) // 50)
-    alike = amounts[-1] <= amounts[0] * VARIES
-    return alike or reaches_a_limit or seconds > budget.share(_IF_VARIED if budget.spent() < 0.6 else _IF_ALIKE)
+def sample_at(dataset: Any, key: Any) -> Any:
+    """Load a sample, seeded so that one whose size is drawn at random is as large again when its batch is loaded."""
+    seed_all(key % (1 << 32) if type(key) is int else zlib.crc32(repr(key).encode()))
+    return dataset[list(key) if isinstance(key, ListKey) else key]
 
 
-def _near_largest(amounts: list[int]) -> int:
-    return sum(amount >= amounts[-1] * _NEARLY for amount in amounts)
-
-
-def _with_substitutes(batches: list[list[Any]], sizes: dict[Any, Size]) -> list[list[Any]]:
+def _with_substitutes(draws: Draws, sizes: dict[Any, Size]) -> list[list[Any]]:
     """Put a random searched sample in the place of each other one. Large ones then meet as often as they will."""
+    if not draws.even:  # the sampler may fill each batch to a budget
+        return draws.batches
     searched, chance = list(sizes), random.Random(0)
-    return [[key if key in sizes else chance.choice(searched) for key in batch] for batch in batches]
+    return [[key if key in sizes else chance.choice(searched) for key in batch] for batch in draws.batches]
 
 
 def _worst(batches: list[list[Any]], sizes: dict[Any, Size]) -> tuple[list[list[Any]], float]:
@@ -228,7 +202,6 @@ def _padded_bytes(batch: list[Size]) -> float:
     return len(batch) * largest.bytes * math.prod(sides) / max(math.prod(largest.shape), 1)
 
 
-def _load(loader: Any, keys: list[Any]) -> Any:
-    _act_as_worker(loader)
-    samples = [_sample(loader.dataset, key) for key in keys]
-    return loader.collate_fn(samples if is_batched(loader) else samples[0])
+def _load(parts: LoaderParts, keys: list[Any]) -> Any:
+    parts.act_as_worker()
+    return parts.batch_of([sample_at(parts.dataset, key) for key in keys])
