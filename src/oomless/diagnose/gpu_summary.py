@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ..probe.events.gpu import CardOpened, GpuMemory
-from ..probe.events.job import CardOverhead, JobStarted
+from ..probe.events.job import CardInfo, CardOverhead, JobStarted
 from ..probe.events.process import TorchImported
 from ..probe.events.training import ModelSeen
 from ..record.model import Record
+from ..sizes import GIB
 from .growth import projections
 from .model import PHASES, Failure, Gpu, GpuSample
 
@@ -20,6 +21,9 @@ _CONVOLUTION_MARGIN = 0.02  # of the peak, for cuDNN's choice of workspaces
 _MODELLED_MARGIN = 0.05  # in its place, for RNNs and for a cuDNN that is too old to be asked for its plans
 _ASKS_CUDNN = (2, 8)  # torch
 _ESTIMATED_GPU_MARGIN = 0.01  # of the GPU
+# From Hopper on, a communicator over NVLink holds more than the virtual GPU charges it, such as buffers for NVLS.
+_COMMUNICATOR_MARGIN = 2 * GIB
+_NVLS_ARCHITECTURES = range(90, 120)
 
 
 def summarise_gpus(record: Record, failure: Failure | None) -> list[Gpu]:
@@ -132,13 +136,21 @@ def _workspace_margin(record: Record) -> float:
 
 def _margin(record: Record, gpu: Gpu, peak: int) -> int:
     gpus = record.job.cards
-    estimated = 0 <= gpu.index < len(gpus) and gpus[gpu.index].estimated
-    return margin_for(record, gpu.capacity_bytes or 0, estimated, peak)
+    card = gpus[gpu.index] if record.job.rehearsal and 0 <= gpu.index < len(gpus) else None
+    return margin_for(record, card or CardInfo("", gpu.capacity_bytes or 0), peak)
 
 
-def margin_for(record: Record, capacity: int, estimated: bool, peak: int) -> int:
+def _nccl_margin(record: Record, card: CardInfo) -> int:
+    number = (card.architecture or "").rpartition("_")[2]
+    if not number.isdecimal() or int(number) not in _NVLS_ARCHITECTURES:
+        return 0
+    return _COMMUNICATOR_MARGIN * max((each.communicators for each in record.of(CardOverhead)), default=0)
+
+
+def margin_for(record: Record, card: CardInfo, peak: int) -> int:
     """The headroom that "ok" asks of this job on such a GPU."""
-    margin = _MARGIN * capacity
+    margin = _MARGIN * card.capacity_bytes
     if record.job.rehearsal:
-        margin += _workspace_margin(record) * peak + _ESTIMATED_GPU_MARGIN * capacity * estimated
+        margin += _workspace_margin(record) * peak + _ESTIMATED_GPU_MARGIN * card.capacity_bytes * card.estimated
+        margin += _nccl_margin(record, card)
     return int(margin)

@@ -10,6 +10,7 @@ from ..diagnose.gpu_summary import margin_for
 from ..diagnose.model import Gpu, Remedy
 from ..probe.events.gpu import GpuMemory
 from ..probe.events.job import CardOverhead, JobStopped
+from ..rehearse.virtual_gpus import card_info
 from ..sizes import GIB, format_size
 from ..virtual.catalog import CATALOG, GpuSpec, parse_spec
 from .arguments import ranks_of
@@ -51,7 +52,7 @@ def _add_gpus(found: Shortfall, nearest: Trial, measured: Trial) -> None:
     gpu = max(measured.gpus, key=lambda each: peak_bytes(each) - own[each.index].capacity_bytes)
     spec, peak = own[gpu.index], peak_bytes(gpu)
     needed = peak + (gpu.overhead_bytes or 0)
-    margin = margin_for(measured.record, spec.capacity_bytes, spec.estimated, peak)
+    margin = margin_for(measured.record, spec, peak)
     if needed + margin <= spec.capacity_bytes:  # a cap of its own, say, which no larger GPU lifts
         return
     is_whole = measured.report.failure is None and not any(
@@ -94,7 +95,7 @@ def _smallest_gpu(measured: Trial) -> GpuSpec | None:
 
     def would_do(spec: GpuSpec) -> bool:
         needed = peak + libraries + contexts * spec.context_bytes
-        margin = margin_for(measured.record, spec.capacity_bytes, spec.estimated, peak)
+        margin = margin_for(measured.record, card_info(spec), peak)
         return spec.compute_capability >= oldest and needed + margin <= spec.capacity_bytes
 
     return min(filter(would_do, CATALOG), key=lambda spec: spec.capacity_bytes, default=None)

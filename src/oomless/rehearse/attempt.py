@@ -15,7 +15,7 @@ from ..launch.output import logging_to, output_tail
 from ..launch.stall import StallClock, StallTimeouts, WithStacks
 from ..launch.supervise import Monitor, supervise
 from ..launch.tree import ProcessTree, die_with_parent
-from ..probe.events.job import CardInfo, JobEnded, JobStarted, JobStopped
+from ..probe.events.job import JobEnded, JobStarted, JobStopped
 from ..probe.settings import Settings, SkipMode
 from ..record import layout
 from ..sizes import GIB
@@ -26,7 +26,7 @@ from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
 from .sandbox import Sandbox
-from .virtual_gpus import GpuMonitor
+from .virtual_gpus import GpuMonitor, card_info
 
 _MOST_SCRATCH = 40 * GIB
 
@@ -135,10 +135,7 @@ class Attempt:
             command,
             os.getcwd(),
             rehearsal=True,
-            cards=[
-                CardInfo(gpu.label, gpu.capacity_bytes, "sm_{}{}".format(*gpu.compute_capability), gpu.estimated)
-                for gpu in rehearsal.gpus
-            ],
+            cards=[card_info(gpu) for gpu in rehearsal.gpus],
             spec=rehearsal.spec,
             ram_bytes=rehearsal.ram_bytes,
             full=rehearsal.full,

@@ -7,8 +7,9 @@ import psutil
 from ..errors import UserError
 from ..launch.channel import Channel
 from ..probe.events.base import Event
-from ..probe.events.job import CallRefused, CardDenied, CardOverhead
+from ..probe.events.job import CallRefused, CardDenied, CardInfo, CardOverhead
 from ..probe.events.process import TorchImported
+from ..virtual.catalog import GpuSpec
 from ..virtual.machine import VirtualMachine
 
 _RUN_INSTEAD = "`oomless run` can still watch it on real hardware."
@@ -18,10 +19,14 @@ class NoCudaBuild(UserError):
     """The job's torch can use no GPU, virtual or real."""
 
 
+def card_info(gpu: GpuSpec) -> CardInfo:
+    return CardInfo(gpu.label, gpu.capacity_bytes, "sm_{}{}".format(*gpu.compute_capability), gpu.estimated)
+
+
 class GpuMonitor:
     def __init__(self, machine: VirtualMachine, channel: Channel) -> None:
         self._machine, self._channel = machine, channel
-        self._overheads: dict[int, tuple[int, int]] = {}
+        self._overheads: dict[int, tuple[int, int, int]] = {}
         self._refused: set[str] = set()
         self._denials = 0
 
@@ -30,9 +35,10 @@ class GpuMonitor:
             if isinstance(event, TorchImported):
                 _check_torch(event)
         for usage in self._machine.usage():
-            before = self._overheads.get(usage.index, (0, 0))
+            before = self._overheads.get(usage.index, (0, 0, 0))
             contexts = sum(process.context_bytes > 0 for process in usage.processes)
-            now = self._overheads[usage.index] = (usage.peak_overhead_bytes, max(before[1], contexts))
+            now = (usage.peak_overhead_bytes, max(before[1], contexts), usage.peak_communicators)
+            self._overheads[usage.index] = now
             if now != before:
                 self._channel.emit(CardOverhead(usage.index, *now))
         for refusal in self._machine.refusals():

@@ -13,7 +13,8 @@ from pathlib import Path
 from .catalog import MAX_GPUS, GpuSpec
 
 _HEADER = struct.Struct("IIII")  # GPUs, holdings, the bell, padding
-_GPU = struct.Struct("64sQQQQii")  # name, capacity, context, peak used, peak overhead, capability, multiprocessors
+# Name, capacity, context, peak used, peak overhead, capability, multiprocessors, peak communicators.
+_GPU = struct.Struct("64sQQQQiiQ")
 _HOLDING = struct.Struct("iiQQQ")  # pid, GPU, and the bytes of its context, libraries and allocator
 _FLOCK = struct.Struct("hhqqi4x")
 _HOLDINGS_OFFSET = _HEADER.size + MAX_GPUS * _GPU.size
@@ -36,6 +37,7 @@ class GpuUsage:
     peak_used_bytes: int
     peak_overhead_bytes: int  # the most that contexts and library buffers took at once
     processes: list[ProcessUsage]
+    peak_communicators: int  # of NCCL: the most that one process had connected
 
 
 def create_ledger(path: Path, gpus: Sequence[GpuSpec]) -> None:
@@ -44,7 +46,7 @@ def create_ledger(path: Path, gpus: Sequence[GpuSpec]) -> None:
         for gpu in gpus:
             major, minor = gpu.compute_capability
             sizes = (gpu.capacity_bytes, gpu.context_bytes, 0, 0)
-            file.write(_GPU.pack(gpu.label.encode()[:63], *sizes, 10 * major + minor, gpu.multiprocessors))
+            file.write(_GPU.pack(gpu.label.encode()[:63], *sizes, 10 * major + minor, gpu.multiprocessors, 0))
         file.truncate(_HOLDINGS_OFFSET + _MAX_HOLDINGS * _HOLDING.size)
 
 
@@ -54,9 +56,9 @@ def read_ledger(path: Path) -> list[GpuUsage]:
         holders = _live_holdings(file.fileno(), holding_count)
         gpus = file.read(gpu_count * _GPU.size)
     usage = []
-    for index, (_, capacity, _, peak_used, peak_overhead, *_) in enumerate(_GPU.iter_unpack(gpus)):
+    for index, (_, capacity, _, peak_used, peak_overhead, *_, communicators) in enumerate(_GPU.iter_unpack(gpus)):
         used = sum(held.context_bytes + held.library_bytes + held.allocator_bytes for held in holders[index])
-        usage.append(GpuUsage(index, capacity, used, peak_used, peak_overhead, holders[index]))
+        usage.append(GpuUsage(index, capacity, used, peak_used, peak_overhead, holders[index], communicators))
     return usage
 
 

@@ -56,6 +56,7 @@ class CardOverhead(Event):
     card: int
     overhead_bytes: int
     contexts: int
+    communicators: int = 0  # of NCCL, in one process
 
 
 @dataclass

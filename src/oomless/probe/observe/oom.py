@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ..channel import emit
 from ..compat import variables
 from ..compat.allocator import AllocatorUsage, observe_failures
+from ..compat.autograd import backward_pass
 from ..events.census import Census
 from ..events.gpu import OutOfMemory
 from ..guard import guarded
@@ -37,7 +38,7 @@ class _PendingOom(NamedTuple):
 
 class _OomState:
     def __init__(self) -> None:
-        self.noted: dict[int, _PendingOom] = {}  # by the thread in which the exception will surface
+        self.noted: dict[int, _PendingOom] = {}  # by the thread that ran out
         self.errors = 0
         self.backward_thread = 0
         self.census_seconds = 0.0
@@ -58,8 +59,14 @@ def _attach() -> None:
         signals.interval_ended.connect(_count_errors)
         return
     targets.OUT_OF_MEMORY_INIT.intercept(_build_error)
-    signals.backward_starting.connect(lambda: setattr(_state, "backward_thread", threading.get_ident()))
+    signals.backward_starting.connect(_note_backward_thread)
+    signals.gradients_wanted.connect(_note_backward_thread)
     signals.backward_done.connect(lambda: setattr(_state, "backward_thread", 0))
+
+
+def _note_backward_thread() -> None:
+    if backward_pass() == -1:  # otherwise one of autograd's threads asks, on behalf of the same caller
+        _state.backward_thread = threading.get_ident()
 
 
 def _failing_thread() -> tuple[int, FrameType | None]:
@@ -102,7 +109,8 @@ def _build_error(proceed: Interceptor, error: BaseException, *args: Any) -> None
 
 @guarded
 def _confirm(message: str) -> None:
-    pending = _state.noted.pop(threading.get_ident(), None)
+    # Where an autograd thread runs Python, as in a hook or a custom function, it builds the exception itself.
+    pending = _state.noted.pop(_failing_thread()[0], None)
     if pending is not None:  # or it is being raised again, as DataParallel does
         pending.event.message = message[:_MESSAGE_LENGTH]
         _record(pending)

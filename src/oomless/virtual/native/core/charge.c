@@ -73,3 +73,11 @@ void discharge(int gpu, Account account, size_t bytes) {
     if (mine[gpu]) mine[gpu]->bytes[account] -= bytes;
     unlock();
 }
+
+void count_communicators(int gpu, int change) {
+    static uint64_t connected[MAX_GPUS];
+    lock();
+    connected[gpu] += change;
+    if (connected[gpu] > ledger->gpus[gpu].peak_communicators) ledger->gpus[gpu].peak_communicators = connected[gpu];
+    unlock();
+}

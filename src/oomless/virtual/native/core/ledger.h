@@ -18,6 +18,7 @@ typedef struct {
     char name[64];
     uint64_t capacity, context, peak_used, peak_overhead;
     int32_t capability, multiprocessors;
+    uint64_t peak_communicators;  // of NCCL: the most that one process has had connected
 } Gpu;
 
 typedef enum { CONTEXT, LIBRARY, ALLOCATOR, ACCOUNTS } Account;
@@ -63,6 +64,7 @@ static inline bool has_nvlink(const Gpu *gpu) { return gpu->capability % 10 == 0
 // charge.c. A charge that does not fit changes nothing, and is logged as a denial unless it is the allocator's.
 bool charge(int gpu, Account account, size_t bytes);
 void discharge(int gpu, Account account, size_t bytes);
+void count_communicators(int gpu, int change);
 
 // log.c
 void log_denial(int gpu, const char *what, size_t requested, size_t available);

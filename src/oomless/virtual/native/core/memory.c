@@ -8,6 +8,10 @@
 #ifndef MADV_WIPEONFORK
 #define MADV_WIPEONFORK 18
 #endif
+#ifndef MADV_POPULATE_WRITE  // Linux 5.14
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
 
 void *map_untouched(void *fixed_address, size_t size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (fixed_address ? MAP_FIXED : 0);
@@ -23,9 +27,16 @@ void *map_untouched(void *fixed_address, size_t size) {
     return address;
 }
 
+// CUDA locks every page at once, so pinned memory takes its whole size in RAM, whether or not the job writes to it.
 static void *map_pinned(size_t size) {
-    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     return address == MAP_FAILED ? NULL : address;
+}
+
+void make_resident(void *address, size_t size) {
+    size_t before = (uintptr_t)address % PAGE;
+    char *start = (char *)address - before;
+    if (madvise(start, before + size, MADV_POPULATE_WRITE)) madvise(start, before + size, MADV_POPULATE_READ);
 }
 
 // Large allocations take whole granules. Small ones share them.

@@ -30,6 +30,7 @@ void set_region_share(const void *base, ShareId id);
 
 // memory.c
 void *map_untouched(void *fixed_address, size_t size);
+void make_resident(void *address, size_t size);  // as pinning does to the job's own memory
 Status allocate(void **address, size_t size, RegionKind kind);
 Status deallocate(void *address);
 Status memory_info(size_t *available, size_t *total);

@@ -20,7 +20,9 @@ static Result take(Communicator *communicator, size_t bytes_per_channel) {
     if (bytes && !charge(devices[communicator->device].gpu, LIBRARY, bytes)) {
         return nccl_failure(NCCL_CUDA_ERROR, "Cuda failure 2 'out of memory'");
     }
-    communicator->charged += bytes;
+    if (bytes && !atomic_fetch_add(&communicator->charged, bytes)) {
+        count_communicators(devices[communicator->device].gpu, 1);
+    }
     return NCCL_SUCCESS;
 }
 
@@ -60,7 +62,10 @@ Result connect_for(const Operation *operation) {
 }
 
 void release_buffers(Communicator *communicator) {
-    release_library(devices[communicator->device].gpu, atomic_exchange(&communicator->charged, 0));
+    int gpu = devices[communicator->device].gpu;
+    size_t bytes = atomic_exchange(&communicator->charged, 0);
+    release_library(gpu, bytes);
+    if (bytes) count_communicators(gpu, -1);
 }
 
 EXPORT Result ncclMemAlloc(void **address, size_t size) {

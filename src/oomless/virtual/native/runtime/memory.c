@@ -23,7 +23,9 @@ EXPORT Status cudaHostRegister(void *address, size_t size, unsigned flags) {
     TRY(noted(enter()));
     if (!address || !size) return noted(INVALID_VALUE);
     Region region = {.base = address, .size = size, .kind = REGISTERED, .device = current_device};
-    return noted(add_region(region) ? SUCCESS : ALREADY_REGISTERED);
+    if (!add_region(region)) return noted(ALREADY_REGISTERED);
+    make_resident(address, size);
+    return SUCCESS;
 }
 
 EXPORT Status cudaHostUnregister(void *address) {
