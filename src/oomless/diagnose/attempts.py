@@ -7,6 +7,7 @@ from ..probe.events.loops import CounterAdvanced, LoopCut
 from ..probe.settings import SkipMode
 from ..record.model import Record
 from .coverage import unused_loaders
+from .cut_crashes import may_follow_from_a_cut
 from .failure import first_incident
 
 
@@ -21,6 +22,8 @@ def next_skip_mode(record: Record, skip_mode: SkipMode) -> SkipMode | None:
         return "none" if unused_loaders(record) else None
     if incident.failure.kind not in ("not_memory", "hang", "collective_timeout") or incident.certain:
         return None
+    if incident.failure.kind == "not_memory" and not may_follow_from_a_cut(record):
+        return None
     # Validation often counts on a prediction for every sample, and it is cheap to run in full.
     if skip_mode == "all" and any(not cut.trains for cut in made):
         return "training"
@@ -32,4 +35,5 @@ def is_inconclusive(record: Record) -> bool:
 
 
 def was_stopped_by_user(record: Record) -> bool:
-    return any(stop.reason == "interrupt" for each in (record, record.then) if each for stop in each.of(JobStopped))
+    parts = filter(None, (record.then, *record.variants.values()))
+    return any(stop.reason == "interrupt" for stop in record.of(JobStopped)) or any(map(was_stopped_by_user, parts))

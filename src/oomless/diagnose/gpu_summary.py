@@ -44,6 +44,11 @@ def summarise_gpus(record: Record, failure: Failure | None) -> list[Gpu]:
     return gpus
 
 
+def fullest_gpu(gpus: list[Gpu]) -> Gpu | None:
+    used = [gpu for gpu in gpus if gpu.headroom_bytes is not None and gpu.peak_allocated_bytes]
+    return min(used, key=lambda gpu: gpu.headroom_bytes or 0, default=None)
+
+
 def _known_gpus(record: Record) -> dict[tuple[str, int], tuple[str, int]]:
     gpus = {(opened.node, opened.card): (opened.name, opened.capacity_bytes) for opened in record.of(CardOpened)}
     if record.job.rehearsal:

@@ -6,13 +6,13 @@ import dataclasses
 
 from ..record.model import Record
 from ..sizes import format_size
-from . import fixes, notes, values
+from . import fixes, fragmentation, notes, synthetic_sizes, values
 from .causes import find_causes
 from .failure import first_incident
 from .fake_ranks import add_fake_ranks
 from .find_gaps import find_gaps
 from .gaps import Effect, effect_of
-from .gpu_summary import summarise_gpus
+from .gpu_summary import fullest_gpu, summarise_gpus
 from .hangs import add_waits
 from .holders import add_holders
 from .host.summary import summarise_host
@@ -33,11 +33,11 @@ def diagnose(record: Record) -> Report:
 
 def room_to_spare(gpus: list[Gpu]) -> str | None:
     """Such as "2.1 GiB to spare on GPU 0", for the fullest GPU. None if none was used."""
-    tightest = _tightest(gpus)
+    tightest = fullest_gpu(gpus)
     return f"{format_size(tightest.headroom_bytes)} to spare on GPU {tightest.index}" if tightest else None
 
 
-def _diagnose_command(record: Record) -> Report:
+def _diagnose_command(record: Record, is_variant: bool = False) -> Report:
     job, incident = record.job, first_incident(record)
     failure = dataclasses.replace(incident.failure) if incident else None
     report = Report(
@@ -56,21 +56,25 @@ def _diagnose_command(record: Record) -> Report:
     add_holders(record, report)
     add_waits(record, report)
     conclude(report, find_gaps(record, report))
+    variants = {name: _diagnose_command(each, is_variant=True) for name, each in record.variants.items()}
+    if not is_variant:
+        report.notes += [*synthetic_sizes.notes(record, report, variants), *values.generation_notes(record)]
+        sizes = synthetic_sizes.size_gaps(record, report, variants)
+        conclude(report, [*sizes, *fragmentation.fragmentation_gaps(record, report, variants)])
     if report.verdict != "fails":
         report.headline = _headline_unless_it_fails(record, report)
     add_fake_ranks(record, report)
     return report
 
 
-def _tightest(gpus: list[Gpu]) -> Gpu | None:
-    used = [gpu for gpu in gpus if gpu.headroom_bytes is not None and gpu.peak_allocated_bytes]
-    return min(used, key=lambda gpu: gpu.headroom_bytes or 0, default=None)
-
-
 def _headline_unless_it_fails(record: Record, report: Report) -> str:
-    codes, tightest = {gap.code for gap in report.gaps}, _tightest(report.gpus)
+    codes, tightest = {gap.code for gap in report.gaps}, fullest_gpu(report.gpus)
     if "needs_all_ranks" in codes:
         return "Cannot tell from representative ranks"
+    if "synthetic_size" in codes:
+        return "Cannot tell: it depends on a size that real data decides"
+    if "fragmentation_decides" in codes:
+        return "Too close to call: fragmentation decides whether it fits"
     if report.failure and codes & {"synthetic_crash", "synthetic_exit"}:
         return "Cannot tell: the job stopped because of synthetic values"
     if report.failure:

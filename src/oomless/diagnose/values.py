@@ -7,7 +7,14 @@ import re
 
 from ..probe.events.base import Frame, user_frame
 from ..probe.events.process import Crash
-from ..probe.events.values import InventedExit, InventedLines, InventedRead, NotComputed, ShapeInvented
+from ..probe.events.values import (
+    GenerationProlonged,
+    InventedExit,
+    InventedLines,
+    InventedRead,
+    NotComputed,
+    ShapeInvented,
+)
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
 from .gaps import gap
@@ -52,6 +59,13 @@ def value_gaps(record: Record) -> list[Gap]:
     """Why the rehearsal may not have done what a real run does."""
     found = [*map(_about_exit, record.of(InventedExit)), *map(_about_operator, record.of(NotComputed))]
     return list(dict.fromkeys(found))
+
+
+def generation_notes(record: Record) -> list[str]:
+    return [
+        f"Generation at {format_location(each.site)} is taken to reach its configured length."
+        for each in record.of(GenerationProlonged)[:1]
+    ]
 
 
 def _about_exit(event: InventedExit) -> Gap:

@@ -103,7 +103,7 @@ def copies_datasets(trial: Trial) -> bool:
 def is_fragmented(trial: Trial) -> bool:
     """Whether the request that failed would have fitted, margin and all, had the idle memory been in one piece."""
     failure = trial.report.failure
-    if "fragmentation" in trial.causes:
+    if "fragmentation" in trial.causes or "fragmentation_decides" in trial.doubts:
         return True
     if failure is None or failure.kind != "gpu_oom" or not failure.requested_bytes or not trial.gpus:
         return False

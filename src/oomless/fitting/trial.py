@@ -33,7 +33,12 @@ class Trial:
     @property
     def kind(self) -> str | None:
         """The kind of the failure, unless the rehearsal itself may be to blame."""
-        return self.report.failure.kind if self.report.failure and self.report.verdict == "fails" else None
+        is_own = self.report.verdict == "fails" or self.doubts & {"fragmentation_decides", "synthetic_size"}
+        return self.report.failure.kind if self.report.failure and is_own else None
+
+    @property
+    def doubts(self) -> set[str]:
+        return {gap.code for gap in self.report.gaps if gap.blocks_ok}
 
     @property
     def causes(self) -> set[str]:
@@ -51,7 +56,8 @@ class Trial:
 
     @property
     def lacks_gpu(self) -> bool:
-        return self.kind == "gpu_oom" or (self.kind is None and any(spare_bytes(gpu) < 0 for gpu in self.gpus))
+        is_close = any(spare_bytes(gpu) < 0 for gpu in self.gpus) or "fragmentation_decides" in self.doubts
+        return self.kind == "gpu_oom" or (self.kind is None and is_close)
 
     @property
     def lacks_ram(self) -> bool:

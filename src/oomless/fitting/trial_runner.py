@@ -61,7 +61,7 @@ class TrialRunner:
         folder = next(kept.folder for kept in self._kept if kept.trial is trial)
         mark_as_record(out)
         clear_record(out)
-        for name in (layout.NODES, layout.THEN, layout.OUTPUT):
+        for name in (layout.NODES, layout.THEN, layout.VARIANTS, layout.OUTPUT):
             if (folder / name).exists():
                 shutil.move(folder / name, out / name)
 

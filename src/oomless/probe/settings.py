@@ -11,6 +11,8 @@ FILE_NAME = "settings.json"
 
 # Which loops a rehearsal may cut short. Those that it may not cut are still fast-forwarded.
 SkipMode = Literal["all", "training", "none"]
+# What a size comes to where synthetic values decide it.
+Sizes = Literal["typical", "largest", "smallest"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Settings:
     rehearsal: bool = False  # on the virtual GPU
     full: bool = False  # shorten and fast-forward nothing
     values: Literal["small", "all"] = "small"
+    sizes: Sizes = "typical"
     skip_mode: SkipMode = "all"
     seconds: float = 60.0  # the time that a shortened rehearsal plans for
     live_ranks: int | None = None  # start only this many of a launcher's ranks

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 from ..probe.events.base import Event
 from ..probe.events.job import JobStarted, JobStopped
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
+# What a second rehearsal changes: the sizes that synthetic values decide, the allocator, or the GPU's capacity.
+Variant = Literal["largest", "smallest", "expandable", "tighter"]
 
 
 class Record:
@@ -20,6 +22,7 @@ class Record:
         self, events: Iterable[Event], then: Record | None = None, folder: Path | None = None, undecoded: int = 0
     ) -> None:
         self.then, self.folder = then, folder
+        self.variants: dict[Variant, Record] = {}
         self.undecoded = undecoded  # lines that held no event which this release can read
         self._by_class: dict[type, list[Event]] = defaultdict(list)
         self.events = sorted(events, key=lambda event: event.time)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 from ..errors import UserError
 from ..probe.events import base
 from ..probe.events.job import JobStarted
 from . import layout
 from .decode import decode
-from .model import Record
+from .model import Record, Variant
 
 _LONGEST_LINE = 16 << 20
 _WHERE = "Give the folder that `oomless check` or `oomless run` printed, or the one given to --out."
@@ -46,6 +47,10 @@ def _read(folder: Path) -> Record | None:
     paths = sorted(folder.glob(f"{layout.NODES}/*/{base.FILE_NAME}"))
     events = [event for path in paths for event in _events(path)]
     record = Record(filter(None, events), folder=folder.absolute(), undecoded=events.count(None))
+    for name in get_args(Variant):
+        path = folder / layout.VARIANTS / name
+        if path.is_dir() and not path.is_symlink() and (variant := _read(path)):
+            record.variants[name] = variant
     return record if record.of(JobStarted) else None
 
 

@@ -93,6 +93,7 @@ class Attempt:
             rehearsal=True,
             full=rehearsal.full,
             values=rehearsal.values,
+            sizes=rehearsal.sizes,
             skip_mode=self._skip_mode,
             seconds=rehearsal.seconds,
             live_ranks=None if rehearsal.all_ranks else live_ranks(rehearsal.gpus),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..launch.command import check_command
-from ..probe.settings import Settings
+from ..probe.settings import Settings, Sizes
 from ..record.plan import Plan
 from ..virtual.catalog import GpuSpec, parse_spec
 
@@ -23,6 +23,7 @@ class RehearsalConfig:
     then: list[str] | None = None
     full: bool = False
     values: Literal["small", "all"] = "small"
+    sizes: Sizes = "typical"
     seconds: float = Settings.seconds
     plan: Plan | None = None
     allow_network: bool = False
@@ -32,13 +33,17 @@ class RehearsalConfig:
     stall_after: float | None = None
     export_snapshot: bool = False
     gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
+    withheld_bytes: int = 0  # from each GPU's capacity
     cwd: Path = field(default_factory=Path.cwd)
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
     @property
     def gpus(self) -> list[GpuSpec]:
         gpus = parse_spec(self.spec) if self.spec is not None else []
-        return [dataclasses.replace(gpu, capacity_bytes=self.gpu_bytes or gpu.capacity_bytes) for gpu in gpus]
+        return [
+            dataclasses.replace(gpu, capacity_bytes=(self.gpu_bytes or gpu.capacity_bytes) - self.withheld_bytes)
+            for gpu in gpus
+        ]
 
     def validate(self) -> None:
         """Raise UserError for GPUs that are unknown, or a command that cannot start."""

@@ -22,6 +22,7 @@ from ..record.reader import read_record
 from .attempt import Attempt
 from .config import RehearsalConfig
 from .sandbox import remove_tree
+from .variants import variants_of
 
 
 def run_attempts(rehearsal: RehearsalConfig, folder: Path, progress: Monitor) -> None:
@@ -29,12 +30,33 @@ def run_attempts(rehearsal: RehearsalConfig, folder: Path, progress: Monitor) ->
     mark_as_record(folder)
     with _scratch_folder() as scratch:
         kept = scratch / "checkpoint" if rehearsal.then else None
-        record = _rehearse_command(rehearsal, folder, scratch, progress, keep_in=kept)
+        record = _rehearse_with_variants(rehearsal, folder, scratch, progress, keep_in=kept)
         if rehearsal.then and not was_stopped_by_user(record):
             second = dataclasses.replace(rehearsal, command=rehearsal.then)
-            (folder / layout.THEN).mkdir()
-            mark_as_record(folder / layout.THEN)
-            _rehearse_command(second, folder / layout.THEN, scratch, progress, start_from=kept)
+            _rehearse_with_variants(second, _new_record(folder / layout.THEN), scratch, progress, start_from=kept)
+
+
+def _new_record(folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    mark_as_record(folder)
+    return folder
+
+
+def _rehearse_with_variants(
+    rehearsal: RehearsalConfig,
+    folder: Path,
+    scratch: Path,
+    progress: Monitor,
+    keep_in: Path | None = None,
+    start_from: Path | None = None,
+) -> Record:
+    """Rehearse a command, and again in each way that its answer still depends on."""
+    record = _rehearse_command(rehearsal, folder, scratch, progress, keep_in, start_from)
+    for name, variant in variants_of(rehearsal, record):
+        if not was_stopped_by_user(record):
+            own = _new_record(folder / layout.VARIANTS / name)
+            record.variants[name] = _rehearse_command(variant, own, scratch, progress, None, start_from)
+    return record
 
 
 def _rehearse_command(
@@ -42,8 +64,8 @@ def _rehearse_command(
     folder: Path,
     scratch: Path,
     progress: Monitor,
-    keep_in: Path | None = None,
-    start_from: Path | None = None,
+    keep_in: Path | None,
+    start_from: Path | None,
 ) -> Record:
     """Try again with fewer cuts while those may have crashed the job, or kept it from some of its work."""
     skip_mode: SkipMode | None = "none" if rehearsal.full else "all"

@@ -37,6 +37,7 @@ class Crash(Event):
     phase: str | None = None
     step: int = 0
     thread: str | None = None  # None for the main thread
+    never_set: bool = False  # it is about a missing name or attribute, which no line of the source sets
 
 
 @dataclass

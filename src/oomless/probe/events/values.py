@@ -18,6 +18,25 @@ class ShapeInvented(Event):
 
 
 @dataclass
+class SizeDecided(Event):
+    """Real data may give another size at this place. A later event for a place replaces this one."""
+
+    site: Frame  # in the user's code, if any is on the stack
+    place: int  # its number in this process
+    spread: float | None  # the largest that it could be, over the smallest that it was; None if that is unknown
+    has_bound: bool = True
+    chosen: bool = False  # by `argmax` or the like, and by nothing else
+    routed: bool = False  # in one step the place took several parts of such a choice, whose sum is fixed
+
+
+@dataclass
+class GenerationProlonged(Event):
+    """Synthetic values were kept from ending a loop before its configured length."""
+
+    site: Frame
+
+
+@dataclass
 class InventedRead(Event):
     """Synthetic values reached Python. Written once for each place."""
 

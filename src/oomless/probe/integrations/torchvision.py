@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..sized_operators import SizedOperator
+from ..sized_operators import SizeBounds, SizedOperator
 from . import Integration
 
 
@@ -20,7 +20,13 @@ def _overlaps(boxes: Any) -> Any:
     return boxes.new_empty(len(boxes) * -(-len(boxes) // 64), dtype=torch.int64)
 
 
+_KEPT = SizeBounds(
+    largest=lambda boxes, scores, _: [boxes, scores, 1.0],  # no overlap is above 1
+    smallest=lambda boxes, scores, _: [boxes, scores, -1.0],
+    share=lambda boxes, kept: len(kept) / len(boxes),
+)
+
 INTEGRATION = Integration(
-    sized_operators={"torchvision::nms": SizedOperator(_nms, _overlaps)},
+    sized_operators={"torchvision::nms": SizedOperator(_nms, _overlaps, _KEPT)},
     operator_modules=("torchvision.extension",),
 )

@@ -16,15 +16,19 @@ from ..events.stall import COLLECTIVE_TIMEOUT, LOADER_TIMEOUT
 from ..hooks import signals
 from ..inspect import sites
 from . import Options, phases
+from .missing_names import is_never_set
 
 _MESSAGE_LENGTH = 4000
 _MOST_CRASHES = 20
 _STACK_SECONDS = 1.5  # after a timeout, for the launcher to see the process that never answered before it is ended
 
 _crashes = 0
+_detailed = False
 
 
 def install(options: Options) -> None:
+    global _detailed
+    _detailed = options.detailed
     # Workers that are spawned anew for each epoch would fill a long job's record.
     if options.detailed or not is_unpickling():
         emit(TorchImported(os.getppid(), platform.python_version(), str(torch.__version__), torch.version.cuda))
@@ -47,6 +51,8 @@ def _record_crash(error: BaseException | None, thread: str | None) -> None:
     if len(message) > _MESSAGE_LENGTH:
         message = f"{message[: _MESSAGE_LENGTH // 2]} ... {message[-_MESSAGE_LENGTH // 2 :]}"
     stack = sites.stack_of(error.__traceback__)
-    emit(Crash(type(error).__name__, message, stack, phases.current(), phases.counts.real_steps, thread))
+    crash = Crash(type(error).__name__, message, stack, phases.current(), phases.counts.real_steps, thread)
+    crash.never_set = _detailed and bool(is_never_set(error, [frame.file for frame in stack]))
+    emit(crash)
     if LOADER_TIMEOUT in message or COLLECTIVE_TIMEOUT.search(message):
         time.sleep(_STACK_SECONDS)

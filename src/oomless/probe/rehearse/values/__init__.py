@@ -7,7 +7,7 @@ from typing import Any, Callable
 from ... import overhead
 from ...compat import dispatcher
 from ...guard import guarded
-from ...hooks import targets
+from ...hooks import signals, targets
 from ...settings import Settings
 from . import dispatch, shadow
 from .dispatch import paused
@@ -37,7 +37,7 @@ def install(settings: Settings) -> None:
 
     def start_after(initialise: Callable[[], Any]) -> Any:
         result = initialise()
-        _start()
+        _start(settings)
         return result
 
     targets.CUDA_INIT.intercept(start_after)
@@ -58,9 +58,12 @@ def register_new_operators() -> None:
 
 
 @guarded
-def _start() -> None:
-    from . import registry
+def _start(settings: Settings) -> None:
+    from . import policy, registry
 
     if not dispatch.state.started:
+        policy.choose(settings.sizes)
+        signals.backward_done.connect(policy.end_step)
+        signals.batch_wanted.connect(lambda _: policy.end_step())
         registry.register_all()
         dispatch.start()

@@ -11,11 +11,13 @@ import torch
 from ...compat.autograd import backward_pass
 from ...compat.dispatcher import address_of, element_size, kernel_at
 from ...guard import report_fault
-from . import host, replay, synthetic, taint_events
+from ...inspect import sites
+from . import host, origins, replay, synthetic, taint_events
 from .deferred import DeferredOp, OutputStorage, OutputView, flatten, materialize, too_large, values_of
 from .dispatch import HOST, interception_off, interception_on, on_host, state
 from .operators import Operator, tensor_arguments
 from .shadow import ShadowStorage, ShadowView, blank, budget, shadow_holding, table
+from .steering import mask_of
 
 SMALL_ELEMENTS = 4096
 _HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
@@ -23,6 +25,7 @@ _CHAIN_LIMIT = 128
 # Training steps. A longer chain, as for each layer's moving average or count of batches, would pass for the job's leak.
 _CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
+_END_TOKENS = 16
 _SUM = 2  # at::Reduction
 _COPY = Operator("aten::copy_")
 _faults: set[str] = set()
@@ -126,6 +129,7 @@ class _Capture:
         op.sources += [target.base for target in op.targets if target.base is not None]
         is_synthetic = any(view.synthetic for view in self._operands) or self._reads_synthetic_base()
         if is_synthetic and not state.exact:
+            self._trace_origins()
             self._choose_recipe(args, kwargs)
         if not op.recipe and self._too_large():
             if not self._shrink():
@@ -169,6 +173,14 @@ class _Capture:
     def _reads_synthetic_base(self) -> bool:
         return not self._op.operator.overwrites and any(shadow.synthetic for _, shadow, _ in self._outputs.values())
 
+    def _trace_origins(self) -> None:
+        op = self._op
+        for place in self._places:
+            shadow, base = place.target.shadow(), place.target.base
+            assert shadow is not None
+            before = 0 if not shadow.synthetic else base.origin if base else origins.RAW
+            shadow.origin = origins.of_result(op.operator, op.args, self._operands, place, before)
+
     def _choose_recipe(self, args: Any, kwargs: dict[str, Any]) -> None:
         op, first = self._op, self._places[0]
         if op.operator.written or too_large(first.numel):
@@ -176,8 +188,13 @@ class _Capture:
         needed: list[ShadowView] = []
         if op.operator.full_name == "aten::eq.Tensor" and first.numel > 1:
             labels = [view for view in self._operands if not view.synthetic and view.numel > 1]
-            if labels and all(view.dtype is torch.int64 for view in self._operands):
+            guesses = [view for view in self._operands if view.synthetic and view.numel == first.numel]
+            if labels and guesses and all(view.dtype is torch.int64 for view in self._operands):
                 op.recipe = functools.partial(synthetic.matches, first.shape, labels[0])
+        elif op.operator.name == "aten::isin" and _looks_for_few_tokens(self._operands):
+            op.recipe = functools.partial(mask_of, 1, bool(op.operator.argument("invert", args, kwargs)))
+            if any(frame.f_code.co_name == "generate" for frame in sites.frames()):
+                taint_events.note_generation(None)
         elif op.operator.is_loss:
             labels, ignored = self._operands[1:2], op.operator.argument("ignore_index", args, kwargs)
             summed = op.operator.argument("reduction", args, kwargs) == _SUM
@@ -212,6 +229,12 @@ class _Capture:
         summary = pins > _PINNED_BYTES and op.targets[0].size <= 16
         if state.exact or summary or overdue:
             materialize(shadow)
+
+
+def _looks_for_few_tokens(operands: list[ShadowView]) -> bool:
+    """Whether `isin` asks if synthetic tokens are end tokens, which is how Hugging Face's `generate` stops."""
+    tokens, wanted = operands[0], operands[-1]
+    return tokens.synthetic and tokens.dtype is torch.int64 and not wanted.synthetic and wanted.numel <= _END_TOKENS
 
 
 def _loss(shape: Any, summed_over: ShadowView | None, ignored: int | None) -> Any:

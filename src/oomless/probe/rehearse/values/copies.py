@@ -49,7 +49,7 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
             return target
         if reader is not None:
             with on_host():
-                target.copy_(reader.reveal(source))
+                target.copy_(reader.read(source))
             reader.hand_to_program()
         else:
             _copy_to_gpu(target, source, seen or not (outermost or source.is_cuda))  # Gloo uploads inside its kernel

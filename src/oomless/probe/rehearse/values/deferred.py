@@ -42,6 +42,7 @@ class OutputView(ShadowView):
 
 class DeferredOp:
     __slots__ = (
+        "amend",
         "args",
         "carried",
         "kwargs",
@@ -67,6 +68,13 @@ class DeferredOp:
         self.seed: int | None = None
         self.shrunk = False  # too large to compute: one element stands for all
         self.recipe: Callable[[], Any] | None = None  # invents the first result, in the operator's stead
+        self.amend: Callable[[list[Any]], None] | None = None  # changes the operator's results in place
+
+    def invent(self, recipe: Callable[[], Any]) -> None:
+        """Give a recipe to an op that is waiting, so that it no longer needs its operands."""
+        for source in self.sources:
+            source.readers -= 1
+        self.recipe, self.args, self.kwargs, self.sources = recipe, [], {}, []
 
     def run(self) -> None:
         heartbeat_writer.count(heartbeat.BEATS)  # with --values all, one training step can take longer than a stall
@@ -92,7 +100,10 @@ class DeferredOp:
             return [self.recipe()]
         args = [_converted(value, convert) for value in self.args]
         kwargs = {name: _converted(value, convert) for name, value in self.kwargs.items()}
-        return flatten(host.compute(self.operator, args, kwargs, self.seed))
+        results = flatten(host.compute(self.operator, args, kwargs, self.seed))
+        if self.amend:
+            self.amend(results)
+        return results
 
     def _run_shrunk(self, shadows: list[ShadowStorage | None]) -> None:
         result = self._call(_first_element)[0]

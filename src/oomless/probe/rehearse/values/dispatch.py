@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Callable, Iterator
 
 import torch
 
 from ...compat import dispatcher
 from ...hooks import targets
-from .policy import ValuePolicy
 
 HOST = torch.device("cpu")  # named each time, as the script may have made the GPU the default
 
@@ -27,7 +26,6 @@ class ValuesState:
     started: bool = False
     replaying: bool = False
     gpu_operations: int = 0
-    policy: ValuePolicy = field(default_factory=ValuePolicy)
 
 
 class _Pauses(threading.local):

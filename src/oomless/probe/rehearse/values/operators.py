@@ -24,6 +24,8 @@ _HEAVY = re.compile(
 _SHRINKABLE = re.compile(r"aten::(any|all|a?max|a?min|mean|fill_|zero_|copy_|clone|masked_fill_?|where|isin)")
 _OVERWRITING = re.compile(r"aten::(copy_|fill_|zero_|normal_|uniform_|bernoulli_|random_|exponential_)")
 _OVERFLOWING = re.compile(r"aten::(div|mul|log|log2|log10|log1p|exp|pow|reciprocal|rsqrt|sum|mean|prod|logit)_?")
+_COMPARING = re.compile(r"aten::(eq|ne|gt|ge|lt|le|isin|isnan|isposinf|isneginf)")
+_CHOOSING = re.compile(r"aten::(argmax|argmin|max|min|topk|sort|multinomial)")
 _LOSS = re.compile(r"aten::(nll_loss(2d)?_forward|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?)")
 
 
@@ -85,6 +87,27 @@ class Operator:
     def overflows(self) -> bool:
         """Whether an infinite result is an accident. Elsewhere it may be a mask."""
         return bool(_OVERFLOWING.fullmatch(self.name))
+
+    @functools.cached_property
+    def compares(self) -> bool:
+        return bool(_COMPARING.fullmatch(self.name))
+
+    @functools.cached_property
+    def equates(self) -> bool:
+        return self.name in ("aten::eq", "aten::ne")
+
+    @functools.cached_property
+    def chooses(self) -> bool:
+        """Whether its last result may hold indices into its operand."""
+        return bool(_CHOOSING.fullmatch(self.name))
+
+    @functools.cached_property
+    def gathers(self) -> bool:
+        return self.name in ("aten::index", "aten::index_select", "aten::gather")
+
+    @functools.cached_property
+    def scatters(self) -> bool:
+        return self.name.startswith("aten::scatter")
 
     @functools.cached_property
     def positions(self) -> dict[str, int]:

@@ -7,55 +7,103 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import Any
+from typing import Any, Hashable
 
 import torch
 
+from ...guard import guarded
 from ...inspect.sites import is_probe
-from . import capture, dispatch, replay, taint_events
+from . import capture, dispatch, generation, policy, replay, size_events, taint_events
 from .deferred import values_of
 from .dispatch import HOST, interception_off, on_host, state
+from .flows import Flow, flow_from
 from .operators import Operator
-from .shadow import covers, table, view_of
+from .origins import CHOICE, MASKS, RAW, ROUNDED, THRESHOLD
+from .shadow import ShadowView, covers, table, view_of
+
+_EMPTY_IF_TRUE = ("aten::eq", "aten::lt", "aten::le", "aten::logical_not", "aten::bitwise_not")
 
 
 class ValueReader:
     """The reads of one kernel. Make it before the kernel changes the thread's keys."""
 
-    def __init__(self, steers: bool = True) -> None:
-        self._inner, self._steers = dispatch.inside_kernel(), steers
+    def __init__(self, steers: bool = True, sizes: bool = False) -> None:
+        """With `steers` the values can change what the script does. With `sizes` they decide the size of a result."""
+        self._inner, self._steers, self._sizes = dispatch.inside_kernel(), steers, sizes
         self.synthetic = False
+        self.origin = 0
+        self.is_steered = True  # all that was read is as the policy wants it
         dispatch.refresh()
 
     def read(self, tensor: Any) -> Any:
         view, frame = view_of(tensor), caller()
         site = frame and (frame.f_code, frame.f_lasti)
         name = None if dispatch.is_paused() else replay.name_read((site, tensor.get_device(), view.dtype, view.shape))
-        recalled = name and replay.recall(name, view.synthetic)
-        if recalled is not None:
-            self.synthetic = self.synthetic or view.synthetic or state.replaying
-            return recalled
-        if state.replaying and name and self._steers:
-            replay.resume()
+        read = replay.recall(name, view.synthetic) if name else None
+        if read is not None:
+            self.synthetic = self.synthetic or state.replaying
+        else:
+            if state.replaying and name and self._steers:
+                replay.resume()
+            read = self._compute(view, frame)
+            if name and not state.replaying:
+                replay.remember(name, read, self._steers)
+        self.synthetic = self.synthetic or view.synthetic
+        self.origin, self.is_steered = self.origin | read.origin, self.is_steered and read.is_steered
+        return read.values
+
+    def _compute(self, view: ShadowView, frame: FrameType | None) -> replay.Read:
+        is_open = bool(view.origin) and self._steers and not (state.exact or dispatch.is_paused())
+        is_steered = True
+        if is_open and self._sizes:
+            is_steered = bool(_steer(view, frame and (frame.f_code, frame.f_lasti)))
         if view.shadow is None and self._inner and view.numel == 1:
             values = torch.zeros(view.shape, dtype=view.dtype, device=HOST)  # a kernel's own error flag or bounds check
+        elif is_open and frame and not (self._sizes or self._inner) and _may_decide(view):
+            values = _decide(view, frame)
+            values = values_of(view) if values is None else values
         else:
             values = values_of(view)
-        self.synthetic = self.synthetic or view.synthetic
-        if name and not state.replaying:
-            replay.remember(
-                name, replay.Read(values, view.synthetic, view.shadow.lineage if view.shadow else 0), self._steers
-            )
-        return values
-
-    def reveal(self, tensor: Any) -> Any:
-        """Read values that leave the GPU. Those that the script will see pass through the policy."""
-        values = self.read(tensor)
-        return state.policy.branch(values) if self.synthetic and not self._inner else values
+        lineage = view.shadow.lineage if view.shadow else 0
+        return replay.Read(values, view.synthetic, lineage, view.origin * is_open, is_steered)
 
     def hand_to_program(self) -> None:
         if self.synthetic and not (self._inner or state.replaying or dispatch.is_paused()):
             taint_events.note_read(caller())
+
+
+def _may_decide(view: ShadowView) -> bool:
+    """Whether the values may be a count, a token or a test. A loss, or weights that are being saved, are none."""
+    return not (view.dtype.is_floating_point and view.origin & RAW) and view.numel <= capture.SMALL_ELEMENTS
+
+
+@guarded
+def _steer(view: ShadowView, place: Hashable) -> bool:
+    return policy.current.steer(view, place)
+
+
+@guarded
+def _decide(view: ShadowView, frame: FrameType) -> Any:
+    """The values that the script gets, where it may use them to end a loop or as a size."""
+    flow, place = flow_from(frame), (frame.f_code, frame.f_lasti)
+    if generation.keep_going(view, flow, frame):
+        return values_of(view)
+    is_size, is_gate = _is_size(view, flow), flow.gates and view.numel == 1 and view.origin & (THRESHOLD | CHOICE)
+    rises = not (view.shadow and view.shadow.op and view.shadow.op.operator.name in _EMPTY_IF_TRUE)
+    if is_size or is_gate:
+        policy.current.steer(view, place)
+    else:
+        policy.current.anticipate(view, place)
+    values = values_of(view)
+    if is_size or (is_gate and not (rises and values.item())):  # behind an open gate, sizes speak for themselves
+        size_events.note_count(view.origin, frame)
+    return generation.without_end_tokens(values, view, flow, frame)
+
+
+def _is_size(view: ShadowView, flow: Flow) -> bool:
+    is_index = flow.indexes and view.numel == 1 and not view.dtype.is_floating_point
+    is_count = view.origin & (MASKS | ROUNDED) or (view.origin == CHOICE and view.numel > 1)
+    return bool(is_count) and view.dtype is not torch.bool and (flow.sizes or is_index)
 
 
 def caller() -> FrameType | None:
@@ -69,7 +117,7 @@ def answer(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """The kernel of `item` and `equal`."""
     reader = ValueReader()
     with on_host():
-        result = operator.call(*(reader.reveal(each) if each.is_cuda else each for each in args))
+        result = operator.call(*(reader.read(each) if each.is_cuda else each for each in args))
     reader.hand_to_program()
     return result
 

@@ -22,6 +22,8 @@ class Read(NamedTuple):
     values: Any  # on the host
     synthetic: bool
     lineage: int  # it grows from iteration to iteration in a counter that is kept on the GPU
+    origin: int = 0
+    is_steered: bool = True  # as the policy wants it
 
 
 class ReplayedLoop:
@@ -73,6 +75,12 @@ def resume() -> None:
     dispatch.refresh()
 
 
+def rule_out() -> None:
+    """Compute every iteration of the running loop, since what it reads will change."""
+    if _iteration is not None:
+        _iteration.loop.repeats = False
+
+
 def note_writes(tensors: list[Any]) -> None:
     if _iteration is not None and len(_iteration.loop.written) < _READS:
         _iteration.loop.written.update(filter(table.shadows.get, map(address_of, tensors)))
@@ -90,15 +98,14 @@ def name_read(place: Hashable) -> Hashable | None:
         return place, iteration.counts[place]
 
 
-def recall(name: Hashable, synthetic: bool) -> Any:
+def recall(name: Hashable, synthetic: bool) -> Read | None:
     """What an earlier iteration read here, if that is better than what is known now.
 
     That holds to the end of an iteration that stopped replaying, whose backward must find its forward's shapes.
     """
     if _iteration is None or not _iteration.recalls or not (state.replaying or synthetic):
         return None
-    read = _iteration.loop.reads.get(name)
-    return None if read is None else read.values
+    return _iteration.loop.reads.get(name)
 
 
 def remember(name: Hashable, read: Read, steers: bool) -> None:

@@ -12,9 +12,11 @@ import torch
 
 from ...compat.dispatcher import address_of, has_expired, hold_address, release_address
 from .dispatch import HOST, state
+from .origins import RAW
 
 if TYPE_CHECKING:
     from .deferred import DeferredOp
+    from .steering import Steered
 
 ELEMENT_LIMIT = 1 << 24  # larger tensors are never computed
 BUDGET_BYTES = 512 << 20
@@ -43,8 +45,10 @@ class ShadowStorage:
         "lineage",
         "missing",
         "op",
+        "origin",
         "pins",
         "readers",
+        "steered",
         "synthetic",
     )
 
@@ -58,6 +62,8 @@ class ShadowStorage:
         self.pins = 0  # about how many bytes they keep alive
         self.readers = 0  # ops that still need this shadow
         self.missing = 0  # elements still unwritten, where a fresh storage is filled piece by piece
+        self.origin = RAW  # of its values, if they are synthetic
+        self.steered: Steered | None = None
 
     def store(self, data: Any) -> None:
         self.data, self.pins = data, data.nbytes()
@@ -77,6 +83,10 @@ class ShadowView:
     @property
     def synthetic(self) -> bool:
         return self.numel > 0 and (self.shadow is None or self.shadow.synthetic)
+
+    @property
+    def origin(self) -> int:
+        return 0 if not self.synthetic else RAW if self.shadow is None else self.shadow.origin
 
     @property
     def extent(self) -> int:
@@ -125,6 +135,7 @@ class ShadowBudget:
         shadow = reference()
         if shadow is not None:
             shadow.data, shadow.pins, shadow.synthetic = None, 0, True
+            shadow.origin, shadow.steered = RAW, None
 
 
 class ShadowTable:

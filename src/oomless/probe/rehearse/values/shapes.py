@@ -7,31 +7,37 @@ from typing import Any
 import torch
 
 from ...compat.dispatcher import mark_coalesced, sparse_parts
-from ...sized_operators import SIZED_OPERATORS, SizedOperator
-from . import capture, dispatch, taint_events
+from ...sized_operators import SIZED_OPERATORS, SizeBounds, SizedOperator
+from . import capture, dispatch, policy, size_events, taint_events
 from .deferred import flatten, too_large
 from .dispatch import HOST, on_host, state
 from .operators import Operator
+from .origins import UNBOUNDED
 from .reads import ValueReader, caller
 from .shadow import ELEMENT_LIMIT, covers, on_gpu, table
+from .steering import FEWEST, Steered, mask_of
 
 aten = torch.ops.aten
 
 
 def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    reader, device = ValueReader(), args[0].device
+    reader, device = ValueReader(sizes=True), args[0].device
     with on_host():
         operands = [reader.read(each) if on_gpu(each) else each for each in args]
         out = kwargs.pop("out", None)
         sized = SIZED_OPERATORS[operator.full_name]
-        kernel = sized.on_cpu or operator.call
-        if reader.synthetic:
-            results = state.policy.size(operator.name, kernel, operands, kwargs)
-        else:
-            results = kernel(*operands, **kwargs)
+        is_open = bool(reader.origin & UNBOUNDED if sized.counts_values else reader.origin)
+        if is_open and not reader.is_steered:
+            operands = policy.current.operands(sized, operands)
+        results = (sized.on_cpu or operator.call)(*operands, **kwargs)
         scratch = sized.scratch and sized.scratch(args[0])
+        if is_open and not state.replaying:  # before the result is allocated, which may be what runs out
+            size_events.note_size(sized, operands, flatten(results)[0], reader.origin, caller())
         placed = [_place(result, device, reader.synthetic, out) for result in flatten(results)]
         del scratch
+    for shadow in filter(None, map(table.get, placed)):
+        shadow.origin = reader.origin if sized.counts_values else 0
+        shadow.steered = Steered(True, None, None) if sized.counts_values and reader.is_steered else None
     _note(reader, operator, placed[0].shape)
     return tuple(placed) if isinstance(results, tuple) else placed[0]
 
@@ -73,13 +79,37 @@ def _nonzero(mask: Any) -> Any:
     return mask.nonzero()
 
 
+def _all_true(mask: Any) -> list[Any]:
+    return [mask_of(1, True).view(()).expand(mask.shape)]
+
+
+def _few_true(mask: Any) -> list[Any]:
+    return [mask_of(mask.numel(), False, FEWEST).view(mask.shape)]
+
+
+def _all_distinct(values: Any, *options: Any) -> list[Any]:
+    return [torch.arange(values.numel(), device=HOST).view(values.shape).to(values.dtype), *options]
+
+
+def _all_alike(values: Any, *options: Any) -> list[Any]:
+    return [torch.zeros(values.shape, dtype=values.dtype, device=HOST), *options]
+
+
 _UNIQUE = ("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive")
+_DISTINCT = SizedOperator(
+    scratch=lambda values: values.new_empty(values.numel()),  # the sorted copy
+    bounds=SizeBounds(_all_distinct, _all_alike, lambda values, result: result.numel() / values.numel()),
+    counts_values=True,
+)
+_SELECTED = SizedOperator(
+    _nonzero, bounds=SizeBounds(_all_true, _few_true, lambda mask, result: len(result) / mask.numel())
+)
 SIZED_OPERATORS.update(
     {
-        **dict.fromkeys(("aten::nonzero", "aten::nonzero.out"), SizedOperator(_nonzero)),
-        **dict.fromkeys(("aten::bincount", "aten::repeat_interleave.Tensor"), SizedOperator()),
-        # The temporary is the sorted copy.
-        **{f"aten::{name}": SizedOperator(scratch=lambda values: values.new_empty(values.numel())) for name in _UNIQUE},
+        **dict.fromkeys(("aten::nonzero", "aten::nonzero.out"), _SELECTED),
+        **dict.fromkeys((f"aten::{name}" for name in _UNIQUE), _DISTINCT),
+        "aten::bincount": SizedOperator(counts_values=True),
+        "aten::repeat_interleave.Tensor": SizedOperator(),
     }
 )
 

@@ -9,17 +9,18 @@ from types import FrameType
 from typing import Any, Hashable
 
 from ...channel import emit
-from ...events.values import InventedRead, NotComputed, ShapeInvented
+from ...events.values import GenerationProlonged, InventedRead, NotComputed, ShapeInvented
 from ...guard import guarded
 from ...inspect import sites
 from . import tainted_exits
 from .dispatch import state
 
 _PLACES = 200
-_HARMLESS = ("/torch/_tensor_str.py", "/torch/nn/modules/_functions.py")  # printing, and SyncBatchNorm's counts
+HARMLESS_FILES = ("/torch/_tensor_str.py", "/torch/nn/modules/_functions.py")  # printing; SyncBatchNorm's counts
 
 _reads: set[Hashable] = set()
 _shapes: dict[Hashable, int] = {}
+_generations: set[Hashable] = set()
 _not_computed: set[str] = set()
 
 
@@ -48,13 +49,21 @@ def note_read(frame: FrameType | None) -> None:
 
 @guarded
 def note_shape(operator: str, shape: Any, frame: FrameType | None) -> None:
-    if frame is None or frame.f_code.co_filename.endswith(_HARMLESS):  # a backward pass only repeats shapes
+    if frame is None or frame.f_code.co_filename.endswith(HARMLESS_FILES):  # backward only repeats shapes
         return
     users = _user_frames(frame)[:1]
     place, count = (operator, _place([frame, *users])), math.prod(shape)
     if count > 2 * _shapes.get(place, -1) and (place in _shapes or len(_shapes) < _PLACES):
         _shapes[place] = count
         emit(ShapeInvented(operator, list(shape), sites.describe(users[0]) if users else None, sites.describe(frame)))
+
+
+@guarded
+def note_generation(frame: FrameType | None) -> None:
+    site = sites.user_site(frame)
+    if site and (site.file, site.line) not in _generations and len(_generations) < _PLACES:
+        _generations.add((site.file, site.line))
+        emit(GenerationProlonged(site))
 
 
 @guarded

@@ -21,7 +21,8 @@ from .dispatch import state
 from .taint import Statement, TaintAnalysis
 
 _EXIT_CALLS = ("exit", "quit", "_exit", "abort")
-_INERT = (ast.Name, ast.Attribute, ast.Constant, ast.Compare, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Subscript)
+_OPERATIONS = (ast.Compare, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Subscript)
+_INERT = (ast.Name, ast.Attribute, ast.Constant, ast.Tuple, ast.List, ast.Set, *_OPERATIONS)
 
 
 class Exit(NamedTuple):
@@ -54,7 +55,7 @@ def learn(frames: list[FrameType]) -> None:
 
 
 def _survey(file: str, analysis: TaintAnalysis) -> None:
-    found = {each.node.lineno: way for each in analysis.statements for way in [_exit_at(each)] if way}
+    found = {each.node.lineno: way for each in analysis.statements for way in [exit_at(each)] if way}
     if found:
         _exits[file] = found
     synthetic = [each for each in analysis.statements if each.synthetic]
@@ -74,7 +75,7 @@ def _lines(statement: Statement) -> range:
     return range(statement.node.lineno, max(each.end_lineno for each in statement.expressions) + 1)
 
 
-def _exit_at(statement: Statement) -> Exit | None:
+def exit_at(statement: Statement) -> Exit | None:
     node = statement.node
     if isinstance(node, ast.While):
         return Exit("while", statement, node, True) if statement.synthetic else None
@@ -85,7 +86,7 @@ def _exit_at(statement: Statement) -> Exit | None:
         kind = "exit"
     elif isinstance(node, ast.Raise):
         kind = "raise"
-    elif isinstance(node, (ast.Break, ast.Return)) and guard and _trains(statement.loop):
+    elif isinstance(node, (ast.Break, ast.Return)) and guard and calls_more_than_builtins(statement.loop):
         kind = type(node).__name__.lower()
     else:
         return None
@@ -94,12 +95,9 @@ def _exit_at(statement: Statement) -> Exit | None:
     return Exit(kind, guard, statement.loop, node.lineno == statement.guards[0].node.test.end_lineno)
 
 
-def _trains(loop: Any) -> bool:
-    """Whether the loop may allocate.
-
-    A loop that calls nothing but built-ins, such as a search through scores, cannot allocate.
-    """
-    calls = [node for node in ast.walk(loop) if isinstance(node, ast.Call)] if loop else []
+def calls_more_than_builtins(code: Any) -> bool:
+    """Whether the code may allocate. A search through scores, which calls nothing but built-ins, cannot."""
+    calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)] if code else []
     return any(
         called_name(call) not in (("item", "append") if isinstance(call.func, ast.Attribute) else vars(builtins))
         for call in calls
@@ -160,17 +158,21 @@ def _had_another_reason(frame: FrameType, way: Exit) -> bool:
     if not isinstance(test, ast.BoolOp) or isinstance(test.op, ast.Or) != ends_on:
         return False
     for operand in test.values:
-        inert = all(isinstance(node, _INERT) for node in ast.walk(operand) if isinstance(node, ast.expr))
-        if inert and not _analyses[frame.f_code.co_filename].carries(operand, way.guard):
-            try:
-                value = eval(
-                    compile(ast.Expression(operand), "<test>", "eval"), frame.f_globals, local_variables(frame)
-                )
-            except Exception:  # the script never got as far as this operand
-                continue
-            if not isinstance(value, torch.Tensor) and bool(value) == ends_on:
+        if not _analyses[frame.f_code.co_filename].carries(operand, way.guard):
+            value = evaluate_inert(operand, frame)
+            if value is not None and not isinstance(value, torch.Tensor) and bool(value) == ends_on:
                 return True
     return False
+
+
+def evaluate_inert(expression: Any, frame: FrameType) -> Any:
+    """The value of an expression that calls nothing. None for any other."""
+    if not all(isinstance(node, _INERT) for node in ast.walk(expression) if isinstance(node, ast.expr)):
+        return None
+    try:
+        return eval(compile(ast.Expression(expression), "<test>", "eval"), frame.f_globals, local_variables(frame))
+    except Exception:  # the script has not got as far as this expression
+        return None
 
 
 def report_early_stop(callback: Any) -> None:

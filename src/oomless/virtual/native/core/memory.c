@@ -29,8 +29,11 @@ void *map_untouched(void *fixed_address, size_t size) {
 
 // CUDA locks every page at once, so pinned memory takes its whole size in RAM, whether or not the job writes to it.
 static void *map_pinned(size_t size) {
-    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    return address == MAP_FAILED ? NULL : address;
+    char *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) return NULL;
+    madvise(address, size, MADV_HUGEPAGE);  // far fewer faults
+    for (size_t offset = 0; offset < size; offset += PAGE) ((volatile char *)address)[offset] = 0;
+    return address;
 }
 
 void make_resident(void *address, size_t size) {

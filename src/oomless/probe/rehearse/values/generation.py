@@ -1,0 +1,106 @@
+"""Lets generation reach its configured length: a synthetic token is never the one that ends it.
+
+One sequence that does not end keeps a whole batch going, so a real job must have room for that length.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ...inspect import sites
+from . import taint_events
+from .deferred import DeferredOp
+from .flows import Flow, conditions_in
+from .origins import CHOICE, RAW, UNBOUNDED
+from .shadow import ShadowStorage, ShadowView
+from .steering import Steering, Turns, mask_of
+from .tainted_exits import Exit, evaluate_inert
+
+
+def keep_going(view: ShadowView, flow: Flow, frame: FrameType) -> bool:
+    """Steer a read that decides whether a loop ends, as `done.all()` does. Tell whether it is such a read."""
+    for way, _ in _running(flow, frame):
+        tests = [each for each in conditions_in(way.guard.node.test) if _spans(each[0], frame.f_lineno)]
+        if view.dtype is not torch.bool and not tests:
+            continue
+        steered = _never_equal(view.shadow, set())
+        if not steered and view.dtype is torch.bool and len(tests) == 1 and not torch.is_grad_enabled():
+            # A predicted gate, or a tolerance. Under a gradient it is rather early stopping.
+            stays = tests[0][1] != (way.kind == "while")
+            turns = Turns.always(opposite=not stays)
+            steered = not _is_python_test(tests[0][0]) and Steering(way, turns, 0).steer(view)
+        if steered:
+            taint_events.note_generation(frame)
+            return True
+    return False
+
+
+def without_end_tokens(values: Any, view: ShadowView, flow: Flow, frame: FrameType) -> Any:
+    """Replace the tokens that the script is about to compare with its end token, as in `token.item() == eos`."""
+    if view.dtype is not torch.int64 or not view.origin & (CHOICE | RAW):
+        return values
+    ends = {token for way, around in _running(flow, frame) for token in _compared_with(way, flow, around)}
+    if not ends:
+        return values
+    taint_events.note_generation(frame)
+    other = next(token for token in itertools.count() if token not in ends)
+    return values.masked_fill(torch.isin(values, torch.tensor(sorted(ends), device=values.device)), other)
+
+
+def _running(flow: Flow, frame: FrameType) -> list[tuple[Exit, FrameType]]:
+    """The flow's exits from loops that are running, each with the loop's frame."""
+    if not flow.exits:
+        return []
+    callers = [each for each in sites.frames(frame) if each.f_code.co_filename == frame.f_code.co_filename]
+    return [(way, each) for way in flow.exits for each in callers if _spans(way.loop, each.f_lineno)]
+
+
+def _spans(node: Any, line: int) -> bool:
+    return bool(node.lineno <= line <= node.end_lineno)
+
+
+def _is_python_test(test: Any) -> bool:
+    return isinstance(test, ast.Compare) and "'item'" in ast.dump(test)
+
+
+def _compared_with(way: Exit, flow: Flow, frame: FrameType) -> list[int]:
+    found: list[Any] = []
+    for node in ast.walk(way.guard.node.test):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Eq, ast.NotEq, ast.In, ast.NotIn)):
+            sides = [node.left, node.comparators[0]]
+            known = [side for side in sides if flow.analysis and not flow.analysis.carries(side, way.guard)]
+            value = evaluate_inert(known[0], frame) if len(known) == 1 else None
+            found += value if isinstance(value, (list, tuple, set, frozenset)) else [value]
+    return [each for each in found if type(each) is int]
+
+
+def _never_equal(shadow: ShadowStorage | None, seen: set[int]) -> bool:
+    """Make every comparison of tokens with one token that leads here find them different. Tell if there was one."""
+    op = shadow.op if shadow else None
+    if shadow is None or op is None or id(shadow) in seen or not shadow.synthetic or op.operator.chooses:
+        return False
+    if shadow.dtype.is_floating_point and shadow.origin & UNBOUNDED:
+        return False
+    seen.add(id(shadow))
+    deeper = any([_never_equal(source, seen) for source in op.sources])  # noqa: C419, since each must be visited
+    tokens = _tokens_in(op)
+    is_test = tokens is not None and (tokens.numel > 1 or not deeper)  # after a deeper one it is a count of rows
+    if is_test:
+        op.invent(functools.partial(mask_of, 1, op.operator.name == "aten::ne"))
+    if (is_test or deeper) and shadow.dtype is torch.bool:
+        shadow.origin = 0  # so the rows that go on are all rows, and no size is left open
+    return is_test or deeper
+
+
+def _tokens_in(op: DeferredOp) -> ShadowView | None:
+    if not op.operator.equates or op.operator.written or op.recipe:
+        return None
+    tokens, other = op.args[:2]
+    is_one = not isinstance(other, ShadowView) or not other.synthetic
+    return tokens if is_one and tokens.synthetic and tokens.dtype in (torch.int64, torch.int32) else None
