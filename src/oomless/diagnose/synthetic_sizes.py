@@ -16,7 +16,7 @@ from .failure import first_incident
 from .gaps import gap
 from .gpu_summary import fullest_gpu
 from .incident import as_clause, format_location
-from .model import Gap, Report
+from .model import Failure, Gap, Report
 from .variants import lacks_margin, new_doubts, ran_out, used_bytes
 
 _ALL_VALUES = "Settle it with --values all on a small model, or with `oomless run`."
@@ -85,7 +85,7 @@ def _against_fit(largest: Report, typical: Report) -> str | None:
     if ran_out(largest) or (lacks_margin(largest) and not lacks_margin(typical)):
         return _need(largest, plural=True)
     if largest.failure:
-        return f"could not be rehearsed ({as_clause(largest.headline)})"
+        return _stopped(largest.failure)
     doubts = new_doubts(largest, typical)
     return f"leave a doubt ({as_clause(doubts[0].summary).rstrip('.')})" if doubts else None
 
@@ -93,7 +93,12 @@ def _against_fit(largest: Report, typical: Report) -> str | None:
 def _against_failure(smallest: Report) -> str | None:
     if ran_out(smallest):
         return None
-    return f"could not be rehearsed ({as_clause(smallest.headline)})" if smallest.failure else _need(smallest, True)
+    return _stopped(smallest.failure) if smallest.failure else _need(smallest, True)
+
+
+def _stopped(failure: Failure) -> str:
+    error = (failure.message or failure.kind).strip().partition("\n")[0][:120].rstrip(": .")
+    return f"could not be rehearsed ({error})"
 
 
 def _need(report: Report, plural: bool = False) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...inspect import sites
 from ...inspect.source import called_name, source_of
-from .taint import Statement, TaintAnalysis
+from .taint import Statement, TaintAnalysis, conditions_in, without_lengths
 from .tainted_exits import Exit, calls_more_than_builtins, exit_at
 
 _TAKES_SIZES = re.compile(
@@ -101,15 +101,6 @@ def _works(body: list[Any]) -> bool:
     return any(calls_more_than_builtins(each) and "exit" not in ast.dump(each) for each in body)
 
 
-def conditions_in(test: Any, negated: bool = False) -> list[tuple[Any, bool]]:
-    """The operands of a test's `and`, `or` and `not`, each with whether it is negated."""
-    if isinstance(test, ast.BoolOp):
-        return [each for value in test.values for each in conditions_in(value, negated)]
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return conditions_in(test.operand, not negated)
-    return [(test, negated)]
-
-
 def _has_another_end(way: Exit, analysis: TaintAnalysis) -> bool:
     """Whether the loop ends without the synthetic value too, at a length that the script has set."""
     loop = way.loop
@@ -119,14 +110,7 @@ def _has_another_end(way: Exit, analysis: TaintAnalysis) -> bool:
     leaving = [each.guards[0] for each in inside if isinstance(each.node, (ast.Break, ast.Return)) and each.guards]
     head = next(each for each in analysis.statements if each.node is loop)
     return any(
-        isinstance(test, ast.Compare) and not analysis.carries(_without_len(test), guard)
+        isinstance(test, ast.Compare) and not analysis.carries(without_lengths(test), guard)
         for guard in (head, *leaving)
         for test, _ in conditions_in(guard.node.test)
     )
-
-
-def _without_len(test: ast.Compare) -> Any:
-    """The length of a list of synthetic tokens is not synthetic."""
-    left = test.left
-    measures = isinstance(left, ast.Call) and called_name(left) in ("len", "size")
-    return test.comparators[0] if measures or "'shape'" in ast.dump(left) else test

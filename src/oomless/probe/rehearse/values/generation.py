@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import operator
 from types import FrameType
 from typing import Any
 
@@ -16,27 +17,29 @@ import torch
 from ...inspect import sites
 from . import taint_events
 from .deferred import DeferredOp
-from .flows import Flow, conditions_in
+from .flows import Flow
 from .origins import CHOICE, RAW, UNBOUNDED
 from .shadow import ShadowStorage, ShadowView
 from .steering import Steering, Turns, mask_of
-from .tainted_exits import Exit, evaluate_inert
+from .taint import conditions_in, without_lengths
+from .tainted_exits import Exit, evaluate_inert, note_prolonged
 
 
 def keep_going(view: ShadowView, flow: Flow, frame: FrameType) -> bool:
     """Steer a read that decides whether a loop ends, as `done.all()` does. Tell whether it is such a read."""
     for way, _ in _running(flow, frame):
         tests = [each for each in conditions_in(way.guard.node.test) if _spans(each[0], frame.f_lineno)]
+        reading = [each for each in tests if not _is_plain(each[0])] or tests
         if view.dtype is not torch.bool and not tests:
             continue
-        steered = _never_equal(view.shadow, set())
-        if not steered and view.dtype is torch.bool and len(tests) == 1 and not torch.is_grad_enabled():
-            # A predicted gate, or a tolerance. Under a gradient it is rather early stopping.
-            stays = tests[0][1] != (way.kind == "while")
-            turns = Turns.always(opposite=not stays)
-            steered = not _is_python_test(tests[0][0]) and Steering(way, turns, 0).steer(view)
+        steered = _never_equal(view.shadow, set()) and not view.origin
+        if not steered and view.dtype is torch.bool and len(reading) == 1 and not torch.is_grad_enabled():
+            # A predicted gate, or a tolerance. Where gradients are on, it is more likely early stopping.
+            test, negated = reading[0]
+            turns = Turns.always(opposite=negated == (way.kind == "while"))
+            steered = "'item'" not in _comparison(test) and Steering(way, turns, 0).steer(view)
         if steered:
-            taint_events.note_generation(frame)
+            _note(way, [test for test, _ in reading] or _carrying(way, flow), frame)
             return True
     return False
 
@@ -45,12 +48,26 @@ def without_end_tokens(values: Any, view: ShadowView, flow: Flow, frame: FrameTy
     """Replace the tokens that the script is about to compare with its end token, as in `token.item() == eos`."""
     if view.dtype is not torch.int64 or not view.origin & (CHOICE | RAW):
         return values
-    ends = {token for way, around in _running(flow, frame) for token in _compared_with(way, flow, around)}
+    ends: set[int] = set()
+    for way, around in _running(flow, frame):
+        tokens = {test: _compared_with(test, way, flow, around) for test in _carrying(way, flow)}
+        if any(tokens.values()):
+            _note(way, [test for test in tokens if tokens[test]], frame)
+            ends.update(*tokens.values())
     if not ends:
         return values
-    taint_events.note_generation(frame)
     other = next(token for token in itertools.count() if token not in ends)
     return values.masked_fill(torch.isin(values, torch.tensor(sorted(ends), device=values.device)), other)
+
+
+def _note(way: Exit, conditions: list[Any], frame: FrameType) -> None:
+    note_prolonged(way.loop, conditions)
+    taint_events.note_generation(frame)
+
+
+def _carrying(way: Exit, flow: Flow) -> list[Any]:
+    tests = [test for test, _ in conditions_in(way.guard.node.test)]
+    return [test for test in tests if flow.analysis and flow.analysis.carries(without_lengths(test), way.guard)]
 
 
 def _running(flow: Flow, frame: FrameType) -> list[tuple[Exit, FrameType]]:
@@ -65,19 +82,22 @@ def _spans(node: Any, line: int) -> bool:
     return bool(node.lineno <= line <= node.end_lineno)
 
 
-def _is_python_test(test: Any) -> bool:
-    return isinstance(test, ast.Compare) and "'item'" in ast.dump(test)
+def _is_plain(test: Any) -> bool:
+    """Whether it is like `length < limit`, and so not the part of its line that reads the GPU."""
+    return isinstance(test, ast.Compare) and "Call(" not in ast.dump(without_lengths(test))
 
 
-def _compared_with(way: Exit, flow: Flow, frame: FrameType) -> list[int]:
-    found: list[Any] = []
-    for node in ast.walk(way.guard.node.test):
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Eq, ast.NotEq, ast.In, ast.NotIn)):
-            sides = [node.left, node.comparators[0]]
-            known = [side for side in sides if flow.analysis and not flow.analysis.carries(side, way.guard)]
-            value = evaluate_inert(known[0], frame) if len(known) == 1 else None
-            found += value if isinstance(value, (list, tuple, set, frozenset)) else [value]
-    return [each for each in found if type(each) is int]
+def _comparison(test: Any) -> str:
+    return ast.dump(test) if isinstance(test, ast.Compare) else ""
+
+
+def _compared_with(test: Any, way: Exit, flow: Flow, frame: FrameType) -> list[int]:
+    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], (ast.Eq, ast.NotEq, ast.In, ast.NotIn)):
+        return []
+    sides = [test.left, test.comparators[0]]
+    known = [side for side in sides if flow.analysis and not flow.analysis.carries(side, way.guard)]
+    value = evaluate_inert(known[0], frame) if len(known) == 1 else None
+    return [each for each in (value if isinstance(value, (list, tuple, set)) else [value]) if type(each) is int]
 
 
 def _never_equal(shadow: ShadowStorage | None, seen: set[int]) -> bool:
@@ -93,8 +113,10 @@ def _never_equal(shadow: ShadowStorage | None, seen: set[int]) -> bool:
     is_test = tokens is not None and (tokens.numel > 1 or not deeper)  # after a deeper one it is a count of rows
     if is_test:
         op.invent(functools.partial(mask_of, 1, op.operator.name == "aten::ne"))
-    if (is_test or deeper) and shadow.dtype is torch.bool:
-        shadow.origin = 0  # so the rows that go on are all rows, and no size is left open
+        shadow.origin = 0  # the rows that go on are all rows, so no size is left open
+    elif deeper:
+        open_origins = (source.origin for source in op.sources if source.synthetic)
+        shadow.origin = functools.reduce(operator.or_, open_origins, shadow.origin & UNBOUNDED)
     return is_test or deeper
 
 

@@ -131,8 +131,11 @@ class Steering:
         is_index = first.origin & CHOICE and first.dtype is not torch.bool and not first.dtype.is_floating_point
         if is_index and name == "aten::eq" and full and self._turns:
             return self._visit(first.shadow, full, other if type(other) is int else 0)
-        if is_index and first.numel > 1:
-            return op.operator.equates and self._force(op, full)
+        if is_index and first.numel > 1 and op.operator.equates:
+            return self._force(op, full)
+        if is_index and first.numel > 1:  # which experts got any token, perhaps, and then each takes its own
+            self._visit(first.shadow, full, index)
+            return False
         if op.results[0] is not None and op.results[0].numel == 1:  # a test of a count, whichever way it is put
             return self._visit_all(op.sources, full, index)
         if isinstance(other, ShadowView):

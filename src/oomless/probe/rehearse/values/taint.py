@@ -41,6 +41,22 @@ def path_of(node: Any) -> tuple[str, ...]:
     return (*base, key) if base and isinstance(key, str) else base
 
 
+def conditions_in(test: Any, negated: bool = False) -> list[tuple[Any, bool]]:
+    """The operands of a test's `and`, `or` and `not`, each with whether it is negated."""
+    if isinstance(test, ast.BoolOp):
+        return [each for value in test.values for each in conditions_in(value, negated)]
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return conditions_in(test.operand, not negated)
+    return [(test, negated)]
+
+
+def without_lengths(test: Any) -> Any:
+    """The limit in a test such as `len(tokens) < limit`, where only what is counted is synthetic. Else the test."""
+    left = getattr(test, "left", None) if isinstance(test, ast.Compare) else None
+    measures = isinstance(left, ast.Call) and called_name(left) in ("len", "size")
+    return test.comparators[0] if measures or "shape" in path_of(left) else test
+
+
 def _statements(body: list[Any], function: Any, loop: Any, guards: tuple[Statement, ...]) -> Iterator[Statement]:
     for node in body:
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):

@@ -18,7 +18,7 @@ from ...guard import guarded
 from ...inspect import sites
 from ...inspect.source import called_name, source_of
 from .dispatch import state
-from .taint import Statement, TaintAnalysis
+from .taint import Statement, TaintAnalysis, conditions_in, without_lengths
 
 _EXIT_CALLS = ("exit", "quit", "_exit", "abort")
 _OPERATIONS = (ast.Compare, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Subscript)
@@ -37,6 +37,7 @@ _returned: dict[str, set[int | None]] = {}
 _exits: dict[str, dict[int, Exit]] = {}
 _undecided: dict[int, tuple[int, Exit]] = {}  # by the id of the frame
 _told: dict[Any, Any] = {}
+_prolonged: dict[Any, set[Any]] = {}  # by loop: the conditions that were kept from ending it
 _lock = threading.Lock()
 
 
@@ -111,7 +112,8 @@ def watch(frames: list[FrameType]) -> None:
             follow(frame, "line")
             frame.f_trace = frame.f_trace or _trace
     if _exits and sys.gettrace() is None:
-        sys.settrace(lambda frame, *_: _trace if frame.f_code.co_filename in _exits else None)
+        exits = _exits  # the tracer outlives this module's globals
+        sys.settrace(lambda frame, *_: _trace if frame.f_code.co_filename in exits else None)
 
 
 def _trace(frame: FrameType, event: str, _argument: Any) -> Any:
@@ -155,14 +157,24 @@ def _report(frame: FrameType, line: int, way: Exit) -> None:
 def _had_another_reason(frame: FrameType, way: Exit) -> bool:
     """Whether the exit was due without synthetic values, as in `if step == last or loss < goal` at the last step."""
     test, ends_on = way.guard.node.test, way.kind != "while"
+    analysis = _analyses[frame.f_code.co_filename]
+    if way.loop in _prolonged:
+        others = [each for each, _ in conditions_in(test) if each not in _prolonged[way.loop]]
+        if not any(analysis.carries(without_lengths(each), way.guard) for each in others):
+            return True
     if not isinstance(test, ast.BoolOp) or isinstance(test.op, ast.Or) != ends_on:
         return False
     for operand in test.values:
-        if not _analyses[frame.f_code.co_filename].carries(operand, way.guard):
+        if not analysis.carries(operand, way.guard):
             value = evaluate_inert(operand, frame)
             if value is not None and not isinstance(value, torch.Tensor) and bool(value) == ends_on:
                 return True
     return False
+
+
+def note_prolonged(loop: Any, conditions: list[Any]) -> None:
+    """Note that no synthetic value makes these conditions end the loop."""
+    _prolonged.setdefault(loop, set()).update(conditions)
 
 
 def evaluate_inert(expression: Any, frame: FrameType) -> Any:
