@@ -104,7 +104,7 @@ class Attempt:
         )
 
     def _environment(self, channel: Channel) -> dict[str, str]:
-        environment = channel.environment({**os.environ, "PYTHONUNBUFFERED": "1"})
+        environment = channel.environment({**self._rehearsal.environment, "PYTHONUNBUFFERED": "1"})
         if self._rehearsal.plan:
             environment.update(self._rehearsal.plan.environment(environment))
         if self._rehearsal.values == "all":

@@ -26,6 +26,8 @@ _CHAIN_LIMIT = 128
 _CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
 _END_TOKENS = 16
+_VOCABULARY = 4096
+_MOST_SCORES = 1 << 19
 _SUM = 2  # at::Reduction
 _COPY = Operator("aten::copy_")
 _faults: set[str] = set()
@@ -195,6 +197,9 @@ class _Capture:
             op.recipe = functools.partial(mask_of, 1, bool(op.operator.argument("invert", args, kwargs)))
             if any(frame.f_code.co_name == "generate" for frame in sites.frames()):
                 taint_events.note_generation(None)
+        elif op.operator.chooses and (options := self._vocabulary(args, kwargs)):
+            picks = op.operator.argument("k", args, kwargs) or op.operator.argument("num_samples", args, kwargs) or 1
+            op.recipe = functools.partial(synthetic.best_tokens, first.numel // picks, picks, options, len(op.results))
         elif op.operator.is_loss:
             labels, ignored = self._operands[1:2], op.operator.argument("ignore_index", args, kwargs)
             summed = op.operator.argument("reduction", args, kwargs) == _SUM
@@ -202,6 +207,15 @@ class _Capture:
             op.recipe = functools.partial(_loss, first.shape, labels[0] if summed else None, ignored)
         if op.recipe:
             op.args, op.kwargs, op.sources = [], {}, [view.shadow for view in needed if view.shadow]
+
+    def _vocabulary(self, args: Any, kwargs: dict[str, Any]) -> int:
+        """Among how many tokens the op chooses, if there are so many scores that computing them would be slow."""
+        operator, scores = self._op.operator, self._operands[0]
+        if operator.name == "aten::sort" or self._places[-1].dtype is not torch.int64 or not self._places[0].numel:
+            return 0
+        dim = operator.argument("dim", args, kwargs) if "dim" in operator.positions else -1
+        is_many = scores.numel > _MOST_SCORES and scores.shape[-1] >= _VOCABULARY and scores.dtype.is_floating_point
+        return scores.shape[-1] if is_many and dim in (-1, len(scores.shape) - 1) else 0
 
     def _too_large(self) -> bool:
         return any(too_large(view.numel) for view in self._operands) or any(

@@ -67,7 +67,7 @@ class DeferredOp:
         self.carried = 0  # over how many training steps those that it waits for reach back
         self.seed: int | None = None
         self.shrunk = False  # too large to compute: one element stands for all
-        self.recipe: Callable[[], Any] | None = None  # invents the first result, in the operator's stead
+        self.recipe: Callable[[], Any] | None = None  # invents the first results, in the operator's stead
         self.amend: Callable[[list[Any]], None] | None = None  # changes the operator's results in place
 
     def invent(self, recipe: Callable[[], Any]) -> None:
@@ -97,7 +97,7 @@ class DeferredOp:
 
     def _call(self, convert: Callable[[ShadowView], Any]) -> list[Any]:
         if self.recipe:
-            return [self.recipe()]
+            return flatten(self.recipe())
         args = [_converted(value, convert) for value in self.args]
         kwargs = {name: _converted(value, convert) for name, value in self.kwargs.items()}
         results = flatten(host.compute(self.operator, args, kwargs, self.seed))

@@ -104,6 +104,8 @@ class Steering:
         operator = op.operator
         if operator.compares:
             return self._compare(op, origin, full, index)
+        if op.recipe:
+            return False
         if operator.chooses and origin == CHOICE and _operands(op)[0].dtype.is_floating_point:
             if self._turns is None or index is None:
                 return False

@@ -91,3 +91,10 @@ def matches(shape: Any, labels: ShadowView) -> Any:
     right = max(1, round(first.numel() * (1 - _HIGH * TrainingProgress.remaining())))
     first.copy_((torch.arange(first.numel(), device=HOST) < right).view(first.shape))
     return result
+
+
+def best_tokens(rows: int, picks: int, options: int, results: int) -> list[Any]:
+    """Distinct indices for each row, after their falling scores if the operator has two results."""
+    indices = (torch.arange(1, rows + 1, device=HOST)[:, None] * _PERIOD + torch.arange(picks, device=HOST)) % options
+    scores = torch.linspace(_HIGH, _LOW, picks + 2, device=HOST)[1:-1].repeat(rows, 1)
+    return [scores, indices][-results:]
