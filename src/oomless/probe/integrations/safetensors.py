@@ -5,5 +5,7 @@ from __future__ import annotations
 from . import Integration
 
 INTEGRATION = Integration(
-    checkpoint_loaders=("safetensors.torch:load_file",), checkpoint_savers=("safetensors.torch:save_file",)
+    host_only=("safetensors.torch:save_file", "safetensors.torch:save_model"),
+    checkpoint_loaders=("safetensors.torch:load_file",),
+    checkpoint_savers=("safetensors.torch:save_file",),
 )

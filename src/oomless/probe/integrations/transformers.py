@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from types import FrameType
 from typing import Any
 
+from ..compat.variables import local_variables
 from . import Integration
 
 
@@ -19,6 +21,20 @@ def _ran_out_of_patience(_result: Any, callback: Any, *arguments: Any) -> bool:
     return out_of_patience and control.should_training_stop and progress.global_step < progress.max_steps
 
 
+def _planned_steps(frame: FrameType) -> int | None:
+    is_trainer = frame.f_code.co_filename.endswith("/transformers/trainer.py")
+    return local_variables(frame)["self"].state.max_steps if is_trainer else None
+
+
 INTEGRATION = Integration(
-    early_stopping={"transformers.trainer_callback:EarlyStoppingCallback.on_evaluate": _ran_out_of_patience}
+    planned_steps=_planned_steps,
+    trainers=("transformers", "trl", "peft"),
+    host_only=(
+        "transformers.modeling_utils:PreTrainedModel.save_pretrained",
+        "transformers.tokenization_utils_base:PreTrainedTokenizerBase.save_pretrained",
+        "transformers.trainer:Trainer.save_model",
+        "transformers.trainer:Trainer.log",
+        "peft.peft_model:PeftModel.save_pretrained",
+    ),
+    early_stopping={"transformers.trainer_callback:EarlyStoppingCallback.on_evaluate": _ran_out_of_patience},
 )

@@ -6,7 +6,7 @@ import ast
 import inspect
 import itertools
 from types import CodeType, FrameType
-from typing import Any, Callable, Dict, Generator, NamedTuple, Optional, TypeVar
+from typing import Any, Callable, Generator, NamedTuple, TypeVar
 
 from ...compat import variables
 from ...inspect import sites

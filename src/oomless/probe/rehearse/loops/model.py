@@ -110,7 +110,7 @@ class LoopExecution:
         self.ran, self.skipped = ran, 0
         self.length = self.in_all = math.inf  # see LoopState
         self.work = math.inf
-        self.steps_each = 0  # in the last iteration, as the real run counts them
+        self.steps_each = self.batches_each = 0  # in the last iteration, as the real run counts them
         self.ended_at: int | None = None  # the iteration at which it was told to end
         self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
@@ -171,6 +171,7 @@ class LoopExecution:
         if trained or ran_model or done.batches or self.held_major:
             loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
             loop.outer = self.held_major and (loop.outer or not loop.history.count)
+            self.batches_each = done.batches
             self.interrupted = self.held_major and not loop.outer
             self.steps_each = (done.steps if phases.counts.steps else done.backwards) + done.skipped_steps
             latest = phases.latest_epoch()

@@ -76,6 +76,8 @@ def _measure_length(run: LoopExecution, driver: LoopDriver, frame: FrameType | N
         if planned < math.inf and abs(planned - run.nest.planned_steps) > planned / 100:
             run.nest.planned_steps = round(planned)
             emit(StepsPlanned(run.nest.planned_steps))
+    for replayer in run.fed_by if run.in_all < math.inf and not loop.outer else ():
+        replayer.expect(replayer.position + run.in_all * run.batches_each)
     expected = run.in_all + loop.ran + loop.skipped
     draws.odds.ran, draws.odds.expected = max(loop.ran, 1), expected if expected < math.inf else _LIKELY_ITERATIONS
     return remaining

@@ -11,11 +11,13 @@ import torch
 from ...compat.autograd import backward_pass
 from ...compat.dispatcher import address_of, element_size, kernel_at
 from ...guard import report_fault
-from . import host, replay, synthetic, taint_events
+from ...inspect import sites
+from . import host, origins, replay, synthetic, taint_events
 from .deferred import DeferredOp, OutputStorage, OutputView, flatten, materialize, too_large, values_of
 from .dispatch import HOST, interception_off, interception_on, on_host, state
 from .operators import Operator, tensor_arguments
 from .shadow import ShadowStorage, ShadowView, blank, budget, shadow_holding, table
+from .steering import mask_of
 
 SMALL_ELEMENTS = 4096
 _HEAVY_WORK = 1 << 26  # multiplications, above which not even true operands are multiplied
@@ -23,6 +25,9 @@ _CHAIN_LIMIT = 128
 # Training steps. A longer chain, as for each layer's moving average or count of batches, would pass for the job's leak.
 _CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
+_END_TOKENS = 16
+_VOCABULARY = 4096
+_MOST_SCORES = 1 << 19
 _SUM = 2  # at::Reduction
 _COPY = Operator("aten::copy_")
 _faults: set[str] = set()
@@ -126,6 +131,7 @@ class _Capture:
         op.sources += [target.base for target in op.targets if target.base is not None]
         is_synthetic = any(view.synthetic for view in self._operands) or self._reads_synthetic_base()
         if is_synthetic and not state.exact:
+            self._trace_origins()
             self._choose_recipe(args, kwargs)
         if not op.recipe and self._too_large():
             if not self._shrink():
@@ -169,6 +175,14 @@ class _Capture:
     def _reads_synthetic_base(self) -> bool:
         return not self._op.operator.overwrites and any(shadow.synthetic for _, shadow, _ in self._outputs.values())
 
+    def _trace_origins(self) -> None:
+        op = self._op
+        for place in self._places:
+            shadow, base = place.target.shadow(), place.target.base
+            assert shadow is not None
+            before = 0 if not shadow.synthetic else base.origin if base else origins.RAW
+            shadow.origin = origins.of_result(op.operator, op.args, self._operands, place, before)
+
     def _choose_recipe(self, args: Any, kwargs: dict[str, Any]) -> None:
         op, first = self._op, self._places[0]
         if op.operator.written or too_large(first.numel):
@@ -176,8 +190,16 @@ class _Capture:
         needed: list[ShadowView] = []
         if op.operator.full_name == "aten::eq.Tensor" and first.numel > 1:
             labels = [view for view in self._operands if not view.synthetic and view.numel > 1]
-            if labels and all(view.dtype is torch.int64 for view in self._operands):
+            guesses = [view for view in self._operands if view.synthetic and view.numel == first.numel]
+            if labels and guesses and all(view.dtype is torch.int64 for view in self._operands):
                 op.recipe = functools.partial(synthetic.matches, first.shape, labels[0])
+        elif op.operator.name == "aten::isin" and _looks_for_few_tokens(self._operands):
+            op.recipe = functools.partial(mask_of, 1, bool(op.operator.argument("invert", args, kwargs)))
+            if any(frame.f_code.co_name == "generate" for frame in sites.frames()):
+                taint_events.note_generation(None)
+        elif op.operator.chooses and (options := self._vocabulary(args, kwargs)):
+            picks = op.operator.argument("k", args, kwargs) or op.operator.argument("num_samples", args, kwargs) or 1
+            op.recipe = functools.partial(synthetic.best_tokens, first.numel // picks, picks, options, len(op.results))
         elif op.operator.is_loss:
             labels, ignored = self._operands[1:2], op.operator.argument("ignore_index", args, kwargs)
             summed = op.operator.argument("reduction", args, kwargs) == _SUM
@@ -185,6 +207,15 @@ class _Capture:
             op.recipe = functools.partial(_loss, first.shape, labels[0] if summed else None, ignored)
         if op.recipe:
             op.args, op.kwargs, op.sources = [], {}, [view.shadow for view in needed if view.shadow]
+
+    def _vocabulary(self, args: Any, kwargs: dict[str, Any]) -> int:
+        """Among how many tokens the op chooses, if there are so many scores that computing them would be slow."""
+        operator, scores = self._op.operator, self._operands[0]
+        if operator.name == "aten::sort" or self._places[-1].dtype is not torch.int64 or not self._places[0].numel:
+            return 0
+        dim = operator.argument("dim", args, kwargs) if "dim" in operator.positions else -1
+        is_many = scores.numel > _MOST_SCORES and scores.shape[-1] >= _VOCABULARY and scores.dtype.is_floating_point
+        return scores.shape[-1] if is_many and dim in (-1, len(scores.shape) - 1) else 0
 
     def _too_large(self) -> bool:
         return any(too_large(view.numel) for view in self._operands) or any(
@@ -212,6 +243,12 @@ class _Capture:
         summary = pins > _PINNED_BYTES and op.targets[0].size <= 16
         if state.exact or summary or overdue:
             materialize(shadow)
+
+
+def _looks_for_few_tokens(operands: list[ShadowView]) -> bool:
+    """Whether `isin` asks if synthetic tokens are end tokens, which is how Hugging Face's `generate` stops."""
+    tokens, wanted = operands[0], operands[-1]
+    return tokens.synthetic and tokens.dtype is torch.int64 and not wanted.synthetic and wanted.numel <= _END_TOKENS
 
 
 def _loss(shape: Any, summed_over: ShadowView | None, ignored: int | None) -> Any:
