@@ -64,6 +64,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.is_open = True
+        self.segments = 1  # so far, with the open one
         self.machine = Machine()
         self.segment = Segment()
         self.current: Scope | None = None  # the innermost frame that is followed
@@ -162,6 +163,7 @@ class Recording:
         value = self.unexplained(real, None)
         if value.owner is None and type(real).__weakrefoffset__ and not is_tensor(real) and not is_scalar(real):
             value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real))
+            value.owner.first_seen_in = self.segments
         return value
 
     def _known_owner(self, real: Any) -> Slot | None:
@@ -214,8 +216,9 @@ class Recording:
     def _move(self, slot: Slot) -> None:
         if not slot.moves:
             slot.moves = True
+            self.segment.learned.append(slot)
             self.machine.forget({slot}, only_fixed=True)
-            self.segment.is_spoilt |= slot in self.segment.fixed
+            self.segment.is_spoilt |= slot in self.segment.fixed and slot.first_seen_in != self.segments
 
     def _lose(self, slot: Slot, doubts: Doubts) -> None:
         """Give up following a slot, since it changes in a way that has no formula."""
@@ -223,6 +226,7 @@ class Recording:
         slot.doubts |= doubts
         if slot.has_formula:
             slot.has_formula = False
+            self.segment.learned.append(slot)
             self.machine.forget({slot})
             self.segment.is_spoilt |= slot in self.segment.followed
 
@@ -234,7 +238,7 @@ class Recording:
             slot.lasts = True
         adoptions: list[tuple[Slot, Value]] = []
         for owner, fields in list(self.written.items()):
-            for field, value in fields.items() if owner.lasts else ():
+            for field, value in fields.items() if owner.lasts and not owner.is_gone else ():
                 self._update(owner.child(field), value, adoptions)
         for _ in range(_ADOPTED_DEPTH):
             waiting, adoptions = adoptions, []
@@ -242,7 +246,7 @@ class Recording:
                 self._adopt(slot, value, adoptions)
         if len(self._homes) > _MOST_HOMES:
             self._homes = {key: home for key, home in self._homes.items() if id(home.get()) == key}
-        self.segment = Segment()
+        self.segment, self.segments = Segment(), self.segments + 1
         self._begin()
         return segment
 

@@ -86,7 +86,7 @@ class Scope:
         self.key = key = next(each for n in itertools.count() for each in [(id(code), n)] if each not in scopes)
         scopes[key] = self
         self.slot = recording.root(key, lambda: scopes.get(key))
-        self.slot.lasts = not is_new
+        self.slot.label, self.slot.lasts = code.co_name, not is_new
         recording.written.pop(self.slot, None)
 
     def end(self) -> None:

@@ -67,6 +67,9 @@ class Slot:
         self, parent: Slot | None = None, field: Field = ("", None), source: Callable[[], Any] | None = None
     ) -> None:
         self.parent, self.field, self.source = parent, field, source
+        # Of an object that has no other home: the number of that segment.
+        self.first_seen_in: int | None = parent.first_seen_in if parent else None
+        self.label = ""  # of a root, for the debug log
         self.name = f"s{next(_numbers)}"
         self.children: dict[Field, Slot] = {}
         self.lasts = parent is not None or source is not None  # it was there at the last loop head
@@ -76,6 +79,9 @@ class Slot:
         self.doubts: Doubts = CERTAIN
         self.aliases: set[Slot] = set()  # the homes of the objects that it has been given
 
+    def __str__(self) -> str:
+        return f"{self.parent}.{self.field[1] or self.field[0]}" if self.parent else self.label
+
     def child(self, field: Field) -> Slot:
         return self.children.get(field) or self.children.setdefault(field, Slot(self, field))
 
@@ -83,6 +89,11 @@ class Slot:
         for child in self.children.values():
             yield child
             yield from child.descendants()
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether it is of an object that has no home, and has died."""
+        return self.parent.is_gone if self.parent else self.first_seen_in is not None and self.get() is MISSING
 
     @property
     def is_counter(self) -> bool:

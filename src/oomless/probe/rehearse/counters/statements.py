@@ -107,10 +107,18 @@ def enter_function(scope: Scope, caller: Scope | None, call: Call | None) -> Non
             counters = [each for each in caller.handed_over if are_same(each.real, real)] if caller else []
             value = counters[0] if counters else recording.unexplained(real, (code, name))
         else:
-            value = Value(real) if is_scalar(real) else recording.lasting(real) if not position else None
+            value = Value(real) if is_scalar(real) else _receiver(scope, real) if not position else None
         if value is not None:
+            if value.owner is None and not is_scalar(real):
+                recording.owner_of(value)
             recording.write(scope.slot, ("local", name), value)
     scope.release()
+
+
+def _receiver(scope: Scope, real: Any) -> Value:
+    """A method's `self`, which outlasts the iteration unless it is only being built."""
+    is_new = scope.code.co_name in ("__init__", "__post_init__")
+    return scope.recording.unexplained(real, None) if is_new else scope.recording.lasting(real)
 
 
 def resume_generator(scope: Scope) -> None:

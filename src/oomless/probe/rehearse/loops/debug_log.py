@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import re
 
 from ... import channel
 from .. import budget
+from ..counters.paths import Path
 from .codec import decision_to_json, inputs_to_json
 from .model import LoopExecution
 from .policy import Budget, Continue, Decision, JumpTo, LoopState
@@ -15,12 +17,27 @@ _MOST_LINES = 5000  # from one process
 
 _log = channel.ChannelFile(os.path.join(channel.folder, "debug.log"), os.O_APPEND)
 _decisions = channel.ChannelFile(os.path.join(channel.folder, "decisions.tsv"), os.O_APPEND)
+_paths = channel.ChannelFile(os.path.join(channel.folder, "paths.log"), os.O_APPEND)
 _lines = 0
 
 
 def note_proposal(state: LoopState, given: Budget, decision: Decision) -> None:
     if budget.settings.record_decisions:
         _decisions.write(f"{inputs_to_json(state, given)}\t{decision_to_json(decision)}\n".encode())
+
+
+def note_path(path: Path) -> None:
+    """Describe a path that has yet to be known."""
+    if not budget.settings.record_decisions or (path.is_known and path.visits > path.visits_wanted):
+        return
+    segment = path.segment
+    names = {slot.name: str(slot) for slot in (*segment.followed, *segment.updates)}
+    lines = [f"path from line {path.start.line} to {path.end.line}, visit {path.visits}{', stale' * path.is_stale}"]  # type: ignore[attr-defined]
+    lines += [f"  {'if' if outcome else 'unless'} {term}" for term, outcome in segment.guards.items()]
+    lines += [f"  {slot} = {term}" for slot, term in segment.updates.items() if slot.is_counter]
+    lines += [f"  size {term}" for term in segment.sizes]
+    lines += [f"  {'moves' if slot.has_formula else 'has no formula'}: {slot}" for slot in segment.learned]
+    _paths.write(re.sub(r"\bs\d+", lambda found: names.get(found[0], found[0]), "\n".join(lines) + "\n").encode())
 
 
 def note_decision(run: LoopExecution, decision: Decision | None, is_own: bool) -> None:

@@ -13,6 +13,7 @@ from .. import budget
 from ..counters.iteration import Loaders
 from ..counters.paths import Cost
 from ..counters.recording import Recording
+from . import debug_log
 from .growth import ListedBytes
 from .model import Loop, LoopExecution, Totals
 
@@ -63,6 +64,7 @@ class Nest:
         cost = self._measure(usages)
         if self._last_head is not None:
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
+            debug_log.note_path(path)
             for each in self.runs:
                 each.resized |= resized
                 each.kind = each.kind or (path if each.loop is self._last_head else None)
