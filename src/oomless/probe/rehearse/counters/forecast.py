@@ -62,6 +62,15 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     return Forecast(landing, is_endless=ending == "horizon" and not has_end)
 
 
+def _ends_for_no_reason(path: Path, paths: list[Path]) -> bool:
+    """Whether it leaves an inner loop by no test on the counters. Each pass is then taken to be as long as the last."""
+    staying = [other for other in paths if other.start == path.start and other.start not in other.segment.left]
+    guards = path.segment.guards
+    return path.start in path.segment.left and any(
+        all(guards.get(term, outcome) == outcome for term, outcome in other.segment.guards.items()) for other in staying
+    )
+
+
 def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:
     """Twice the largest number that a test names, beyond which no threshold is taken to lie."""
     tests = " ".join(term for path in paths for term in path.segment.guards)
@@ -81,12 +90,16 @@ class _Program:
         self._bound_names: list[str] = []
         self._extremes: list[str] = []
         names, counts = _row(slot.name for slot in counters), _row(f"n{number}" for number in range(len(paths)))
+        self._counted = {
+            path: number for path in paths if _ends_for_no_reason(path, paths) for number in [self._heads[path.start]]
+        }
+        paths_in_order = sorted(enumerate(paths), key=lambda each: each[1] not in self._counted)
         steps = []
         for head, number in self._heads.items():
             steps.append(f"{'el' * bool(number)}if head == {number}:")
             if not number:
                 steps += _indented(self._arrival(state, names, counts))
-            for position, path in enumerate(paths):
+            for position, path in paths_in_order:
                 steps += _indented(self._step(path, position)) if path.start == head else []
             steps.append("    break")
         self.text = "\n".join(
@@ -96,6 +109,7 @@ class _Program:
                 f"    {_row(self._bound_names)} = bounds",
                 f"    {counts} = {_row('0' for _ in paths)}",
                 *(f"    {name} = None" for name in ("previous", "here", *self._extremes)),
+                *(f"    k{number} = 0" for number in self._heads.values()),
                 "    head, iteration, ending = 0, -1, 'new'",
                 "    try:",
                 "        for _ in range(horizon):",
@@ -132,6 +146,11 @@ class _Program:
         segment = path.segment
         tests = [term if outcome else f"not {term}" for term, outcome in segment.guards.items()]
         updates = {slot.name: term for slot, term in segment.updates.items() if slot.is_counter and term != slot.name}
+        if path in self._counted:
+            tests.insert(0, f"k{self._counted[path]} >= {segment.left[path.start]}")
+        for head, number in self._heads.items():
+            if number in self._counted.values() and (head in segment.entered or head == path.start):
+                updates[f"k{number}"] = "1" if head in segment.entered else f"k{number} + 1"
         body = [] if self._exact else self._size_checks(path)
         body += [f"{_row(updates)} = {_row(updates.values())}"] if updates else []
         body += [f"n{position} += 1", f"head = {self._heads.get(path.end, -1)}", "continue"]

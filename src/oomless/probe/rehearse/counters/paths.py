@@ -35,7 +35,8 @@ class Segment:
         self.followed: set[Slot] = set()
         self.appended: dict[Slot, tuple[int, int]] = {}  # by list: items, and their bytes on the GPU
         self.learned: list[Slot] = []  # found to move, or to have no formula
-        self.left: set[Hashable] = set()  # the loops that ended
+        self.entered: set[Hashable] = set()
+        self.left: dict[Hashable, int] = {}  # the loops that ended, and after how many iterations
         self.is_spoilt = False  # it took something for a constant, or for a counter, that is none
         self.is_steered = False  # a draw or the clock was made to do what it rarely does
 

@@ -171,11 +171,11 @@ class Recording:
         if born is not None and born[1]() is real:
             return born[0]
         home = self._homes.get(id(real))
-        return home if home is not None and home.get() is real else None
+        return home if home is not None and home.root_lasts and home.get() is real else None
 
     def _home(self, real: Any, slot: Slot) -> Slot:
         home = self._homes.get(id(real))
-        if home is slot or (home is not None and home.get() is real):
+        if home is slot or (home is not None and home.root_lasts and home.get() is real):
             return home
         if home is not None and any(each.is_counter for each in home.descendants()):
             self.machine.forget(set(home.descendants()))
@@ -226,7 +226,7 @@ class Recording:
         slot.doubts |= doubts
         if slot.has_formula:
             slot.has_formula = False
-            self.segment.learned.append(slot)
+            self.segment.learned += [slot] * (slot not in self.segment.learned)
             self.machine.forget({slot})
             self.segment.is_spoilt |= slot in self.segment.followed
 

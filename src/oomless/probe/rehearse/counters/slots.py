@@ -91,6 +91,11 @@ class Slot:
             yield from child.descendants()
 
     @property
+    def root_lasts(self) -> bool:
+        """False in a frame that began after the last loop head, where the slot holds another call's variable."""
+        return self.parent.root_lasts if self.parent else self.lasts
+
+    @property
     def is_gone(self) -> bool:
         """Whether it is of an object that has no home, and has died."""
         return self.parent.is_gone if self.parent else self.first_seen_in is not None and self.get() is MISSING

@@ -34,6 +34,11 @@ class IterationHistory:
         self.varied = False
         self._heights: dict[Any, set[int]] = {}
 
+    def begin_pass(self) -> None:
+        """The next pass may be of another model, so its peaks are not compared with the last one's."""
+        self.iterations.clear()
+        self._heights.clear()
+
     def add(self, stats: IterationStats) -> None:
         peak = sum(stats.peaks)
         grown = max(sum(stats.levels) - sum(self.iterations[-1].levels), 0) if self.iterations else 0

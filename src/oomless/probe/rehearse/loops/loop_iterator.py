@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import contextlib
 import itertools
@@ -12,6 +13,7 @@ from typing import Any
 
 from ...compat import iterators, positions
 from ..batches.replayer import BatchReplayer, replayer_of
+from ..counters.outline import outline_of
 
 
 class LoopIterator:
@@ -28,10 +30,14 @@ class LoopIterator:
         self._is_direct = any(map(replayer_of, direct))
         self._others = [each for each in direct if type(each) is itertools.product]
         self._generators = [weakref.ref(each) for each in found if isinstance(each, GeneratorType)]
+        self._starts_anew = any(map(_starts_anew, found))
+        self._direct = [each for each in direct if positions.left(each) is not None]
         self.is_loader = bool(self._replayers)
 
     def remaining(self) -> float:
         """How many iterations are left. Infinite where that is unknown."""
+        if self._starts_anew and not self._is_direct:
+            return min((positions.left(each) or 0 for each in self._direct), default=math.inf)
         lengths: list[float] = [positions.left(each) or 0 for each in self._counted]
         lengths += [replayer.remaining() for replayer in self._replayers if self._is_direct or not lengths]
         return min(lengths, default=math.inf)
@@ -43,13 +49,26 @@ class LoopIterator:
             collections.deque(each, maxlen=0)
         for replayer in self._replayers:
             replayer.skip(math.inf)
-        if self._counted or self._others or self._is_direct:
+        if self._direct or self._others or self._is_direct or (self._counted and not self._starts_anew):
             return True
         for reference in self._generators[:1]:
             with contextlib.suppress(Exception):
                 reference().close()  # type: ignore[union-attr]
                 return True
         return bool(self._replayers)
+
+
+def _starts_anew(iterator: Any) -> bool:
+    """Whether it is a generator that yields from a loop inside another, so that what it holds says nothing of its end."""
+    frame = getattr(iterator, "gi_frame", None) if isinstance(iterator, GeneratorType) else None
+    outline = frame and outline_of(frame.f_code)
+    if not frame or not outline:
+        return False
+    delegates = any(
+        isinstance(getattr(each, "value", None), ast.YieldFrom)
+        for each in outline.statements_at.get(frame.f_lineno, ())
+    )
+    return len(outline.loops_at.get(frame.f_lineno, ())) + delegates > 1
 
 
 def _direct_sources(iterator: Any) -> list[Any]:

@@ -81,6 +81,7 @@ class Loop:
         self.trains = False
         self.major = False  # long enough to be worth shortening
         self.outer = False  # each iteration holds a major loop, as with epochs
+        self.ends_by_itself = False  # a pass of unknown length has been run to its end
         self.waited = 0.0  # see LoopState
         self.cuts = 0
         self.paces: dict[Hashable, float] = {}  # by how much an iteration moves each comparison that may end it
@@ -105,7 +106,7 @@ class LoopExecution:
     def __init__(self, loop: Loop, start: Totals, ran: int) -> None:
         self.loop = loop
         loop.passes += 1
-        loop.history.iterations.clear()
+        loop.history.begin_pass()
         self.nest: Nest  # once it is major
         self.ran, self.skipped = ran, 0
         self.length = self.in_all = math.inf  # see LoopState

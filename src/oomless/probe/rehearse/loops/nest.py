@@ -44,11 +44,13 @@ class Nest:
         run.nest, run.loop.major = self, True
         self.runs.append(run)
         self.loops.add(run.loop)
+        self.recording.segment.entered.add(run.loop)
         self.focus()
 
     def leave(self, run: LoopExecution) -> None:
         self.runs.remove(run)
-        self.recording.segment.left.add(run.loop)
+        self.recording.segment.left[run.loop] = run.ran + run.skipped
+        run.loop.ends_by_itself |= math.isinf(run.length) and not run.skipped and run.ended_at is None
         self.focus()
 
     def focus(self) -> None:

@@ -57,6 +57,8 @@ class LoopState:
     counting_updates: bool = False  # `oomless fit` is checking the accumulation argument
     batches_pending: bool = False  # its loader has real or worst batches still to serve
     need: Need = Need.NONE  # of those that measure the host
+    may_end_soon: bool = False  # its length is unknown, and no loader sets it
+    ends_by_itself: bool = False  # such a pass has been run to its end
     unreadable: bool = False  # something that has no formula decides its sizes or its branches
     by_chance: bool = False  # an untaken branch may yet be taken by luck
     outlook: Outlook | None = None  # it costs time, so it is asked for only if there is no `reason_to_run`
@@ -83,6 +85,7 @@ class Reason(Enum):
     HOST_ON_TRIAL = "CPU RAM grows, and that may yet be a bounded buffer"
     MEASURING_HOST = "more real batches would tell what it keeps in CPU RAM"
     UNREADABLE = "what it does depends on values that have no formula"
+    TO_ITS_END = "only running it shows where it ends"
     BY_CHANCE = "a branch may yet be taken by chance"
     SOMETHING_NEW = "the next iterations take a path or meet a size that has not been seen often enough"
     TOO_NEAR = "the next point to visit is too near for a jump"
@@ -148,6 +151,8 @@ def reason_to_run(state: LoopState, budget: Budget) -> Continue | None:
         return Continue(Reason.AFFORDABLE)
     if state.unreadable and (state.outer or state.in_all * state.work < budget.seconds * (1 - budget.spent) / 2):
         return Continue(Reason.UNREADABLE)
+    if state.may_end_soon and state.ends_by_itself and not state.outer:
+        return Continue(Reason.TO_ITS_END)
     return None if state.outer else _reason_in_memory(state, budget)
 
 
@@ -177,6 +182,7 @@ def _reason_in_memory(state: LoopState, budget: Budget) -> Continue | None:
     hopes = {
         Reason.GROWS: memory.grows,
         Reason.UNSETTLED: not memory.settled,
+        Reason.TO_ITS_END: state.may_end_soon,
         Reason.BY_CHANCE: state.by_chance,
         Reason.MEASURING_HOST: state.need is not Need.NONE,
     }

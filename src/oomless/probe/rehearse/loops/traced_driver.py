@@ -15,7 +15,7 @@ from ..counters import held
 from ..counters.attributes import MISSING
 from ..counters.forecast import Course, Forecast, Landing, forecast
 from ..counters.recording import Recording
-from ..counters.slots import LEFT, LENGTH, Slot, token_of
+from ..counters.slots import LEFT, LENGTH, POSITION, Slot, token_of
 from ..counters.terms import OBJECT, are_same
 from .driver import LoopDriver
 from .loop_iterator import LoopIterator
@@ -40,8 +40,11 @@ class TracedDriver(LoopDriver):
 
     def look_ahead(self, limit: float) -> Outlook:
         self._landing, is_endless = self._forecast(limit, exact=False)
-        if self._landing is None or _changes(self._landing) is None:
+        changes = self._landing and _changes(self._landing)
+        if self._landing is None or changes is None:
             return Outlook()
+        if self.remaining() < math.inf and not any(slot.field in (LEFT, POSITION) for slot in changes):
+            return Outlook()  # the recorder has lost the loop's own iterator
         return Outlook(self._landing.iterations, is_endless)
 
     def skip(self, count: int) -> bool:

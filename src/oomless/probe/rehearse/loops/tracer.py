@@ -198,7 +198,7 @@ def _on_epoch_started(epoch: LoaderEpoch, *_: object) -> None:
 
 def _on_fetched(epoch: LoaderEpoch, has_ended: bool) -> None:
     replayer = replayer_of_epoch(epoch)
-    if state.nest is not None and replayer is not None and _is_training_thread():
+    if state.nest is not None and replayer is not None and _state.thread == threading.get_ident():
         state.nest.loaders.fetch(epoch.loader, replayer, has_ended)
     if has_ended:
         _end_hidden_run()
