@@ -11,12 +11,13 @@ import time
 from ..settings import Settings
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
-_CALL, _STATEMENT, _ALLOCATION = 2e-6, 4e-5, 3e-5  # nominal seconds
+_CALL, _STATEMENT, _ALLOCATION, _TERM = 2e-6, 4e-5, 3e-5, 4e-8  # nominal seconds
 _SLOWEST = 1.25  # times the planned seconds, after which they count as spent however little was done
 
 
 class _Work:
     calls = statements = allocations = 0
+    terms = 0  # that forecasts have evaluated
 
 
 done = _Work()
@@ -25,7 +26,7 @@ _start: tuple[float, float] | None = None
 
 
 def work() -> float:
-    return done.calls * _CALL + done.statements * _STATEMENT + done.allocations * _ALLOCATION
+    return done.calls * _CALL + done.statements * _STATEMENT + done.allocations * _ALLOCATION + done.terms * _TERM
 
 
 def start() -> None:

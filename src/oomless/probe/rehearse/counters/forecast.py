@@ -6,12 +6,13 @@ import functools
 import re
 from typing import Any, Callable, Hashable, NamedTuple
 
+from .. import budget
 from .attributes import MISSING
 from .paths import Machine, Path
 from .slots import Slot, token_of
 from .terms import OBJECT, constants
 
-MOST_SEGMENTS = 40_000_000  # in one forecast
+MOST_SEGMENTS = 12_000_000  # in one forecast
 _LEAST_HORIZON = 1_000_000  # for a loop with no known end
 _NUMBER = re.compile(r"(?<![\w.])\d+")
 
@@ -53,7 +54,8 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     state = [token_of(slot.get()) for slot in counters]
     program = _Program(course, paths, counters, state, exact)
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
-    ending, at_start, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
+    segments, ending, at_start, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
+    budget.done.terms += segments * sum(len(path.segment.guards) + len(counters) for path in paths) // len(paths)
     target = here if ending == "new" and is_outer and not at_start else previous
     found = min([each for each in (target, *extremes) if each is not None], key=lambda each: each[0], default=None)
     if target is None or found is None or not found[0]:
@@ -112,13 +114,13 @@ class _Program:
                 *(f"    k{number} = 0" for number in self._heads.values()),
                 "    head, iteration, ending = 0, -1, 'new'",
                 "    try:",
-                "        for _ in range(horizon):",
+                "        for taken in range(horizon):",
                 *_indented([*steps, "else:", "    break"], 3),
                 "        else:",
                 "            ending = 'horizon'",
                 "    except Exception:",  # the job may raise there too, so it must run that iteration
                 "        pass",
-                f"    return ending, head == 0, previous, here, {_row(self._extremes)}",
+                f"    return taken, ending, head == 0, previous, here, {_row(self._extremes)}",
             ]
         )
 

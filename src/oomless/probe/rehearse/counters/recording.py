@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import types
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Hashable
@@ -162,7 +163,8 @@ class Recording:
         """An object that unfollowed code hands over, such as a callback's `self`, and that outlasts the iteration."""
         value = self.unexplained(real, None)
         if value.owner is None and type(real).__weakrefoffset__ and not is_tensor(real) and not is_scalar(real):
-            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real))
+            leave = functools.partial(self._homes.pop, id(real))  # the dead reference is its default
+            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real, leave))
             value.owner.first_seen_in = self.segments
         return value
 
@@ -179,7 +181,7 @@ class Recording:
             return home
         if home is not None and any(each.is_counter for each in home.descendants()):
             self.machine.forget(set(home.descendants()))
-        self._homes[id(real)] = slot
+        self._homes[id(real)], slot.occupant = slot, id(real)
         return slot
 
     def write(self, owner: Slot, field: Field, value: Value) -> None:
@@ -187,6 +189,11 @@ class Recording:
         if real is not UNKNOWN and not is_scalar(real):
             value = value.with_real(_Gone(identity_of(real)))
         self.written.setdefault(owner, {})[field] = value
+        slot = owner.children.get(field)
+        if slot is not None and slot.occupant and slot.occupant != identity_of(real):
+            if self._homes.get(slot.occupant) is slot:  # another object may be given that id
+                del self._homes[slot.occupant]
+            slot.occupant = 0
 
     def count_on(self, owner: Slot, field: Field) -> None:
         """Take a field for a counter before it has been seen to change, which saves an iteration."""
@@ -245,7 +252,8 @@ class Recording:
             for slot, value in waiting:
                 self._adopt(slot, value, adoptions)
         if len(self._homes) > _MOST_HOMES:
-            self._homes = {key: home for key, home in self._homes.items() if id(home.get()) == key}
+            for key in [key for key, home in list(self._homes.items()) if id(home.get()) != key]:
+                self._homes.pop(key, None)
         self.segment, self.segments = Segment(), self.segments + 1
         self._begin()
         return segment
@@ -280,7 +288,7 @@ class Recording:
         home = self._homes.get(id(real))
         if home is not None and home is not slot and home.get() is real:
             return
-        self._homes[id(real)] = slot
+        self._homes[id(real)], slot.occupant = slot, id(real)
         for field, child in list(slot.children.items()):
             now = read_field(real, field)
             if field in fields or now is MISSING:

@@ -60,8 +60,8 @@ def enter_loop(scope: Scope, node: ast.For, iterator: Any) -> None:
     """The job has taken the first item of a `for` loop."""
     recording = scope.recording
     value = recording.unexplained(iterator, node, scope.iterable.doubts if scope.iterable else frozenset())
-    scope.iterators[node.lineno] = iterator
     recording.owner_of(value)
+    scope.iterators[node.lineno] = iterator
     recording.write(scope.slot, ("loop", node.lineno), value)
     _run(scope, _take_item(scope, node, value, is_done=True), None)
     scope.iterable = None

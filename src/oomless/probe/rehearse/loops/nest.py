@@ -73,6 +73,10 @@ class Nest:
         self._last_head = run.loop
         return usages
 
+    def resume(self) -> None:
+        """The job goes on from the head, so the work of deciding is no part of its next segment."""
+        self._start = Totals.now()
+
     def levels(self, usages: dict[int, AllocatorUsage], loop: Loop) -> tuple[int, ...]:
         """What each GPU holds outside lists. What other loops would have gained where they were left out counts."""
         levels = [usage.allocated for usage in usages.values()]

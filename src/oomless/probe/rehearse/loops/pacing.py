@@ -160,6 +160,7 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     keep_running.loop_cut.send(event, count)
     run.skipped += count
     loop.skipped += count
+    run.in_all -= count
     for each in {loop, *(path.start for path, times in run.left_out.items() if times)}:
         each.unreadable.is_open = True  # type: ignore[attr-defined]
     signals.steps_skipped.send(steps)

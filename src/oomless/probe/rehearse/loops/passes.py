@@ -119,6 +119,8 @@ def end_iteration(run: LoopExecution, usages: Any, driver: LoopDriver, frame: Fr
         pace(run, driver, frame)
     run.fed_by.clear()
     run.begin_iteration(Totals.now())
+    if frame is not None:
+        run.nest.resume()
     _set_pace_of_values(loop)
 
 
