@@ -19,7 +19,7 @@ from ..observe import heartbeat_writer
 from ..observe.host import trends
 from ..settings import Settings
 from . import budget, keep_running, values
-from .keep_running import Need
+from .keep_running import LeftOut, Need
 
 _ALL_BATCHES = 10**9
 _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
@@ -38,7 +38,6 @@ class _RehearsedHost:
         self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
         self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
-        self.left_out: dict[tuple[str, int], tuple[int, int]] = {}  # by outer loop: iterations run, and left out
         self.writes = 0
         self.held = channel.ChannelFile(_path(HELD, os.getpid()))
         self.held_bytes = 0
@@ -179,29 +178,17 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     return Need.WANTED if wanted else Need.NONE
 
 
-def _on_cut(cut: LoopCut, left_out: int) -> None:
-    if cut.outer:
-        _repeat_passes(cut, left_out)
-    else:
+def _on_cut(cut: LoopCut, left_out: LeftOut) -> None:
+    if not cut.outer:
         _sample_again()
-        fed_by = set(list(trends.loops.recent)[-cut.ran :])
-        for loop in fed_by:
-            share = min(loop.ran_in_epoch / max(cut.ran, 1), 1) if len(fed_by) > 1 else 1
+    for loader, count in left_out.items():
+        loop = trends.loops.by_loader.get(loader) if loader else trends.loops.without_loader
+        if loop is not None and count:
             loop.series.cut_short = loop.series.cut_short or (loop.series.on_trial and budget.spent() >= 1)
-            loop.add(int(left_out * share))
+            loop.add(count, is_in_pass=not cut.outer)
     _state.writes += 1
     if _state.writes <= _MOST_WRITES:
         _write_trends()
-
-
-def _repeat_passes(cut: LoopCut, left_out: int) -> None:
-    key = (cut.site.file, cut.site.line)
-    ran, earlier = _state.left_out.get(key, (0, 0))
-    earlier = earlier if cut.ran > ran else 0  # or it has been started anew
-    _state.left_out[key] = (cut.ran, earlier + left_out)
-    for loop in trends.loops.all:
-        if loop.trains or loop.epochs > 1:
-            loop.total += loop.total * left_out // max(cut.ran + earlier, 1)
 
 
 def _write_trends() -> None:

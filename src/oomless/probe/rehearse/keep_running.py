@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Mapping, Optional
 
 from ..guard import guarded
 from ..hooks.signals import Signal
 
 if TYPE_CHECKING:
     from ..events.loops import LoopCut
-    from ..hooks.epochs import LoaderEpoch
+    from ..hooks.epochs import LoaderEpoch, LoaderInfo
 
 
 class Need(IntEnum):
@@ -21,7 +21,9 @@ class Need(IntEnum):
     REQUIRED = 2  # the verdict rests on a count of them, so only the end of the planned time stops them
 
 
-loop_cut: Signal[Callable[[LoopCut, int], object]] = Signal()  # with the number of iterations left out
+# The batches of each loader that a cut left out, and under None the backward passes that no loader feeds.
+LeftOut = Mapping[Optional["LoaderInfo"], int]
+loop_cut: Signal[Callable[[LoopCut, LeftOut], object]] = Signal()
 _askers: list[Callable[[LoaderEpoch | None], Need]] = []
 
 

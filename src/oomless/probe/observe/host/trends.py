@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import os
 import weakref
 from typing import Any
@@ -69,8 +68,8 @@ class LoopGrowth:
             self._pass_start = self._pass_start or series.readings[-1]
             self._find_owner()
 
-    def add(self, iterations: int) -> None:
-        self._in_pass += iterations
+    def add(self, iterations: int, is_in_pass: bool = True) -> None:
+        self._in_pass += iterations * is_in_pass
         self.total += iterations
         self._per_pass = max(self._per_pass, min(self._in_pass, self.length or self._in_pass))
 
@@ -121,9 +120,6 @@ class _Loops:
         self.by_loader: weakref.WeakKeyDictionary[LoaderInfo, LoopGrowth] = weakref.WeakKeyDictionary()
         self.by_place: dict[tuple[tuple[str, int], ...], LoopGrowth] = {}
         self.without_loader: LoopGrowth | None = None
-        self.recent: collections.deque[LoopGrowth] = collections.deque(
-            maxlen=8
-        )  # that each of the last iterations was of
 
 
 loops = _Loops()
@@ -168,14 +164,9 @@ def _on_backward() -> None:
         if loops.without_loader is None:
             loops.without_loader = LoopGrowth(0)
             loops.all.append(loops.without_loader)
-        _tick(loops.without_loader, real=True)
+        loops.without_loader.tick(real=True)
 
 
 def _on_batch(current: LoaderEpoch, batch: Any) -> None:
     if current.loader in loops.by_loader:
-        _tick(loops.by_loader[current.loader], current.origin == "loaded")
-
-
-def _tick(loop: LoopGrowth, real: bool) -> None:
-    loops.recent.append(loop)
-    loop.tick(real)
+        loops.by_loader[current.loader].tick(current.origin == "loaded")

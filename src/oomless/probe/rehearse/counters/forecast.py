@@ -54,7 +54,9 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     state = [token_of(slot.get()) for slot in counters]
     program = _Program(course, paths, counters, state, exact)
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
-    segments, ending, at_start, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
+    segments, ending, at_start, previous, here, extremes = _compiled(program.text)(
+        state, program.bounds, limit, horizon
+    )
     budget.done.terms += segments * sum(len(path.segment.guards) + len(counters) for path in paths) // len(paths)
     target = here if ending == "new" and is_outer and not at_start else previous
     found = min([each for each in (target, *extremes) if each is not None], key=lambda each: each[0], default=None)

@@ -118,6 +118,7 @@ class Loaders:
         if test.term:
             recording.guard(slot, test.term, not has_ended)
         if not has_ended:
+            recording.segment.batches[loader] = recording.segment.batches.get(loader, 0) + 1
             recording.write(slot, POSITION, operate(recording, ast.Add, position, _ONE))
 
     def _slot(self, loader: Any, replayer: Any) -> Slot:

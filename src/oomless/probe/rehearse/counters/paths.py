@@ -35,6 +35,7 @@ class Segment:
         self.followed: set[Slot] = set()
         self.appended: dict[Slot, tuple[int, int]] = {}  # by list: items, and their bytes on the GPU
         self.learned: list[Slot] = []  # found to move, or to have no formula
+        self.batches: dict[Any, int] = {}  # by loader
         self.entered: set[Hashable] = set()
         self.left: dict[Hashable, int] = {}  # the loops that ended, and after how many iterations
         self.is_spoilt = False  # it took something for a constant, or for a counter, that is none

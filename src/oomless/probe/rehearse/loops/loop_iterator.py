@@ -59,7 +59,7 @@ class LoopIterator:
 
 
 def _starts_anew(iterator: Any) -> bool:
-    """Whether it is a generator that yields from a loop inside another, so that what it holds says nothing of its end."""
+    """Whether it is a generator that yields from a loop inside another. What that holds says nothing of its end."""
     frame = getattr(iterator, "gi_frame", None) if isinstance(iterator, GeneratorType) else None
     outline = frame and outline_of(frame.f_code)
     if not frame or not outline:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import operator
 import time
 from types import FrameType
-from typing import TYPE_CHECKING, Hashable, NamedTuple
+from typing import TYPE_CHECKING, Hashable, Mapping, NamedTuple
 
 from ... import overhead
 from ...compat.allocator import AllocatorUsage
 from ...events.base import Frame
+from ...hooks.epochs import LoaderInfo
 from ...inspect import sites
 from ...observe import phases
 from .. import budget
@@ -116,6 +118,7 @@ class LoopExecution:
         self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
         self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's
+        self.last_batches: Mapping[LoaderInfo | None, int] = {}
         self.last_peaks: tuple[int, ...] = ()  # on each GPU
         self.fed_by: list[BatchReplayer] = []
         self.left_out: dict[Path, int] = {}  # by the last jump
@@ -132,6 +135,7 @@ class LoopExecution:
     def begin_iteration(self, start: Totals) -> None:
         self._start = start
         self.peaks: dict[int, int] = {}
+        self.batches: collections.Counter[LoaderInfo | None] = collections.Counter()  # with those left out inside it
         self.kind: Path | None = None  # the first path of the iteration
         self.novel = self.held_major = self.resized = False
 
@@ -180,5 +184,8 @@ class LoopExecution:
             work = (done.steps > 0, done.backwards, shapes, self.kind and self.kind.likeness)
             likeness = None if self.held_major else work
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
-            self.last_peaks = peaks
+            self.last_peaks, self.last_batches = (
+                peaks,
+                self.batches or {latest and latest.loader: done.batches or done.backwards},
+            )
             loop.history.add(IterationStats(peaks, levels, likeness, self.novel, self.resized))

@@ -68,6 +68,7 @@ class Nest:
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
             debug_log.note_path(path)
             for each in self.runs:
+                each.batches.update(segment.batches or {None: cost.backwards})
                 each.resized |= resized
                 each.kind = each.kind or (path if each.loop is self._last_head else None)
         self._last_head = run.loop

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 from types import FrameType
@@ -10,12 +11,15 @@ from ...channel import emit
 from ...compat.variables import local_variables
 from ...events.loops import LoopCut, NothingLeft, StepsPlanned
 from ...hooks import signals
+from ...hooks.epochs import LoaderInfo
 from ...inspect import sites
 from ...observe import phases
+from ...observe.host.process_memory import as_overhead
 from .. import budget, keep_running, updates
 from ..counters import branches, draws
 from ..counters.effects import effects_of
 from ..counters.outline import outline_of
+from ..keep_running import LeftOut
 from . import debug_log, leaps, policy, projection
 from .driver import LoopDriver, planners
 from .model import LoopExecution
@@ -87,7 +91,8 @@ def _propose(run: LoopExecution, driver: LoopDriver, remaining: float) -> Decisi
     given = Budget(budget.settings.seconds, budget.spent(), _state.in_full)
     state = _state_of(run, remaining)
     if policy.reason_to_run(state, given) is None and run.ran >= run.runs_until:
-        state = dataclasses.replace(state, outlook=driver.look_ahead(policy.reach(state)))
+        with as_overhead():
+            state = dataclasses.replace(state, outlook=driver.look_ahead(policy.reach(state)))
     decision = policy.decide(state, given)
     debug_log.note_proposal(state, given, decision)
     if isinstance(decision, Continue):
@@ -133,7 +138,9 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
 
 def _jump(run: LoopExecution, driver: LoopDriver, jump: JumpTo) -> None:
     run.left_out = {}
-    if driver.skip(jump.iterations):
+    with as_overhead():
+        has_jumped = driver.skip(jump.iterations)
+    if has_jumped:
         steps = driver.steps_skipped()
         _account(run, jump.iterations, jump.iterations * run.steps_each if steps is None else steps, jump.settled)
 
@@ -157,7 +164,10 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     loop.cuts += 1
     if loop.cuts <= _RECORDED_CUTS or not settled or loop.outer or (is_last and length is None and loop.trains):
         emit(event)
-    keep_running.loop_cut.send(event, count)
+    left_out = _left_out(run, count)
+    keep_running.loop_cut.send(event, left_out)
+    for each in run.nest.runs[: run.nest.runs.index(run)]:
+        each.batches.update(left_out)
     run.skipped += count
     loop.skipped += count
     run.in_all -= count
@@ -167,6 +177,15 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     signals.iterations_skipped.send(sum(path.cost.backwards * n for path, n in run.left_out.items()) or steps, count)
     projection.after_cut(run, iterations, steps, is_used_later)
     loop.history.iterations.clear()
+
+
+def _left_out(run: LoopExecution, count: int) -> LeftOut:
+    """The batches of each loader in the iterations that were left out, and under None the other backward passes."""
+    taken = [(path.segment.batches or {None: path.cost.backwards}, times) for path, times in run.left_out.items()]
+    found: collections.Counter[LoaderInfo | None] = collections.Counter()
+    for batches, times in taken or [(run.last_batches, count)]:
+        found.update({loader: each * times for loader, each in batches.items()})
+    return found
 
 
 def _give_up(run: LoopExecution) -> None:
