@@ -10,6 +10,7 @@ from ..model import Finding, Remedy
 from .catalog import CAUSES, CHECKPOINTING, finding
 from .oom_context import OomContext
 
+_OUTSIZED = 4
 _MODEL_SIDE = ("parameters", "gradients", "optimizer_state")
 _SMALLER_MODEL = [
     Remedy("Shard the weights and optimizer state over several GPUs (FSDP), or use a larger GPU", False),
@@ -21,6 +22,8 @@ def single_huge_request(context: OomContext) -> Finding | None:
     dwarfs_the_rest = context.share(context.requested) >= 0.5 and context.requested > 4 * context.oom.allocated_bytes
     if not context.facts.is_huge_request and not dwarfs_the_rest:
         return None
+    if _outsized_by(context) >= _OUTSIZED:  # the same line has asked for far less for the usual batches
+        return None
     inner = next((frame for frame in context.oom.stack if not frame.user), None) if context.oom.stack[:1] else None
     operation = f" by {inner.function}" if inner and inner is context.oom.stack[0] else ""
     return finding(
@@ -30,6 +33,12 @@ def single_huge_request(context: OomContext) -> Finding | None:
         context.figures(),
         [f"{format_size(context.requested)} asked at once{operation}", *_sample_details(context)],
     )
+
+
+def _outsized_by(context: OomContext) -> float:
+    """How many times larger than the usual batch this one is."""
+    sample, batch = context.sample, context.oom.batch
+    return batch.bytes / max(sample.typical_batch_bytes, 1) if sample and batch else 1.0
 
 
 def large_sample(context: OomContext) -> Finding | None:
@@ -61,8 +70,7 @@ def _sample_details(context: OomContext) -> list[str]:
     if sample is None or batch is None:
         return []
     which = "One sample" if sample.index is None else f"Sample {sample.index}"
-    ratio = batch.bytes / max(sample.typical_batch_bytes, 1)
-    return [f"{which} has shape {sample.shape}; its batch is {ratio:.1f} times the usual size"]
+    return [f"{which} has shape {sample.shape}; its batch is {_outsized_by(context):.1f} times the usual size"]
 
 
 def optimizer_state(context: OomContext) -> Finding | None:
