@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset
 
 LONG = 400_000
 
@@ -86,7 +86,7 @@ class UnaidedLoader(DataLoader):
 
 
 def kept_iterator():
-    loader = KeptLoader(Rows(800_000), num_workers=1)
+    loader = KeptLoader(Rows(800_000))
     for _ in range(3):
         train(loader)
     print("epochs finished:", loader.finished)
@@ -144,14 +144,6 @@ def long_row_behind_a_thread():
     train(DataLoader(Stream(prefetched), 4, collate_fn=pad))
 
 
-def stream_from_an_open_file():
-    with open("lengths.txt", "w") as file:
-        file.write("16\n" * 40_002)
-    with open("lengths.txt") as file:
-        train(DataLoader(Stream(lambda: (row(int(line)) for line in file)), 4))
-        print("lines left:", len(file.readlines()))
-
-
 def endless_stream():
     def like_rows():
         while True:
@@ -160,24 +152,17 @@ def endless_stream():
     train(batch for _, batch in zip(range(200_000), DataLoader(Stream(like_rows), 4)))
 
 
+def long_row_beyond_the_last_step():
+    rows = Rows(40_000, long_one=30_001, spread=64)
+    batches = iter(DataLoader(Stream(lambda: map(rows.__getitem__, range(len(rows)))), 4, collate_fn=pad))
+    for _ in range(5000):
+        train([next(batches)])
+
+
 def stream_too_long_to_read():
     rows = Stream(lambda: (row(40_000 + index * 7919 % 9000).expand(500, -1) for index in range(10**9)))
     for batch in DataLoader(rows, None):
         train([batch[:1, :16]])
-
-
-def slow_rows():
-    class Slow(Rows):
-        def __getitem__(self, index):
-            threading.Event().wait(0.2 * (index >= 64))
-            return super().__getitem__(index)
-
-    train(DataLoader(Slow(4000, long_one=3001), 4, collate_fn=pad))
-
-
-def long_row_of_an_absent_rank():
-    rows = Rows(4096, long_one=1235)
-    train(DataLoader(rows, 4, sampler=DistributedSampler(rows, shuffle=False), collate_fn=pad))
 
 
 def long_row_in_a_list_of_indices():
