@@ -41,6 +41,7 @@ def blocking(result):
         "one_large_batch_of_like_rows",
         "long_row_in_the_second_workers_shard",
         "long_row_behind_a_thread",
+        "long_row_in_a_second_stage",
     ],
 )
 def test_the_one_large_batch_is_found(tmp_path, scenario):
@@ -144,7 +145,7 @@ def test_more_is_searched_where_sizes_vary_without_a_limit(counts, total, wanted
 )
 def test_a_stream_is_counted_as_its_loader_would(count, options, batches, last_rows):
     parts = LoaderParts(DataLoader(Stream(count), 4, **options))
-    found = streams.read(parts, None, [], math.inf, time.monotonic() + 300, 1.0)
+    found = streams.read(parts, None, {}, math.inf, time.monotonic() + 300, 1.0)
     assert (found.length, found.summary.stream, len(found.last.serve())) == (batches, "read", last_rows)
     assert not found.varies
 

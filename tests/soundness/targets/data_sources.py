@@ -152,11 +152,20 @@ def endless_stream():
     train(batch for _, batch in zip(range(200_000), DataLoader(Stream(like_rows), 4)))
 
 
-def long_row_beyond_the_last_step():
+def in_stages(*lengths):
     rows = Rows(40_000, long_one=30_001, spread=64)
     batches = iter(DataLoader(Stream(lambda: map(rows.__getitem__, range(len(rows)))), 4, collate_fn=pad))
-    for _ in range(5000):
-        train([next(batches)])
+    for steps in lengths:
+        for _ in range(steps):
+            train([next(batches)])
+
+
+def long_row_beyond_the_last_step():
+    in_stages(300)
+
+
+def long_row_in_a_second_stage():
+    in_stages(300, 9000)
 
 
 def stream_too_long_to_read():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import weakref
-from typing import Any
+from typing import Any, Mapping
 
 from ...channel import emit
-from ...events.data import VARIES, WorstBatchOwed
+from ...events.data import WorstBatchOwed
 from ...hooks import loaders
 from ...inspect import sizes
 from ...observe.host.process_memory import as_overhead
@@ -17,6 +18,7 @@ from .cached_batch import CachedBatch
 from .loader_parts import LoaderParts
 from .survey import Survey
 from .surveyor import surveyor_for, unread
+from .work import varies
 
 _FIRST_REAL = 4  # batches of a first pass; later passes need fewer
 _LATER_REAL = 2
@@ -38,7 +40,7 @@ class BatchCache:
         self.is_prepared = False  # for the epoch that is about to start
         self.start_seconds = self.loading_seconds = 0.0
         self._clone = self._owes_worst = self._showed_worst = False
-        self._seen: list[int] = []  # the bytes of real batches of full length
+        self._seen: collections.Counter[int] = collections.Counter()  # real batches of full length, by their bytes
         self._surveyed_in = 0  # the epoch
         self._largest = 0  # of those and the worst
         self._witness: Any = None  # the indices of one batch, and what its first sample looked like
@@ -51,13 +53,15 @@ class BatchCache:
             return False
         self.real_wanted = _LATER_REAL
         if parts.is_stream:
-            self._seen, self.search_wanted = [], not self._is_unread()
+            self._seen.clear()
+            self.search_wanted = not self._is_unread()
             return False
         if self._witness is None:
             return False
         is_same = _look_at(parts, self._witness[0]) == self._witness[1]
         if not is_same and self._steady_witness:
-            self.kept, self.worst, self._seen, self._witness = [], [], [], None
+            self._seen.clear()
+            self.kept, self.worst, self._witness = [], [], None
             self.survey, self.search_wanted, self._largest = None, True, 0
         return bool(is_same)
 
@@ -95,15 +99,17 @@ class BatchCache:
             self._steady_witness = look == _look_at(parts, indices)
 
     def _note_size(self, parts: LoaderParts, size: int) -> None:
-        if self.survey is None or self.search_wanted or len(self._seen) < _REAL_IF_VARIED:
-            self._seen.append(size)
+        self._seen[size] += 1
         if self.survey and not self.survey.is_read:
-            is_news = not self.survey.varies and max(self._largest, size) > min(*self._seen, size) * VARIES
-            if is_news or len(self._seen) == _REAL_IF_VARIED > self.survey.summary.searched:
-                self._adopt(unread(parts, [*self._seen[:-1], size], self.survey.summary.timed_out))
+            is_news = not self.survey.varies and varies(self._seen)
+            if is_news or self._count_seen() == _REAL_IF_VARIED:
+                self._adopt(unread(parts, self._seen, self.survey.summary.timed_out))
         elif self.survey and not parts.is_stream and size > self._largest * _OUTGROWN:
             self.search_wanted = True
         self._largest = max(self._largest, size)
+
+    def _count_seen(self) -> int:
+        return sum(self._seen.values())
 
     def _is_unread(self) -> bool:
         return self.survey is not None and not self.survey.is_read
@@ -111,7 +117,10 @@ class BatchCache:
     def wants_real_batches(self) -> bool:
         """Whether sizes vary, and only the job's own batches can show how far."""
         return (
-            self.survey is not None and self._is_unread() and self.survey.varies and len(self._seen) < _REAL_IF_VARIED
+            self.survey is not None
+            and self._is_unread()
+            and self.survey.varies
+            and self._count_seen() < _REAL_IF_VARIED
         )
 
     def note_real_end(self, batches: int) -> None:
@@ -127,7 +136,7 @@ class BatchCache:
         self.search_wanted = False
         look = _glimpse(parts, self._seen)
         with values.paused(), as_overhead():
-            found = self.surveyor.survey(parts, running, self._seen, repr((look, most)), most)
+            found = self.surveyor.survey(parts, running, self._seen, repr(look), most)
         if found is self.survey:
             return
         self.worst, self.last = found.worst, found.last
@@ -168,7 +177,7 @@ def _has_one_size(parts: LoaderParts) -> bool:
     return bool(parts.batch_size or getattr(parts.index_sampler, "batch_size", None))
 
 
-def _glimpse(parts: LoaderParts, seen: list[int]) -> Any:
+def _glimpse(parts: LoaderParts, seen: Mapping[int, int]) -> Any:
     """Something of the data that is the same whenever the data is."""
     if not parts.is_stream:
         return _look_at(parts, [0] if parts.batched else 0), max(seen, default=0).bit_length()

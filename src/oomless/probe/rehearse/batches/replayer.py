@@ -24,6 +24,7 @@ from .endless import is_in_endless_loop
 from .loader_parts import LoaderParts, length_of
 
 _HOLD = 0.1  # the share of the planned time that may go on waiting for real batches that others ask for
+_EXTENSIONS = 3  # times that a stream is read a little further, before it is read as far as can be
 _AHEAD = 8  # batches that a loader's own `__iter__` may fetch beyond its length
 _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CONST")  # the last two precede YIELD_FROM
 
@@ -35,7 +36,7 @@ class BatchReplayer:
         self._may_fetch = bool(workers_of(iterator)) or not parts.workers
         self._served = self._real = 0
         self._skipped: float = 0 if parts.is_stream or iterator in _used else batches_given(iterator)
-        self._most = math.inf
+        self._most, self._extensions = math.inf, 0
         self._worst: list[CachedBatch] | None = None  # still to be served
         self._last: CachedBatch | None = None
         self._began = time.monotonic()
@@ -85,7 +86,11 @@ class BatchReplayer:
 
     def expect(self, batches: float) -> None:
         """Take it that the job stops after so many batches of this epoch, so that a stream is read no further."""
-        self._most = batches
+        self._most = math.inf if self._cache.known.wraps else batches
+        survey = self._cache.survey
+        if survey and survey.falls_short_of(self._most) and not self._cache.search_wanted:
+            self._extensions += 1
+            self._cache.search_wanted = True
 
     def has_more_to_show(self) -> bool:
         cache = self._cache
@@ -102,6 +107,8 @@ class BatchReplayer:
         if self.remaining() < 1:
             self._end_or_go_on()
         self._served += 1
+        if self.position > self._most:
+            self.expect(math.inf)
         kept = self._choose(iterator)
         if kept is None:
             self._note_origin(None)
@@ -166,7 +173,8 @@ class BatchReplayer:
         if self._served == self.length and self._ends_short():
             return self._short_batch()
         if cache.search_wanted:
-            cache.find_worst(self._parts, self._running_stream(iterator), self._most)
+            most = self._most if self._extensions <= _EXTENSIONS else math.inf
+            cache.find_worst(self._parts, self._running_stream(iterator), most)
             self._worst = None
             self._learn_length()
             if self._parts.is_stream and self._served > self._own_length:

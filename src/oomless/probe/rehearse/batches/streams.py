@@ -9,7 +9,7 @@ import math
 import random
 import signal
 import time
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple
 
 from ...forked import in_children
 from ...inspect.sizes import size_of
@@ -39,8 +39,8 @@ class _ReadingLimits(NamedTuple):
 class _Reading:
     """One worker's part of a stream."""
 
-    def __init__(self, before: list[int]) -> None:
-        """`before` are the sizes of the batches that the job has had already."""
+    def __init__(self, before: Mapping[int, int]) -> None:
+        """`before` counts the batches that the job has had already, by size."""
         self.counts = collections.Counter(before)
         self.largest: Any = None
         self.last: Any = None
@@ -84,11 +84,11 @@ def work_for(counts: collections.Counter[int], endless: bool, ranks: int) -> flo
 
 
 def read(
-    parts: LoaderParts, running: Any, before: list[int], most: float, deadline: float, scale: float
+    parts: LoaderParts, running: Any, before: Mapping[int, int], most: float, deadline: float, scale: float
 ) -> Survey | None:
     """Read up to the `most` batches, with `scale` times the usual work. None if no child can read them.
 
-    `running` is the job's own iterator over the stream, if it has no workers, and `before` the sizes that it gave.
+    `running` is the job's own iterator over the stream, if it has no workers, and `before` counts what it gave.
     """
     count = max(parts.workers, 1) if parts.is_stream else 1
     ranks = other_ranks.world_size() if parts.is_stream else 1
@@ -105,7 +105,9 @@ def read(
     return _survey_of(readings, most) if all(readings) and any(each.counts for each in readings) else None
 
 
-def _go_on(parts: LoaderParts, running: Any, before: list[int], limits: _ReadingLimits, chance: Any) -> _Reading:
+def _go_on(
+    parts: LoaderParts, running: Any, before: Mapping[int, int], limits: _ReadingLimits, chance: Any
+) -> _Reading:
     """Read a copy of the job's own iterator. A new one may give other samples, or only those that are left."""
 
     def give_up(*_: object) -> None:
@@ -123,7 +125,7 @@ def _go_on(parts: LoaderParts, running: Any, before: list[int], limits: _Reading
 def _start_anew(parts: LoaderParts, worker: int, limits: _ReadingLimits) -> _Reading:
     seed_all(worker)
     parts.act_as_worker(worker)
-    reading = _Reading([])
+    reading = _Reading({})
     source = iter(parts.dataset if parts.is_stream else parts.index_sampler)
     reading.go_through(_collated(parts, source) if parts.is_stream else _looked_up(parts, source), source, limits)
     return reading

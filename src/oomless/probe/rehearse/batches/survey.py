@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass, field
 from typing import Mapping
 
@@ -26,6 +27,14 @@ class Survey:
     @property
     def varies(self) -> bool:
         return self.summary.largest_bytes > self.summary.smallest_bytes * VARIES
+
+    def falls_short_of(self, batches: float) -> bool:
+        """Whether a stream was read only as far as the job seemed to go, and that is less than so many batches."""
+        return self.is_read and self.summary.stream == "read" and not self.ended and batches > self.summary.searched
+
+    @property
+    def ended(self) -> bool:
+        return self.length is not None and self.length < math.inf
 
 
 def summary_of(counts: Mapping[int, int], samples: int | None = None) -> DataSearched:

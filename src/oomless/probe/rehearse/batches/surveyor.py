@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import math
 import time
 import weakref
-from typing import Any
+from typing import Any, Mapping
 
 from ...channel import emit
 from ...events.data import VARIES
@@ -36,19 +35,19 @@ class Surveyor:
         self._repeats_left = _REPEATS
         self._earlier: dict[str, Survey] = {}  # by how the data looked then
 
-    def survey(self, parts: LoaderParts, running: Any, seen: list[int], look: str, most: float) -> Survey:
-        """Look through the data. `seen` are the sizes of the batches that the job has had in this epoch.
+    def survey(self, parts: LoaderParts, running: Any, seen: Mapping[int, int], look: str, most: float) -> Survey:
+        """Look through the data. `seen` counts the real batches that the job has had, by size.
 
         `look` is a glimpse of the data. When repeats have had their work, a change in it still earns another.
         """
-        if self._repeats_left <= 0 and look in self._earlier:
+        if self._repeats_left <= 0 and look in self._earlier and not self._earlier[look].falls_short_of(most):
             return self._earlier[look]
         deadline = time.monotonic() + max(budget.share(_SHARE_OF_TIME), _LEAST_SECONDS)
         scale = 1.0 if self._repeats_left > 0 else _LATER_SCALE
         if parts.is_stream:
             found = streams.read(parts, running, seen, most, deadline, scale)
         else:
-            found = _search(parts, seen, most, deadline, scale)
+            found = _search(parts, seen, deadline, scale)
         if found is None:
             return unread(parts, seen, timed_out=time.monotonic() > deadline)
         found.summary.ranks_may_part = _may_part(parts)
@@ -70,7 +69,7 @@ class Surveyor:
             emit(AllRanksNeeded("each rank has a dataset of its own, whose samples vary in size"))
 
 
-def _search(parts: LoaderParts, seen: list[int], most: float, deadline: float, scale: float) -> Survey | None:
+def _search(parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale: float) -> Survey | None:
     """Search the samples, and then the batches if their sizes only arise in the collate function."""
     found = search(parts, deadline, scale)
     if found is None or not parts.batched:
@@ -81,7 +80,7 @@ def _search(parts: LoaderParts, seen: list[int], most: float, deadline: float, s
     unlike = largest > min(seen, default=0) * VARIES
     if grown <= _GROWN and (found.worst or found.varies or not (unlike or grown > _GROWN_IF_ALIKE)):
         return found
-    batches = streams.read(parts, None, [], most, deadline, scale)
+    batches = streams.read(parts, None, {}, math.inf, deadline, scale)
     if batches is None:
         return None
     samples = found.summary.samples if batches.summary.stream == "read" else None
@@ -90,9 +89,9 @@ def _search(parts: LoaderParts, seen: list[int], most: float, deadline: float, s
     return Survey(summary, found.work + batches.work, found.length, batches.worst, digest=summary.largest_bytes)
 
 
-def unread(parts: LoaderParts, seen: list[int], timed_out: bool = False) -> Survey:
+def unread(parts: LoaderParts, seen: Mapping[int, int], timed_out: bool = False) -> Survey:
     """What the job's own batches show of data that no child can read."""
-    summary = summary_of(collections.Counter(seen or [0]))
+    summary = summary_of(seen or {0: 1})
     summary.stream, summary.ranks_may_part = "open" if parts.is_stream else None, _may_part(parts)
     summary.timed_out = timed_out
     return Survey(summary, is_read=False)
