@@ -11,6 +11,7 @@ from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
 OOMLESS = [sys.executable, "-m", "oomless"]
+COMMANDS = ("check", "run")
 MIB = 1 << 20
 NO_HEAP_GAPS = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # those that malloc leaves differ from run to run
 
@@ -69,6 +70,14 @@ def run(script, *script_arguments, cwd, gpu=None, options=(), env=None):
     """`oomless run OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, on virtual GPUs if `gpu` names any."""
     env = {**(on_virtual_gpus(gpu, cwd) if gpu else {}), "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})}
     return oomless("run", *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
+
+
+def under(command, script, *script_arguments, cwd, gpu=None, options=()):
+    """`check` or `run`, as `command` says. Either ends a job that hangs, if the options give --stall-after."""
+    if command == "check":
+        return check(script, *script_arguments, cwd=cwd, gpu=gpu or "t4", options=options)
+    kill = ["--on-stall", "kill"] if "--stall-after" in options else []
+    return run(script, *script_arguments, cwd=cwd, gpu=gpu, options=[*options, *kill])
 
 
 def line_of(script, text):

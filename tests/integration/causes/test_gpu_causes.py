@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import MIB, check, line_of, oomless, run
+from support import COMMANDS, MIB, check, line_of, oomless, run, under
 
 SCRIPT = Path(__file__).parent / "targets" / "gpu_causes.py"
 
@@ -19,29 +19,34 @@ CASES = [
     ("checkpoint_load", "checkpoint_load", "# the load", "train", "160 MiB still held by `state`"),
     ("validation", "validation", "# the large validation", "validation", "[250000, 1]"),
     ("eval_keeps_graph", "eval_keeps_graph", "# the unused graph", "validation", "`scores`"),
-    ("gradients_in_validation", "validation", "autograd.grad", "validation", "Training fits"),
+    ("gradients_in_validation", "validation", "autograd.grad(model", "validation", "Training fits"),
     ("growing_memory", "growing_memory", "# the leak", "train", "`self.history["),
-    ("swallowed_oom", "swallowed_oom", "# the catch", "train", "Sample 2"),
+    ("swallowed_oom", "swallowed_oom", "# the first catch", "train", "Sample 2"),
     ("swallowed_without_loader", "swallowed_oom", "# the other catch", "train", "without the batch"),
+    ("swallowed_in_backward", "swallowed_oom", "# the catch around backward", "train", "without the batch"),
+    ("in_a_gradient_penalty", "too_large", "# the penalty", "train", "smaller batch"),
     ("memory_fraction", "memory_fraction", "# the cap", "train", "410 MiB allowed"),
 ]
 NO_SMALLER_BATCH = ("weights_too_large", "other_process", "optimizer_state", "growing_memory", "checkpoint_load")
 
 
+@pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize(("scenario", "cause", "mark", "phase", "words"), CASES, ids=[case[0] for case in CASES])
-def test_a_real_run_names_the_cause_and_the_line(tmp_path, scenario, cause, mark, phase, words):
-    result = run(SCRIPT, scenario, cwd=tmp_path, gpu="2GiB")
+def test_the_cause_and_the_line_are_named(tmp_path, command, scenario, cause, mark, phase, words):
+    result = under(command, SCRIPT, scenario, cwd=tmp_path, gpu="2GiB")
+    verdict = "unsure" if (command, cause) == ("check", "fragmentation") else "fails"
     failure, findings = result.report["failure"], result.report["findings"]
-    assert (result.report["verdict"], failure["kind"], failure["phase"]) == ("fails", "gpu_oom", phase), result
+    assert (result.report["verdict"], failure["kind"], failure["phase"]) == (verdict, "gpu_oom", phase), result
     assert (findings[0]["cause"], findings[0]["line"]) == (cause, line_of(SCRIPT, mark)), result
-    assert words in " ".join(result.stderr.split())
+    assert words in " ".join((result.stdout + result.stderr).split()), result
     if scenario in NO_SMALLER_BATCH:
         assert "smaller batch" not in str(findings)
 
 
-def test_near_misses_and_recovered_errors_get_no_finding(tmp_path):
+@pytest.mark.parametrize("command", COMMANDS)
+def test_near_misses_and_recovered_errors_get_no_finding(tmp_path, command):
     scenarios = ",".join(case[0] for case in CASES if case[0] not in ("checkpoint_load", "other_process"))
-    result = run(SCRIPT, f"checkpoint_load,{scenarios}", "near", cwd=tmp_path, gpu="2GiB")
+    result = under(command, SCRIPT, f"checkpoint_load,{scenarios}", "near", cwd=tmp_path, gpu="2GiB")
     assert (result.status, result.report["failure"], result.causes) == (0, None, []), result
     assert any("recovered" in note for note in result.report["notes"])
 

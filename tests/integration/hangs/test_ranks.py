@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import OOMLESS, line_of, run
+from support import COMMANDS, OOMLESS, line_of, run, under
 
 RANKS = Path(__file__).parent / "targets" / "ranks.py"
 KILL = ["--stall-after", "3", "--on-stall", "kill"]
 
 
-def test_ranks_in_different_collectives(tmp_path):
-    result = run(RANKS, "different", cwd=tmp_path, options=KILL)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_ranks_in_different_collectives(tmp_path, command):
+    result = under(command, RANKS, "different", cwd=tmp_path, options=["--stall-after", "3"])
     assert (result.report["failure"]["kind"], result.causes) == ("hang", ["rank_mismatch"]), result
     ranks = result.report["findings"][0]["evidence"]["ranks"]
     assert [(rank["collective"], rank["line"]) for rank in ranks] == [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import OOMLESS, check, line_of, oomless, run
+from support import COMMANDS, OOMLESS, line_of, oomless, run, under
 
 TARGETS = Path(__file__).parent / "targets"
 LOADING, PLAIN, REPLICAS = (TARGETS / f"{name}.py" for name in ("loading", "plain", "replicas"))
@@ -46,8 +46,9 @@ def test_stuck_worker_on_the_oldest_python_and_torch(tmp_path):
     assert b'"Fault"' not in next(result.folder.glob("nodes/*/events.jsonl")).read_bytes()
 
 
-def test_timeout_of_the_loader_still_names_the_worker(tmp_path):
-    result = run(LOADING, "timeout", cwd=tmp_path)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_timeout_of_the_loader_still_names_the_worker(tmp_path, command):
+    result = under(command, LOADING, "timeout", cwd=tmp_path)
     assert result.status == 1, result
     assert_stuck_on_sample_13(result, "stuck on a lock", kind="worker_crash")
 
@@ -64,13 +65,15 @@ def test_slow_worker_start_is_not_called_a_hang(tmp_path):
     assert result.report["findings"][0]["line"] == line_of(LOADING, "for batch in loader")
 
 
-def test_rehearsal_with_a_dead_replica_ends_and_gives_both_lines(tmp_path):
-    result = check(REPLICAS, "large", cwd=tmp_path, gpu="2GiB:2", options=["--full", "--stall-after", "2"])
+@pytest.mark.parametrize(("command", "status"), [("check", 1), ("run", 124)])
+def test_a_job_with_a_dead_replica_ends_and_gives_both_lines(tmp_path, command, status):
+    result = under(command, REPLICAS, "large", cwd=tmp_path, gpu="2GiB:2", options=["--stall-after", "2"])
     report, finding = result.report, result.report["findings"][0]
-    assert (result.status, report["failure"]["kind"], finding["cause"]) == (1, "gpu_oom", "hang_after_oom"), result
+    assert (report["failure"]["kind"], finding["cause"]) == ("gpu_oom", "hang_after_oom"), result
+    assert result.status == status
     assert finding["line"] == line_of(REPLICAS, "# runs out")
     assert finding["evidence"]["waiting_line"] == line_of(REPLICAS, "# waits")
-    assert "hangs" in report["headline"]
+    assert ("hangs" if command == "check" else "hung") in report["headline"]
 
 
 def test_replicas_that_fit_have_no_finding(tmp_path):

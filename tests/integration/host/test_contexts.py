@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MIB, check, line_of, on_virtual_gpus, run
+from support import COMMANDS, MIB, check, line_of, on_virtual_gpus, run, under
 
 from oomless.probe.events.host import CardUse
 from oomless.record.reader import read_record
@@ -21,8 +21,9 @@ sys.stdin.read()
 """
 
 
-def test_cuda_tensors_in_the_config_give_each_worker_a_context(tmp_path):
-    result = check(CONFIG, "spawn", cwd=tmp_path, gpu="1GiB")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_cuda_tensors_in_the_config_give_each_worker_a_context(tmp_path, command):
+    result = under(command, CONFIG, "spawn", cwd=tmp_path, gpu="1GiB")
     assert result.report["failure"]["kind"] == "gpu_oom", result
     finding = result.report["findings"][0]
     assert (finding["cause"], finding["line"]) == ("worker_cuda_context", line_of(CONFIG, "self.config ="))
@@ -35,8 +36,9 @@ def test_forked_workers_open_none(tmp_path):
     assert (result.status, result.causes) == (0, []), result
 
 
-def test_a_rank_that_touches_another_ranks_gpu(tmp_path):
-    result = check(RANKS, "stray", tmp_path / "store", cwd=tmp_path, gpu="4GiB:2", options=["--full"])
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_rank_that_touches_another_ranks_gpu(tmp_path, command):
+    result = under(command, RANKS, "stray", tmp_path / "store", cwd=tmp_path, gpu="4GiB:2")
     assert result.causes == ["stray_context"], result
     finding = result.report["findings"][0]
     assert finding["line"] == line_of(RANKS, "counter = ")

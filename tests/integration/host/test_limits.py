@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MIB, NO_HEAP_GAPS, check, line_of, run
+from support import COMMANDS, MIB, NO_HEAP_GAPS, check, line_of, run, under
 
 TARGETS = Path(__file__).parent / "targets"
 KEEPING = TARGETS / "keeping.py"
@@ -67,8 +67,9 @@ def test_a_trimmed_buffer_is_no_leak_when_steps_are_slow_either(tmp_path):
     assert outcome(result) == ("ok", None, []), result
 
 
-def test_a_small_shm_is_named(with_small_shm):
-    result = with_small_shm("run", "--", sys.executable, KEEPING, "--width", 2 * MIB, "--steps", 20)
+@pytest.mark.parametrize("command", [("check", "--gpu", "t4"), ("run",)], ids=COMMANDS)
+def test_a_small_shm_is_named(with_small_shm, command):
+    result = with_small_shm(*command, "--", sys.executable, KEEPING, "--width", 2 * MIB, "--steps", 20)
     assert outcome(result) == ("fails", "shared_memory", ["shm_too_small"]), result
     finding = result.report["findings"][0]
     assert finding["line"] == line_of(KEEPING, "    loader = DataLoader")
@@ -110,8 +111,9 @@ def test_a_bare_sigkill_is_not_blamed_on_memory(tmp_path):
     assert outcome(result) == ("fails", "not_memory", []), result
 
 
-def test_one_huge_request(tmp_path):
-    result = run(TARGETS / "dying.py", "huge", cwd=tmp_path)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_one_huge_request(tmp_path, command):
+    result = under(command, TARGETS / "dying.py", "huge", cwd=tmp_path)
     assert outcome(result) == ("fails", "host_oom", ["single_huge_request"]), result
     assert result.report["failure"]["requested_bytes"] == 4 << 50
     assert result.report["findings"][0]["line"] == line_of(TARGETS / "dying.py", "torch.empty")
@@ -120,3 +122,10 @@ def test_one_huge_request(tmp_path):
 def test_a_rehearsals_own_bookkeeping_is_no_growth(tmp_path):
     result = check(KEEPING.with_name("normalised.py"), cwd=tmp_path, options=("--ram", "2GiB"))
     assert outcome(result) == ("ok", None, []), result
+
+
+def test_pinned_memory_counts_in_full_as_pytorch_rounds_it(tmp_path):
+    result = check(TARGETS / "pinned.py", cwd=tmp_path, options=("--ram", "1GiB"))
+    assert outcome(result)[:2] == ("fails", "host_oom"), result
+    taken = [int(line.split()[-1]) for line in result.output.splitlines() if line.startswith("resident")]
+    assert taken == [pytest.approx(size * MIB, abs=16 * MIB) for size in (4 * 256, 128)]

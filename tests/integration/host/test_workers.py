@@ -81,6 +81,17 @@ def test_a_slow_start_is_named_in_a_run_that_ends_well(spawned):
     assert finding["evidence"]["pickled_bytes"] == pytest.approx(15 * MIB, rel=0.1)
 
 
+def test_a_rehearsal_names_a_slow_start_too(tmp_path):
+    result = check(TARGETS / "spawned.py", cwd=tmp_path)
+    assert result.causes == ["slow_worker_start"], result
+
+
+def test_a_real_run_names_the_list_that_forked_workers_copy(with_small_cgroup):
+    result = with_small_cgroup("run", "--", sys.executable, INDEXED, "--pause")
+    assert result.causes[:1] == ["worker_memory"], result
+    assert result.report["findings"][0]["line"] == line_of(INDEXED, "self.index =")
+
+
 def test_slow_imports_alone_are_no_finding(spawned):
     events = [event for event in read_record(spawned.folder).events if getattr(event, "loader", 1) == 1]
     assert diagnose(Record(events)).findings == []

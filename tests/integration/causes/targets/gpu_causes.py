@@ -145,7 +145,7 @@ def swallowed_oom():
         try:
             step(model, optimizer, batch)
             continue
-        except RuntimeError:  # the catch
+        except RuntimeError:  # the first catch
             pass
         for part in batch.chunk(4) if NEAR else []:
             step(model, optimizer, part)
@@ -166,6 +166,28 @@ def swallowed_without_loader():
             step(model, optimizer, torch.ones(rows, 1))
         except RuntimeError as error:  # the other catch
             print(error)
+
+
+def wide_step(rows, penalty=False):
+    """Forward takes 2 MiB for each row at its peak, and backward 3."""
+    weight = torch.ones(1, 1 << 18, device="cuda", requires_grad=True)
+    loss = (torch.ones(rows, 1, device="cuda") @ weight).relu().mean()
+    if penalty:
+        torch.autograd.grad(loss, weight, retain_graph=True)  # the penalty
+    loss.backward()
+
+
+def swallowed_in_backward():
+    for batch in batches(8, 8, 8 if NEAR else 600, 8):
+        try:
+            wide_step(len(batch))
+        except torch.cuda.OutOfMemoryError:  # the catch around backward
+            print("dropped a batch")
+
+
+def in_a_gradient_penalty():
+    for batch in batches(*[8 if NEAR else 600] * 2):
+        wide_step(len(batch), penalty=True)
 
 
 def memory_fraction():

@@ -146,6 +146,8 @@ def metrics():
 
 
 def durations():
+    model(inputs).mean().backward()
+    optimizer.step()
     frames = model(inputs)[:, 0].exp().round().long()
     print(len(inputs.repeat_interleave(frames, dim=0)))  # no bound
 
