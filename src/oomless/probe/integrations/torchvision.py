@@ -11,6 +11,8 @@ from . import Integration
 
 
 def _nms(boxes: Any, scores: Any, threshold: float) -> Any:
+    if threshold >= 1:  # every box is kept, and the CPU's kernel would still compare each pair
+        return scores.float().argsort(descending=True)
     kind = torch.float64 if boxes.dtype is torch.float64 else torch.float32  # the CPU's kernel has no half precision
     return torch.ops.torchvision.nms(boxes.to(kind), scores.to(kind), threshold)
 

@@ -51,6 +51,12 @@ def count_as_a_slice(scores):
 
 
 @scenario
+def selected_on_the_host(scores):
+    keep = (scores[:, 0] > 0.9).cpu().numpy()
+    return len(inputs[torch.from_numpy(keep.nonzero()[0]).cuda()])
+
+
+@scenario
 def behind_a_gate(scores):
     confident = scores.softmax(-1).max(-1).values > 0.99
     if confident.any():

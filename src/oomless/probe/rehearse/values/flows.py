@@ -24,6 +24,7 @@ _FEW = 2
 class Flow(NamedTuple):
     sizes: bool = False  # the number bounds a slice, or is given to a function that takes sizes
     indexes: bool = False  # the line itself gives a variable to one of those, which may be a tensor
+    selects: bool = False  # the values are an index, or are given to `nonzero` or `where`
     gates: bool = False  # work is done only if the number, a count, is not zero
     exits: tuple[Exit, ...] = ()  # that it decides, from loops which have another end too
     analysis: TaintAnalysis | None = None
@@ -53,6 +54,7 @@ def _flow(code: CodeType, line: int) -> Flow:
     return Flow(
         any(analysis.carries(size, each) for size, each in sizes),
         any(isinstance(size, ast.Name) and size.lineno == line for size, _ in sizes),
+        any(analysis.carries(index, each) for each in reached for index in _indices_in(each)),
         any(_gates_work(each, analysis, line) for each in reached),
         exits,
         analysis,
@@ -73,6 +75,16 @@ def _sizes_in(statement: Statement) -> list[Any]:
             found += filter(None, (node.lower, node.upper))
         elif isinstance(node, ast.Call) and _TAKES_SIZES.fullmatch(called_name(node)):
             found += node.args
+    return found
+
+
+def _indices_in(statement: Statement) -> list[Any]:
+    found: list[Any] = []
+    for node in (node for expression in statement.expressions for node in ast.walk(expression)):
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+            found += [each for each in ast.walk(node.slice) if isinstance(each, (ast.Name, ast.Call))]
+        elif isinstance(node, ast.Call) and called_name(node) in ("nonzero", "flatnonzero", "where", "argwhere"):
+            found.append(node)
     return found
 
 

@@ -30,7 +30,7 @@ def keep_going(view: ShadowView, flow: Flow, frame: FrameType) -> bool:
     for way, _ in _running(flow, frame):
         tests = [each for each in conditions_in(way.guard.node.test) if _spans(each[0], frame.f_lineno)]
         reading = [each for each in tests if not _is_plain(each[0])] or tests
-        if view.dtype is not torch.bool and not tests:
+        if not tests and (view.dtype is not torch.bool or flow.selects):
             continue
         steered = _never_equal(view.shadow, set()) and not view.origin
         if not steered and view.dtype is torch.bool and len(reading) == 1 and not torch.is_grad_enabled():

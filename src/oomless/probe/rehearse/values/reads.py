@@ -73,8 +73,9 @@ class ValueReader:
 
 
 def _may_decide(view: ShadowView) -> bool:
-    """Whether the values may be a count, a token or a test. A loss, or weights that are being saved, are none."""
-    return not (view.dtype.is_floating_point and view.origin & RAW) and view.numel <= capture.SMALL_ELEMENTS
+    """Whether the values may be a mask, a count or a token. A loss, or weights that are being saved, are none."""
+    is_raw_number = view.dtype.is_floating_point and view.origin & RAW
+    return view.dtype is torch.bool or (not is_raw_number and view.numel <= capture.SMALL_ELEMENTS)
 
 
 @guarded
@@ -101,9 +102,11 @@ def _decide(view: ShadowView, frame: FrameType) -> Any:
 
 
 def _is_size(view: ShadowView, flow: Flow) -> bool:
+    if view.dtype is torch.bool:  # a mask that selects on the host
+        return flow.selects and view.numel > 1 and bool(view.origin & THRESHOLD)
     is_index = flow.indexes and view.numel == 1 and not view.dtype.is_floating_point
     is_count = view.origin & (MASKS | ROUNDED) or (view.origin == CHOICE and view.numel > 1)
-    return bool(is_count) and view.dtype is not torch.bool and (flow.sizes or is_index)
+    return bool(is_count) and (flow.sizes or is_index)
 
 
 def caller() -> FrameType | None:
