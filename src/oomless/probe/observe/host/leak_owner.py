@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Any, Iterator
 
+import torch
+
 from ...compat.variables import local_variables
 from ...events.host import LeakOwner
 from ...inspect import sites
@@ -16,6 +18,7 @@ _SECONDS = 0.05
 _ITEMS = 8
 _PROBES = 32
 _LONGEST_TABLE = 5_000_000
+_MOST_GRAPH_NODES = 200_000
 _DATASET = "dataset"
 
 
@@ -28,7 +31,9 @@ class ContainerCounts:
     def __init__(self, iteration: int, dataset: Any, with_variables: bool) -> None:
         self._iteration, self._with_variables = iteration, with_variables
         self._kept: tuple[str, int] | None = None  # the owner's path, and its items when it was found
-        self._counts = {node.path: _count(node.value) for node in self._nodes(dataset)[0]}
+        nodes = self._nodes(dataset)[0]
+        self._counts = {node.path: _count(node.value) for node in nodes}
+        self._graph_nodes = sum(count for _, count in _graphs(nodes))
 
     def find_owner(self, iteration: int, dataset: Any) -> LeakOwner | None:
         """The container that has gained the most bytes since."""
@@ -41,7 +46,7 @@ class ContainerCounts:
                 size = weight.total / count if weight else float("inf")
                 gains.append((size * (count - before), count - before, node, weight))
         if not gains:
-            return None
+            return self._growing_graph(nodes, iteration)
         _, items, node, weight = max(gains, key=lambda gain: gain[0])
         self._kept = node.path, _count(node.value) or 0
         room = _capacity(node.value)
@@ -49,6 +54,14 @@ class ContainerCounts:
         return LeakOwner(
             name_of(node), site_of(node), id(node.value) in in_dataset, bool(weight and weight.has_graph), most
         )
+
+    def _growing_graph(self, nodes: list[Reached], iteration: int) -> LeakOwner | None:
+        """A tensor that each iteration chains to its own graph, as a running mean that is not detached does."""
+        graphs = list(_graphs(nodes))
+        if sum(count for _, count in graphs) - self._graph_nodes < max(iteration - self._iteration, _ITEMS):
+            return None
+        node = max(graphs, key=lambda each: each[1])[0]
+        return LeakOwner(name_of(node), site_of(node), False, True, None)
 
     def still_keeps(self, dataset: Any) -> bool | None:
         """Whether the owner has all that it had. None if none was found."""
@@ -71,6 +84,20 @@ def _variables() -> Iterator[tuple[str, Any]]:
         yield from list(local_variables(frame).items())
     for frame in callers:
         yield from [(name, value) for name, value in list(frame.f_globals.items()) if not name.startswith("__")]
+
+
+def _graphs(nodes: list[Reached]) -> Iterator[tuple[Reached, int]]:
+    """The tensors that have a graph, each with the nodes in it that no earlier one has."""
+    seen: set[Any] = set()
+    for node in nodes:
+        waiting, before = [node.value.grad_fn] if issubclass(type(node.value), torch.Tensor) else [], len(seen)
+        while waiting and len(seen) < _MOST_GRAPH_NODES:
+            function = waiting.pop()
+            if function is not None and function not in seen:
+                seen.add(function)
+                waiting += [each for each, _ in function.next_functions]
+        if len(seen) > before:
+            yield node, len(seen) - before
 
 
 def _is_cache(value: Any) -> bool:

@@ -20,12 +20,13 @@ from ...inspect.source import source_of
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _LARGE = 100  # items; such a container is sampled, never entered
 _MOST_VISITS = 10_000
+_MEMBER = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")  # of a module
 _SINGLE_QUOTED = re.compile(r"\['([^'\"]*)'\]")
 
 
 def name_of(reached: Reached) -> str:
     """Its path, as the user would write it."""
-    return _SINGLE_QUOTED.sub(r'["\1"]', reached.path)
+    return _SINGLE_QUOTED.sub(r'["\1"]', _MEMBER.sub(r".\1", reached.path))
 
 
 def length(value: Any) -> int | None:

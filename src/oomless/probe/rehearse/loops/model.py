@@ -115,6 +115,7 @@ class LoopExecution:
         self.work = math.inf
         self.steps_each = self.batches_each = 0  # in the last iteration, as the real run counts them
         self.ended_at: int | None = None  # the iteration at which it was told to end
+        self.is_uncut = True
         self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
         self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's

@@ -123,6 +123,7 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         length=run.length,
         passes=loop.passes,
         waited=loop.waited,
+        is_uncut=run.is_uncut,
         trains=loop.trains,
         outer=loop.outer,
         ending=run.ended_at is not None,
@@ -168,6 +169,8 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     keep_running.loop_cut.send(event, left_out)
     for each in run.nest.runs[: run.nest.runs.index(run)]:
         each.batches.update(left_out)
+        each.is_uncut = each.is_uncut and not (each.loop.outer or not each.ran)
+    run.is_uncut = False
     run.skipped += count
     loop.skipped += count
     run.in_all -= count

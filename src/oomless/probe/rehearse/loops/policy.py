@@ -51,6 +51,7 @@ class LoopState:
     length: float = math.inf  # of this pass
     passes: int = 1
     waited: float = 0.0  # the work for which it has gone on only in the hope of something new
+    is_uncut: bool = True  # nothing in this pass has been left out
     trains: bool = True
     outer: bool = False  # each iteration holds a shortened loop, as with epochs
     ending: bool = False  # it has been told to end
@@ -165,7 +166,7 @@ def _is_affordable(state: LoopState, budget: Budget) -> bool:
     """The first validation may run in full where the others cannot, since what follows it may need its results."""
     left = budget.seconds * _IN_FULL - budget.in_full
     is_first_validation = state.passes == 1 and not state.trains and not state.outer
-    return (state.remaining if is_first_validation else state.in_all) * state.work <= left
+    return state.is_uncut and (state.remaining if is_first_validation else state.in_all) * state.work <= left
 
 
 def _reason_in_memory(state: LoopState, budget: Budget) -> Continue | None:
