@@ -24,6 +24,7 @@ def reachable(tmp_path_factory):
         "step 450000 in epoch 4",
         "after the break",
         "late step of a while loop",
+        "called branch",
         "milestone",
         "last epoch",
     ],
@@ -53,16 +54,9 @@ def test_steady_loops_are_ok_and_skipped_epochs_are_listed(reachable):
     assert any("of 100,000 iterations" in text for text in reachable.report["not_reached"])
 
 
-def test_a_branch_on_the_clock_makes_it_unsure_and_is_named(tmp_path):
-    result = check(SCRIPT, "by_the_clock", cwd=tmp_path, options=["--seconds", 15])
-    assert result.status == 3, result
-    assert f"plain_loops.py:{line_of(SCRIPT, '# hourly')}" in " ".join(result.report["unsure_because"])
-
-
-def test_a_branch_behind_a_rare_call_is_reached_or_named(tmp_path):
-    result = check(SCRIPT, "branch_behind_a_call", cwd=tmp_path)
-    named = f"plain_loops.py:{line_of(SCRIPT, '# behind a call')}" in " ".join(result.report["unsure_because"])
-    assert named or "reached called branch" in result.output, result
+def test_the_clock_is_moved_on_to_a_branch_that_waits_for_it(reachable):
+    assert "reached an hour\n" in reachable.output
+    assert any(f"plain_loops.py:{line_of(SCRIPT, '# hourly')}" in line for line in reachable.report["method"])
 
 
 def test_a_loop_without_end_is_stopped_once_it_repeats(tmp_path):
@@ -71,26 +65,7 @@ def test_a_loop_without_end_is_stopped_once_it_repeats(tmp_path):
     assert "no end" in result.report["not_reached"][0]
 
 
-@pytest.mark.parametrize("scenario", ["leak", "leak_until_a_break"])
-def test_growth_is_projected_over_the_real_length(tmp_path, scenario):
-    result = check(SCRIPT, scenario, cwd=tmp_path, gpu="8GiB", options=["--seconds", 8])
-    failure, finding = result.report["failure"], result.report["findings"][0]
-    assert (result.status, failure["kind"], failure["projected"]) == (1, "gpu_oom", True)
-    assert failure["step"] == pytest.approx((8192 - 400 - 20) * 256, rel=0.01)  # 4 KiB a step
-    assert "of 3,000,00" in result.report["headline"]
-    assert (finding["cause"], finding["evidence"]["variable"]) == ("growing_memory", "kept")
-
-
-def test_a_buffer_that_fills_up_is_not_growth(tmp_path):
-    result = check(SCRIPT, "bounded", cwd=tmp_path, gpu="8GiB")
-    assert result.status == 0, result
-
-
 def test_steps_that_were_left_out_are_counted_once(tmp_path):
     result = check(SCRIPT, "fails_after_the_loop", cwd=tmp_path)
-    assert result.report["failure"]["step"] == pytest.approx(30_000, abs=1), result
-
-
-def test_a_branch_that_no_rising_count_can_reach_is_no_doubt(tmp_path):
-    result = check(SCRIPT, "sizes_that_happen_to_rise", cwd=tmp_path)
-    assert result.status == 0, result
+    assert result.report["failure"]["step"] == 30_000, result
+    assert result.report["coverage"]["steps_total"] == 30_000 > 100 * result.report["coverage"]["steps_run"]

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from oomless.probe.compat import feature, iterators, stdlib, variables
+from oomless.probe.compat import feature, iterators, positions, stdlib, variables
 from oomless.probe.events.process import FeatureOff
 
 
 @pytest.mark.parametrize(
     "each",
-    [iterators.FEATURE, variables.READING, variables.SETTING, stdlib.RANDOM, stdlib.REDUCERS],
+    [iterators.FEATURE, variables.READING, variables.SETTING, positions.FEATURE, stdlib.REDUCERS],
     ids=lambda f: f.name,
 )
 def test_it_works_here_and_leaves_no_trace(each):

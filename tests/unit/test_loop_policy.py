@@ -13,38 +13,31 @@ from oomless.probe.rehearse.loops.policy import (
     Budget,
     Continue,
     JumpTo,
-    LoopGap,
     LoopState,
     Memory,
-    Place,
+    Outlook,
     Reason,
     Stop,
-    Trigger,
     decide,
+    reach,
 )
 
 RECORDED = Path(__file__).parents[1] / "golden" / "loop_decisions.tsv"
-SETTLED = Memory(quiet=3, settled=True, calm=True)
-EARLY, LATE, OVER = Budget(60, 0.1, 10), Budget(60, 1.2, 80), Budget(60, 2.1, 130)
-VALIDATION, SAVING = Place("train.py", 30), Place("train.py", 40)
+SETTLED = Memory(settled=True, calm=True)
+EARLY, LATE, OVER = Budget(60, 0.1), Budget(60, 1.2), Budget(60, 2.1)
 
 
 def loop(**changes):
-    return LoopState(**{"ran": 6, "remaining": 19_994, "memory": SETTLED, "iteration_seconds": 0.1, **changes})
+    usual = {"ran": 6, "remaining": 19_994, "in_all": 19_994, "length": 20_000, "work": 0.1}
+    return LoopState(**{**usual, "memory": SETTLED, "outlook": Outlook(4000), **changes})
 
 
-def test_a_settled_loader_stops_and_a_range_is_visited_up_to_its_last_step():
-    assert decide(loop(), EARLY) == Stop(Reason.NOTHING_NEW, 19_994)
-    state, visited = loop(is_sequence=True), []
-    while isinstance(jump := decide(state, EARLY), JumpTo):
-        visited.append(20_000 - state.remaining + jump.iterations)
-        state = dataclasses.replace(state, remaining=state.remaining - jump.iterations - 1, jumps=state.jumps + 1)
-    assert len(visited) == 6 and visited[-1] == 19_999
+def test_a_settled_loop_jumps_as_far_as_nothing_is_new():
+    assert decide(loop(), EARLY) == JumpTo(Reason.NOTHING_NEW, 4000)
 
 
-def test_a_list_is_entered_at_its_largest_item():
-    assert decide(loop(is_sequence=True, largest_in=12), EARLY).iterations == 12
-    assert decide(loop(is_sequence=True, largest_in=0), EARLY) == Continue(Reason.AT_A_STOP)
+def test_a_first_pass_is_visited_across_its_length():
+    assert (reach(loop()), reach(loop(passes=2)), reach(loop(length=math.inf))) == (5000, math.inf, math.inf)
 
 
 @pytest.mark.parametrize(
@@ -52,19 +45,20 @@ def test_a_list_is_entered_at_its_largest_item():
     [
         ({"ran": 1}, Reason.FIRST_ITERATIONS),
         ({"ending": True}, Reason.ENDING),
-        ({"firing": True}, Reason.FIRING),
         ({"counting_updates": True}, Reason.COUNTING_UPDATES),
         ({"batches_pending": True}, Reason.BATCHES_PENDING),
-        ({"memory": Memory()}, Reason.NEW),
-        ({"memory": Memory(quiet=1)}, Reason.UNSETTLED),
+        ({"remaining": 40, "in_all": 40}, Reason.AFFORDABLE),
+        ({"remaining": 40, "in_all": 4000, "trains": False}, Reason.AFFORDABLE),
+        ({"memory": Memory()}, Reason.UNSETTLED),
         ({"memory": dataclasses.replace(SETTLED, may_grow=True)}, Reason.MAY_GROW),
         ({"memory": dataclasses.replace(SETTLED, grows=True)}, Reason.GROWS),
-        ({"unstepped": True}, Reason.UNSTEPPED),
         ({"by_chance": True}, Reason.BY_CHANCE),
+        ({"may_end_soon": True}, Reason.TO_ITS_END),
         ({"need": Need.WANTED}, Reason.MEASURING_HOST),
         ({"need": Need.REQUIRED}, Reason.HOST_ON_TRIAL),
-        ({"outer": True}, Reason.FIRST_EPOCHS),
-        ({"triggers": (Trigger(VALIDATION, 1, 1),)}, Reason.TRIGGER_NEXT),
+        ({"outer": True, "unreadable": True}, Reason.UNREADABLE),
+        ({"outlook": Outlook()}, Reason.SOMETHING_NEW),
+        ({"outlook": Outlook(2), "work": 0.001}, Reason.TOO_NEAR),
     ],
 )
 def test_why_a_loop_goes_on(changes, reason):
@@ -72,74 +66,50 @@ def test_why_a_loop_goes_on(changes, reason):
     assert (type(decision), decision.reason) == (Continue, reason)
 
 
+def test_running_in_full_has_one_allowance_and_ends_with_the_first_cut():
+    short = loop(remaining=40, in_all=40, outlook=Outlook(38))
+    assert isinstance(decide(short, Budget(60, 0.1, in_full=4)), JumpTo)
+    assert isinstance(decide(dataclasses.replace(short, is_uncut=False), EARLY), JumpTo)
+
+
 def test_hope_runs_out_with_patience_but_a_trial_of_growth_does_not():
-    assert isinstance(decide(loop(need=Need.WANTED, waited_seconds=12), EARLY), Stop)
-    assert (
-        decide(loop(need=Need.REQUIRED, waited_seconds=50, iteration_seconds=9), EARLY).reason is Reason.HOST_ON_TRIAL
-    )
-    assert decide(loop(need=Need.REQUIRED), LATE).reason is Reason.NO_TIME
+    assert isinstance(decide(loop(need=Need.WANTED, waited=12), EARLY), JumpTo)
+    assert decide(loop(need=Need.REQUIRED, waited=50), EARLY).reason is Reason.HOST_ON_TRIAL
 
 
-def test_the_nearest_trigger_comes_first_with_those_of_its_iteration():
-    validation, saving = Trigger(VALIDATION, 4500, 4500), Trigger(SAVING, 4501, 4501)
-    later, beyond = Trigger(Place("train.py", 50), 9000, 9000), Trigger(Place("train.py", 60), 30_000, 30_000)
-    jump = decide(loop(triggers=(later, saving, validation)), EARLY)
-    assert jump == JumpTo(Reason.TO_TRIGGER, 4500, (validation, saving))
-    assert decide(loop(triggers=(beyond,)), EARLY) == Stop(Reason.NOTHING_NEW, 19_994)
+def test_growth_is_run_to_the_end_of_the_gpu_where_that_is_near():
+    near, far = (dataclasses.replace(SETTLED, grows=True, runs_out_in=count) for count in (100, 10_000))
+    assert decide(loop(memory=near, waited=12), EARLY).reason is Reason.GROWS
+    assert isinstance(decide(loop(memory=far, waited=12), EARLY), JumpTo)
 
 
-def test_a_trigger_that_cannot_be_reached_is_run_up_to_or_is_a_gap():
-    near, far = (Trigger(VALIDATION, count, count, reachable=False) for count in (500, 5000))
-    assert decide(loop(triggers=(near,)), EARLY) == Continue(Reason.TRIGGER_AFFORDABLE)
-    assert decide(loop(triggers=(far,)), EARLY).gaps == (LoopGap("untaken_branch", VALIDATION),)
-    assert decide(loop(triggers=(dataclasses.replace(far, matters=False),)), EARLY).gaps == ()
-
-
-def test_a_cut_for_lack_of_time_carries_its_gaps():
-    decision = decide(loop(memory=Memory(), unforeseeable=(SAVING,), triggers=(Trigger(VALIDATION, 50, 50),)), OVER)
-    assert {*decision.gaps} == {
-        LoopGap("unsettled_loop"),
-        LoopGap("untaken_branch", SAVING),
-        LoopGap("untaken_branch", VALIDATION),
-    }
-
-
-def test_later_epochs_are_spread_and_the_last_two_always_run():
-    epochs = loop(outer=True, ran=12, remaining=88, iteration_seconds=1, unsettled_at=9)
-    assert decide(epochs, EARLY) == JumpTo(Reason.SPREAD_EPOCHS, 24)
-    assert decide(epochs, Budget(60, 0.9, 60)) == JumpTo(Reason.SPREAD_EPOCHS, 86)
-    assert decide(dataclasses.replace(epochs, remaining=3), EARLY) == Continue(Reason.EPOCHS_AFFORDABLE)
+def test_a_cut_for_lack_of_time_is_a_gap():
+    assert decide(loop(memory=Memory()), LATE) == JumpTo(Reason.NOTHING_NEW, 4000, settled=False)
+    assert decide(loop(outlook=Outlook()), OVER) == Stop(Reason.NO_TIME, settled=False)
 
 
 def random_inputs(chance):
     def flag(odds=0.15):
         return chance.random() < odds
 
-    def trigger(line):
-        count = chance.choice([1, 2, 50, 5000, 10**6])
-        return Trigger(
-            Place("train.py", line), count, count, chance.choice([0, 40]), flag(0.8), flag(0.6), flag(), flag(0.8)
-        )
-
+    remaining = chance.choice([1, 2, 70, 20_000, math.inf])
     state = LoopState(
         ran=chance.randrange(40),
-        remaining=chance.choice([0.5, 1, 2, 70, 20_000, math.inf]),
-        memory=Memory(chance.randrange(6), flag(), flag(), flag(0.7), flag(0.7), flag(), flag()),
-        iteration_seconds=chance.choice([0, 0.01, 3]),
+        remaining=remaining,
+        memory=Memory(flag(), flag(0.7), flag(0.7), flag(), flag(), chance.choice([9, math.inf])),
+        work=chance.choice([0, 0.01, 3]),
+        in_all=remaining * chance.choice([1, 90]),
         passes=chance.randint(1, 3),
-        jumps=chance.randrange(8),
-        waited_seconds=chance.choice([0, 20]),
+        waited=chance.choice([0, 20]),
         outer=flag(),
-        is_sequence=flag(0.5),
-        largest_in=chance.choice([None, 0, 9]),
         need=chance.choice(list(Need)),
-        triggers=tuple(map(trigger, range(chance.randrange(3)))),
-        unforeseeable=(SAVING,) * flag(),
+        unreadable=flag(),
+        outlook=Outlook(int(min(chance.choice([0, 1, 5000]), remaining - 1)), math.isinf(remaining) and flag(0.5)),
     )
     return state, chance.choice([EARLY, LATE, OVER])
 
 
-def test_no_cut_goes_past_the_end_or_past_a_doubt_in_silence():
+def test_no_cut_goes_past_something_new_in_silence():
     chance, kinds = random.Random(0), set()
     for _ in range(4000):
         state, budget = random_inputs(chance)
@@ -147,14 +117,12 @@ def test_no_cut_goes_past_the_end_or_past_a_doubt_in_silence():
         kinds.add(type(decision))
         assert codec.inputs_from_json(codec.inputs_to_json(state, budget)) == (state, budget)
         assert codec.decision_from_json(codec.decision_to_json(decision)) == decision
-        if isinstance(decision, Continue):
-            continue
-        assert decision.iterations <= state.remaining, state
-        left_open = {gap.place for gap in decision.gaps}
-        assert {each.place for each in state.triggers if each.matters and each.due < decision.iterations} <= left_open
-        if not getattr(decision, "triggers", ()):
-            assert decision.iterations >= 1 and set(state.unforeseeable) <= left_open, state
-            assert state.outer or state.memory.calm or LoopGap("unsettled_loop") in decision.gaps, state
+        if isinstance(decision, JumpTo):
+            assert 1 <= decision.iterations <= state.outlook.free, state
+        if isinstance(decision, Stop):
+            assert state.outlook.is_endless or not decision.settled, state
+        if not isinstance(decision, Continue):
+            assert state.outer or state.memory.calm or not decision.settled, state
     assert kinds == {Continue, JumpTo, Stop}
 
 

@@ -17,25 +17,27 @@ def report_fault(part: str) -> None:
     emit(Fault(part, traceback.format_exc(limit=-4)))
 
 
-def guarded(function: Function) -> Function:
+def guarded(function: Function, retries: bool = False) -> Function:
     """If the function raises, record that and never call it again; it then returns None.
 
-    Never put the job's own work inside: its exceptions must reach it.
+    Never put the job's own work inside: its exceptions must reach it. With `retries`, it is still called after
+    a fault, of which only the first is recorded.
     """
     broken = False
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal broken
-        if broken:
+        if broken and not retries:
             return None
         try:
             return function(*args, **kwargs)
         except Exception as error:
             if _came_from_job(error):
                 raise
+            if not broken:
+                report_fault(f"{function.__module__.partition('.')[2]}.{function.__qualname__}")
             broken = True
-            report_fault(f"{function.__module__.partition('.')[2]}.{function.__qualname__}")
             return None
 
     return cast(Function, call)

@@ -33,7 +33,8 @@ def test_the_value_policy_decides_sizes_and_branches(inside):
 def test_an_integration_is_one_file(tmp_path):
     package = shutil.copytree(Path(oomless.__file__).parent, tmp_path / "source" / "oomless")
     options = {"cwd": tmp_path, "options": ["--seconds", 10], "env": {"PYTHONPATH": str(package.parent)}}
-    assert check(TRAINER, **options).report["failure"] is None
+    unaided = check(TRAINER, **options).report
+    assert [gap["line"] for gap in unaided["gaps"] if gap["blocks_ok"]] == [line_of(TRAINER, "# hidden")]
 
     shutil.copy(TARGETS / "tinytrainer_integration.py", package / "probe" / "integrations" / "tinytrainer.py")
     result = check(TRAINER, **options)
@@ -62,6 +63,7 @@ def test_the_debug_log_says_why_a_loop_was_cut_and_its_decisions_replay(tmp_path
     (log,), (decisions,) = result.folder.rglob("debug.log"), result.folder.rglob("decisions.tsv")
     lines = log.read_text().splitlines()
     assert all("job.py:3 pass 1" in line for line in lines)
-    assert any("ahead, to job.py:5: " in line for line in lines), lines
+    assert any("after 70,000 of 100,000, goes on" in line for line in lines), lines
+    assert "== 70000" in next(result.folder.rglob("paths.log")).read_text()
     for inputs, decision in (line.split("\t") for line in decisions.read_text().splitlines()):
         assert policy.decide(*codec.inputs_from_json(inputs)) == codec.decision_from_json(decision)

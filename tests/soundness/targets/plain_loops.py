@@ -26,31 +26,31 @@ def reached(what):
 
 
 def loop_variable():
-    for number in range(1, 5_000_000):
+    for number in range(1, 500_000):
         step()
-        if number % 1_000_000 == 0:
+        if number % 100_000 == 0:
             reached("loop variable")
-        if number == 6_000_000:
+        if number == 600_000:
             reached("beyond the end")
     reached("after the loop")
 
 
 def nested_branches():
-    for number in range(1, 5_000_000):
+    for number in range(1, 500_000):
         step()
         if number % 1000 == 0:
             print("logged")
-            if number % 2_000_000 == 0:
+            if number % 200_000 == 0:
                 reached("nested branch")
 
 
 def maybe_validate(number):
-    if number % 2_000_000 == 0:  # behind a call
+    if number % 200_000 == 0:  # behind a call
         reached("called branch")
 
 
 def branch_behind_a_call():
-    for number in range(1, 5_000_000):
+    for number in range(1, 500_000):
         step()
         if number % 1000 == 0:
             maybe_validate(number)
@@ -58,7 +58,7 @@ def branch_behind_a_call():
 
 def random_scale():
     rows = 64
-    for number in range(1, 5_000_000):
+    for number in range(1, 500_000):
         step(rows)
         if number % 500 == 0:
             rows = random.randint(1, 9999)
@@ -111,16 +111,16 @@ def epochs_until_a_break():
         for _ in range(100):
             step()
             steps += 1
-            if steps % 4_000_000 == 0:
+            if steps % 400_000 == 0:
                 reached("late step of a while loop")
         epoch += 1
-        if epoch > 50_000:
+        if epoch > 5000:
             break
 
 
 def many_epochs():
     for epoch in range(100_000):
-        for _ in range(1000):
+        for _ in range(70):
             step()
         if epoch in (77_777,):
             reached("milestone")
@@ -131,7 +131,7 @@ def many_epochs():
 def endless_with_break():
     for number in itertools.count():
         step()
-        if number >= 3_000_000:
+        if number >= 300_000:
             break
     reached("after the break")
 
@@ -154,11 +154,14 @@ def reachable():
     list_of_batches()
     epochs_until_a_break()
     many_epochs()
+    branch_behind_a_call()
+    by_the_clock()
+    sizes_that_happen_to_rise()
 
 
 def by_the_clock():
     start = time.time()
-    for _ in range(10_000_000):
+    for _ in range(1_000_000):
         step()
         if time.time() - start > 3600:  # hourly
             reached("an hour")
@@ -182,30 +185,6 @@ def sizes_that_happen_to_rise():
         if boxes == 0:
             reached("no boxes")
         step()
-
-
-def leak():
-    kept = []
-    for _ in range(3_000_000):  # leaks
-        step()
-        kept.append(torch.empty(1024, device="cuda"))
-
-
-def leak_until_a_break():
-    kept = []
-    for number in itertools.count():
-        step()
-        kept.append(torch.empty(1024, device="cuda"))
-        if number == 3_000_000:
-            break
-
-
-def bounded():
-    kept = []
-    for _ in range(3_000_000):
-        step()
-        kept.append(torch.empty(1024, device="cuda"))
-        del kept[:-40]
 
 
 globals()[sys.argv[1]]()

@@ -1,4 +1,4 @@
-"""A trainer whose loop shows neither its length nor when it validates."""
+"""A trainer that counts its steps in a tensor, which a rehearsal cannot follow by itself."""
 
 import torch
 
@@ -6,23 +6,15 @@ import torch
 class Trainer:
     def __init__(self, model, steps, validate_every):
         self.model, self.optimizer = model, torch.optim.SGD(model.parameters(), lr=0.1)
-        self.step, self.steps, self.validate_every = 0, steps, validate_every
-
-    def tasks(self):
-        while self.step < self.steps:
-            self.step += 1
-            yield [self.train] + [self.validate] * (self.step % self.validate_every == 0)
+        self.step, self.steps, self.validate_every = torch.tensor(0), steps, validate_every
 
     def fit(self):
-        for tasks in self.tasks():
-            list(map(lambda task: task(), tasks))  # noqa: C417
-
-    def train(self):
-        self.model(torch.ones(4, 8, device="cuda")).sum().backward()
-        self.optimizer.step()
-
-    def validate(self):
-        torch.empty(1 << 33, device="cuda")  # too much
+        while self.step < self.steps:
+            self.model(torch.ones(4, 8, device="cuda")).sum().backward()
+            self.optimizer.step()
+            self.step += 1
+            if self.step % self.validate_every == 0:  # hidden
+                torch.empty(1 << 33, device="cuda")  # too much
 
 
 if __name__ == "__main__":

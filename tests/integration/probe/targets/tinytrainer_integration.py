@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from ..rehearse.loops.driver import LoopDriver
-from ..rehearse.loops.policy import Place, Trigger
+from ..rehearse.loops.policy import Outlook
 from . import Integration
 
 
 class TinyTrainerDriver(LoopDriver):
     def __init__(self, trainer):
-        self.trainer = trainer
+        self.trainer, self.step = trainer, int(trainer.step)
 
     def remaining(self):
-        return self.trainer.steps - self.trainer.step
+        return self.trainer.steps - self.step
 
-    def triggers(self, firings):
-        step, every = self.trainer.step, self.trainer.validate_every
-        due = every - step % every
-        wanted = step // every < firings and due <= self.remaining()
-        return [Trigger(Place("validation", 0), due, due)] if wanted else []
+    def look_ahead(self, limit):
+        every = self.trainer.validate_every
+        before_validation = every - 1 - self.step % every if self.step < 2 * every else limit
+        return Outlook(int(min(before_validation, self.remaining() - 1, limit)))
 
     def skip(self, count):
-        self.trainer.step += int(count)
+        self.trainer.step += count
         return True
 
 

@@ -27,8 +27,8 @@ if _malloc_info is not None:
 
 def heap_bytes() -> int:
     """The job's heap in use. Resident memory shows it late and noisily, and not at all if it is never written."""
+    ours = overhead.heap_bytes()  # first, since a part may tidy up
     info = _malloc_info() if _malloc_info and "jemalloc" not in os.environ.get("LD_PRELOAD", "") else None
-    ours = overhead.heap_bytes()
     if info is None:
         return resident_bytes() - ours
     return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours

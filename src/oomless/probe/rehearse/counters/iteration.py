@@ -65,6 +65,8 @@ def advance(scope: Scope, node: Any, iterator: Value, is_done: bool = False) -> 
         return _item_of_sequence(scope, node, sequence, remaining)
     if recording.is_sweeping and isinstance(node, ast.For) and owner.lasts and not inner:
         recording.unreadable.matters = recording.unreadable.is_sweep = True
+    if owner.lasts and not any(each.doubts for each in items):  # a jump cannot move it on
+        return Value(doubts=iterator.doubts | {recording.unreadable})
     return Value(doubts=OF_VALUES if any(each.doubts for each in items) else iterator.doubts)
 
 

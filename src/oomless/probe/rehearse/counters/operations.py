@@ -165,3 +165,8 @@ def length(recording: Recording, value: Value) -> Value:
         return written if written is not None and written.real == len(real) else Value(len(real))
     found = recording.read(recording.owner_of(value), LENGTH, len(real))
     return Value(found.real, found.term, found.doubts - OF_VALUES)
+
+
+def length_of_slice(recording: Recording, size: Value, bounds: Sequence[Value]) -> Value:
+    template = "len(range({})[{}:{}:{}])"
+    return apply(recording, lambda count, *ends: len(range(count)[slice(*ends)]), template, size, *bounds)

@@ -138,7 +138,10 @@ class Recording:
             return Value(TensorOutline(real), doubts=predicted.doubts - OF_VALUES - {self.unreadable})
         if identity_of(guess) == id(real) or (predicted.owner is not None and not predicted.owner.lasts):
             return predicted.with_real(real)
-        return self.unexplained(real, site, predicted.doubts)
+        is_data = self.unreadable in predicted.doubts and not is_plain(real)
+        return self.unexplained(
+            real, site, predicted.doubts - {self.unreadable} | OF_VALUES if is_data else predicted.doubts
+        )
 
     def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
         """A value of unknown origin. A number is taken for a constant until it differs between two iterations."""

@@ -9,6 +9,7 @@ import inspect
 import weakref
 from typing import Any, Callable, Hashable
 
+from ...guard import guarded
 from . import branches, calls, comprehensions, containers, sizes, stores, subscripts
 from .attributes import MISSING
 from .iteration import advance
@@ -149,12 +150,18 @@ def call_returned(scope: Scope, result: Value) -> None:
         _run(scope, scope.evaluation, result)
 
 
-def _run(scope: Scope, evaluation: Evaluation[Any], sent: Any) -> None:
+def _go_on(scope: Scope, evaluation: Evaluation[Any], sent: Any) -> None:
+    scope.awaited = scope.evaluation = None
     try:
         scope.awaited, scope.evaluation = evaluation.send(sent), evaluation
     except StopIteration:
-        scope.awaited = scope.evaluation = None
-    scope.release()
+        pass
+    finally:
+        scope.release()
+
+
+# A fault in one statement is a gap, but the rest of the job may yet show a failure.
+_run = guarded(_go_on, retries=True)
 
 
 def _abandon(scope: Scope) -> None:

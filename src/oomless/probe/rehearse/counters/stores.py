@@ -13,7 +13,7 @@ from . import containers, sizes
 from .attributes import MISSING, class_attribute
 from .expressions import items_of
 from .held import bytes_of_latest
-from .operations import operate
+from .operations import length, length_of_slice, operate
 from .scope import Call, Evaluation, Scope, Store, globals_slot
 from .slots import LENGTH, read_field
 from .terms import UNKNOWN, TensorOutline, Value, is_number, is_plain, is_scalar
@@ -83,10 +83,16 @@ def delete(scope: Scope, target: Any) -> Evaluation[None]:
     if not isinstance(target, ast.Subscript):
         return
     holder = yield from scope.evaluate(target.value)
-    is_slice = isinstance(target.slice, ast.Slice)
-    is_part = isinstance(target.slice, ast.Slice) and (target.slice.lower or target.slice.upper)
-    if isinstance(holder.real, (list, collections.deque)) and not is_part:
-        containers.resize(scope, target, holder, None if is_slice else Value(-1))
+    if not isinstance(holder.real, (list, collections.deque)):
+        return
+    removed = Value(1)
+    if isinstance(target.slice, ast.Slice):
+        bounds = []
+        for each in (target.slice.lower, target.slice.upper, target.slice.step):
+            bounds.append((yield from scope.evaluate(each)) if each else Value(None))
+        scope.recording.count_on(scope.recording.owner_of(holder), LENGTH)
+        removed = length_of_slice(scope.recording, length(scope.recording, holder), bounds)
+    containers.resize(scope, target, holder, operate(scope.recording, ast.USub, removed))
 
 
 def commit(scope: Scope) -> None:
@@ -105,11 +111,11 @@ def commit(scope: Scope) -> None:
             _note_growth(scope, site, owner, holder, value, real - before.real)
 
 
-def _note_growth(scope: Scope, site: Any, owner: Any, items: Any, length: Value, added: int) -> None:
+def _note_growth(scope: Scope, site: Any, owner: Any, items: Any, count: Value, added: int) -> None:
     """A list that keeps tensors on the GPU is visited at lengths that close in on the GPU's capacity."""
     size = bytes_of_latest(items) if added > 0 else 0
     if size:
         appended = scope.recording.segment.appended
-        count, total = appended.get(owner, (0, 0))
-        appended[owner] = count + added, total + size * added
-        sizes.note(scope, site, Value(length.real, length.term), size)
+        before, total = appended.get(owner, (0, 0))
+        appended[owner] = before + added, total + size * added
+        sizes.note(scope, site, Value(count.real, count.term), size)

@@ -12,7 +12,7 @@ from ...inspect.sizes import size_of
 from . import sizes
 from .attributes import class_attribute
 from .expressions import fixed_item
-from .operations import apply, doubts_of, length, operate
+from .operations import apply, doubts_of, length, length_of_slice, operate
 from .scope import Call, Evaluation, Scope, evaluates
 from .slots import LENGTH, read_field
 from .terms import OF_VALUES, SMALL, UNKNOWN, Value, is_array, is_number, is_plain, is_scalar, literal
@@ -108,8 +108,5 @@ def _shortened(scope: Scope, items: Value, size: Value, bounds: list[Value]) -> 
     """A part of a list that grows, as in `kept = kept[-100:]`. Only its length has a formula."""
     recording = scope.recording
     result = Value(doubts=items.doubts)
-    left = apply(
-        recording, lambda count, *ends: len(range(count)[slice(*ends)]), "len(range({})[{}:{}:{}])", size, *bounds
-    )
-    recording.write(recording.owner_of(result), LENGTH, left)
+    recording.write(recording.owner_of(result), LENGTH, length_of_slice(recording, size, bounds))
     return result

@@ -11,6 +11,7 @@ from ..budget import CYCLE
 _QUIET = 3  # iterations with nothing new, after which a loop has settled
 _QUIET_IF_VARIED = 1000  # where like batches take unlike memory, the largest may be rare
 _VARIED = 4  # so many different peaks for like batches
+_NOTABLE = 1 << 20  # bytes
 _WINDOW = CYCLE  # iterations over which growth is measured, so that differences between batches cancel
 
 
@@ -44,7 +45,7 @@ class IterationHistory:
         grown = max(sum(stats.levels) - sum(self.iterations[-1].levels), 0) if self.iterations else 0
         self.count += 1
         # A peak that rose only with what is kept is growth, which is judged apart.
-        rose = peak > self.highest + 2 * grown + self.highest // 1000
+        rose = peak > self.highest + 2 * grown + max(self.highest // 1000, _NOTABLE // 16)
         if stats.novel or (rose and not stats.resized):
             self.quiet = 0
         elif rose and self.last_rise < self.count - 1:  # once more, since a step holds parts of the one before
@@ -56,8 +57,9 @@ class IterationHistory:
         self.iterations.append(stats)
         if self.count > 2 and stats.likeness is not None and not (self.varied or stats.novel or self._rising(2)):
             heights = self._heights.setdefault(stats.likeness, set())
-            if all(abs(height - peak) > peak // 100 for height in heights):
-                heights.add(peak)
+            above = peak - sum(stats.levels)  # what is kept is growth, which is judged apart
+            if all(abs(height - above) > max(peak // 100, _NOTABLE) for height in heights):
+                heights.add(above)
             self.varied = len(heights) >= _VARIED
 
     @property

@@ -185,8 +185,10 @@ class LoopExecution:
             work = (done.steps > 0, done.backwards, shapes, self.kind and self.kind.likeness)
             likeness = None if self.held_major else work
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
+            offsets = (level - usage.allocated for level, usage in zip(levels, usages.values()))
+            comparable = tuple(map(operator.add, peaks, offsets))
             self.last_peaks, self.last_batches = (
                 peaks,
                 self.batches or {latest and latest.loader: done.batches or done.backwards},
             )
-            loop.history.add(IterationStats(peaks, levels, likeness, self.novel, self.resized))
+            loop.history.add(IterationStats(comparable, levels, likeness, self.novel, self.resized))

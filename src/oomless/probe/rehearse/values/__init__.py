@@ -41,12 +41,18 @@ def install(settings: Settings) -> None:
         return result
 
     targets.CUDA_INIT.intercept(start_after)
-    overhead.holders.append(held_bytes)
+    overhead.holders.append(_held_after_sweep)
 
 
 def held_bytes() -> int:
     """The host memory that holds values now. A real run would not need it."""
     return shadow.budget.used
+
+
+def _held_after_sweep() -> int:
+    """The shadows of freed tensors pile up between sweeps, which would pass for a leak of the job's."""
+    shadow.table.sweep()
+    return held_bytes()
 
 
 def register_new_operators() -> None:

@@ -1,0 +1,100 @@
+"""Loops that keep GPU memory, for good or for a while. Each item is 64 KiB."""
+
+import collections
+import itertools
+import sys
+
+import torch
+from torch import nn
+
+model = nn.Linear(8, 8).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+STEPS = 300_000
+
+
+def step():
+    model(torch.ones(8, device="cuda")).sum().backward()
+    optimizer.step()
+
+
+def item():
+    return torch.empty(1 << 14, device="cuda")
+
+
+def in_a_list():
+    kept = []
+    for number in itertools.count():
+        step()
+        kept.append({"step": number, "output": item()})
+        if number == STEPS:
+            break
+
+
+def in_a_dict():
+    kept = {}
+    for number in range(STEPS):
+        step()
+        kept[number] = item()
+
+
+def in_a_dict_now_and_then():
+    kept = {}
+    for number in range(STEPS):
+        step()
+        if number % 1000 == 999:
+            kept[number] = torch.empty(1000 << 14, device="cuda")
+
+
+def over_epochs():
+    kept = {}
+    for epoch in range(STEPS // 100):
+        for _ in range(100):
+            step()
+        kept[epoch] = torch.empty(100 << 14, device="cuda")
+
+
+@torch.no_grad()
+def joined_after_validation():
+    outputs = []
+    for _ in range(20_000):
+        model(torch.ones(8, device="cuda"))
+        outputs.append(item())
+    torch.cat(outputs)  # joined
+
+
+def bounded():
+    """Each buffer fills to 600 MiB at most, and is dropped before the next."""
+    for trim in (lambda kept: kept.pop(0), list.clear, lambda kept: kept.__delitem__(slice(0, 100))):
+        kept = []
+        for _ in range(STEPS):
+            step()
+            kept.append(item())
+            if len(kept) > 9000:
+                trim(kept)
+    kept = collections.deque(maxlen=9000)
+    for _ in range(STEPS):
+        step()
+        kept.append(item())
+    print("deque", len(kept))
+    kept = []
+    for _ in range(STEPS):
+        step()
+        kept.append(item())
+        kept = kept[-9000:]
+    print("slice", len(kept))
+    kept = []
+    for _ in range(STEPS):
+        step()
+        kept.append(item())
+        del kept[:-9000]
+    print("del", len(kept))
+
+
+def ring():
+    kept = {}
+    for number in range(STEPS):
+        step()
+        kept[number % 9000] = item()
+
+
+globals()[sys.argv[1]]()

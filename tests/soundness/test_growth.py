@@ -1,0 +1,40 @@
+"""GPU memory that grows is never dropped with the iterations that are left out, and a bounded buffer is no leak."""
+
+from pathlib import Path
+
+import pytest
+from support import MIB, check, line_of
+
+SCRIPT = Path(__file__).parent / "targets" / "growth.py"
+
+
+def rehearse(scenario, folder):
+    return check(SCRIPT, scenario, cwd=folder, gpu="2GiB", options=["--seconds", 20])
+
+
+@pytest.mark.parametrize("scenario", ["in_a_list", "in_a_dict", "in_a_dict_now_and_then", "over_epochs"])
+def test_a_leak_runs_out_at_the_step_of_the_real_run(tmp_path, scenario):
+    result = rehearse(scenario, tmp_path)
+    report = result.report
+    assert (result.status, report["failure"]["kind"]) == (1, "gpu_oom"), result
+    room = 2048 * MIB - report["gpus"][0]["overhead_bytes"]
+    assert report["failure"]["step"] == pytest.approx(room >> 16, rel=0.05)
+    assert (result.causes[0], report["findings"][0]["evidence"]["variable"]) == ("growing_memory", "kept")
+    assert report["findings"][0]["evidence"]["bytes_per_iteration"] == pytest.approx(1 << 16, rel=0.1)
+    assert report["coverage"]["steps_run"] < 5000
+
+
+def test_what_follows_a_long_validation_gets_all_its_results(tmp_path):
+    result = rehearse("joined_after_validation", tmp_path)
+    assert (result.status, result.report["failure"]["line"]) == (1, line_of(SCRIPT, "# joined")), result
+
+
+def test_a_bounded_buffer_is_filled_and_is_no_leak(tmp_path):
+    result = rehearse("bounded", tmp_path)
+    assert (result.status, result.output.split()) == (0, ["deque", "9000", "slice", "9000", "del", "9000"]), result
+    assert 560 * MIB < result.report["gpus"][0]["peak_allocated_bytes"] < 650 * MIB
+
+
+def test_growth_that_may_be_overwritten_is_no_firm_failure(tmp_path):
+    result = rehearse("ring", tmp_path)
+    assert (result.status, [gap["code"] for gap in result.report["gaps"]]) == (3, ["unconfirmed_growth"]), result
