@@ -38,3 +38,10 @@ def test_a_bounded_buffer_is_filled_and_is_no_leak(tmp_path):
 def test_growth_that_may_be_overwritten_is_no_firm_failure(tmp_path):
     result = rehearse("ring", tmp_path)
     assert (result.status, [gap["code"] for gap in result.report["gaps"]]) == (3, ["unconfirmed_growth"]), result
+
+
+def test_what_is_kept_on_the_host_now_and_then_is_projected(tmp_path):
+    report = check(SCRIPT, "on_the_host_now_and_then", cwd=tmp_path, options=["--ram", "8GiB"]).report
+    assert (report["verdict"], report["failure"]["kind"]) == ("fails", "host_oom")
+    evidence = report["findings"][0]["evidence"]
+    assert (evidence["holder"], evidence["grown_bytes"]) == ("samples", pytest.approx(3000 * 4 * MIB, rel=0.05))

@@ -90,6 +90,14 @@ def bounded():
     print("del", len(kept))
 
 
+def on_the_host_now_and_then():
+    samples = []
+    for number in range(STEPS):
+        step()
+        if number % 100 == 99:
+            samples.append(torch.ones(1 << 20))
+
+
 def ring():
     kept = {}
     for number in range(STEPS):

@@ -3,7 +3,7 @@
 With the argument `dry` it trains nothing, and so can be run in full to give what a rehearsal must print.
 """
 
-# ruff: noqa: B007, B023, SIM113
+# ruff: noqa: B007, SIM113
 import bisect
 import collections
 import contextlib

@@ -11,7 +11,7 @@ from typing import Any, Callable
 from .. import channel, heartbeat
 from ..compat import dataloader
 from ..compat.dataloader import batches_asked, workers_of
-from ..events.host import HELD, SAMPLED, WORKER_STATUS, QueuesFilled
+from ..events.host import HELD, SAMPLED, WORKER_STATUS, LeakOwner, QueuesFilled
 from ..events.loops import LoopCut
 from ..hooks import signals
 from ..hooks.epochs import LoaderEpoch
@@ -26,7 +26,7 @@ _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
 _LIKELY_PASSES, _LIKELY_STEPS = 30, 100_000
 _MOST_LOADERS, _MOST_BATCHES = 12, 64
 _MOST_WRITES = 200
-_NOTABLE_BYTES = 4 << 20
+_NOTABLE_BYTES, _NOTABLE_LIST_BYTES = 4 << 20, 32 << 20
 
 
 def _path(name: str, pid: int) -> str:
@@ -39,6 +39,7 @@ class _RehearsedHost:
         self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
         self.writes = 0
+        self.largest_list: tuple[LeakOwner, int] | None = None
         self.held = channel.ChannelFile(_path(HELD, os.getpid()))
         self.held_bytes = 0
 
@@ -58,6 +59,7 @@ def install(settings: Settings) -> None:
     if not settings.full:
         keep_running.add(_need_of)
         keep_running.loop_cut.connect(_on_cut)
+        keep_running.list_padded.connect(_on_padded)
         signals.backward_done.connect(_expect_steps)
         signals.exiting.connect(_write_trends)
 
@@ -178,6 +180,11 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     return Need.WANTED if wanted else Need.NONE
 
 
+def _on_padded(name: str, size: int) -> None:
+    if size > max(_NOTABLE_LIST_BYTES, _state.largest_list[1] if _state.largest_list else 0):
+        _state.largest_list = LeakOwner(name, None, False, False, None), size
+
+
 def _on_cut(cut: LoopCut, left_out: LeftOut) -> None:
     if not cut.outer:
         _sample_again()
@@ -185,6 +192,8 @@ def _on_cut(cut: LoopCut, left_out: LeftOut) -> None:
         loop = trends.loops.by_loader.get(loader) if loader else trends.loops.without_loader
         if loop is not None and count:
             loop.series.cut_short = loop.series.cut_short or (loop.series.on_trial and budget.spent() >= 1)
+            if _state.largest_list and not any(each.kept and each is not loop for each in trends.loops.all):
+                loop.kept = _state.largest_list
             loop.add(count, is_in_pass=not cut.outer)
     _state.writes += 1
     if _state.writes <= _MOST_WRITES:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from typing import Any
 
@@ -21,6 +22,7 @@ def install(settings: Settings) -> None:
     signals.optimizer_built.connect(_on_built)
     signals.step_done.connect(_on_step)
     signals.exiting.connect(_report)
+    os.register_at_fork(after_in_child=_built.clear)
 
 
 def _parameters_of(optimizer: Any) -> set[int]:

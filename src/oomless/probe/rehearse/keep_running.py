@@ -24,6 +24,7 @@ class Need(IntEnum):
 # The batches of each loader that a cut left out, and under None the backward passes that no loader feeds.
 LeftOut = Mapping[Optional["LoaderInfo"], int]
 loop_cut: Signal[Callable[[LoopCut, LeftOut], object]] = Signal()
+list_padded: Signal[Callable[[str, int], object]] = Signal()  # its name, and the bytes that it would hold on the host
 _askers: list[Callable[[LoaderEpoch | None], Need]] = []
 
 

@@ -20,6 +20,7 @@ _GAP = 1.25  # between later readings, as a ratio of iterations, so that a quick
 # A buffer that the script trims by hand looks like a leak until it is full. So a rise in the heap is on trial for so
 # many iterations or bytes, and is worth following for longer.
 _TRIAL_ITERATIONS, _TRIAL_BYTES, _FOLLOWED_ITERATIONS = 128, 256 << 20, 2000
+_NOISE_BYTES = 2 << 20
 _MOST_WASTE = 2.5  # resident bytes for each byte of heap
 # For heap, shared memory and descriptors: the noise in one iteration, and the least that matters over all of them.
 _FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.2, 32))
@@ -99,6 +100,8 @@ class Series:
         """The growth of heap, shared memory and descriptors, and whether it is confirmed."""
         sure = any(self._confirmed) or not any(self._suspected)
         slopes = [max(both) if both[0] or not sure else 0 for both in zip(self._confirmed, self._suspected)]
+        if self.on_trial and not self.in_first_epoch and self.readings[-1].heap - self.readings[0].heap < _NOISE_BYTES:
+            slopes[0] = 0  # later epochs get no trial, and so little is what caches take as they fill
         heap, shm, descriptors, resident = [max(each) - each[0] for each in zip(*self.readings)][1:] or [0] * 4
         risen = (int(min(max(heap, resident), heap * _MOST_WASTE)), shm, descriptors)
         return [GrowthRate(round(slope, 2), so_far) for slope, so_far in zip(slopes, risen)], sure and not (

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...channel import emit
 from ...compat import dataloader, variables
-from ...events.host import LeakOwner, LoopTrend
+from ...events.host import GrowthRate, LeakOwner, LoopTrend
 from ...hooks import signals
 from ...hooks.epochs import LoaderEpoch, LoaderInfo
 from ...inspect import sites
@@ -31,6 +31,7 @@ class LoopGrowth:
         self.trains = not number
         self.source = self.iterator = self._dataset = _weakly(None)
         self.total = 0  # with those that were skipped
+        self.kept: tuple[LeakOwner, int] | None = None  # a list, and its bytes by the count of its items
         self.length: int | None = None  # of a pass, where it is known
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
         self._containers: ContainerCounts | None = None
@@ -83,6 +84,9 @@ class LoopGrowth:
             self._owner = self._containers.find_owner(self.ran, self._dataset())
         # Libraries fill caches of their own, for each new shape for instance, and those have bounds.
         sure = sure and (self._owner is not None or not 0 < heap.per_iteration < _UNEXPLAINED_BYTES)
+        owner, outlives_pass = self._owner, self._outlives_pass
+        if self.kept and not heap.per_iteration:  # it is added to too rarely for the readings to show
+            heap, owner, outlives_pass = GrowthRate(self.kept[1] / self.total, 0), self.kept[0], True
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
@@ -94,8 +98,8 @@ class LoopGrowth:
                 heap,
                 shm,
                 descriptors,
-                self._outlives_pass,
-                self._owner,
+                outlives_pass,
+                owner,
                 sure,
             )
         )

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from ...inspect.objects import leaves
-from .terms import is_tensor
+from .terms import is_array, is_tensor
 
 _BLOCK = 512  # to which the allocator rounds
 _MOST_COPIES = 512  # beyond which one allocation stands for several items
 _TEMPLATES = 4  # the latest items, which are repeated in turn
 _DEPTH, _MOST_PARTS = 3, 64
+_PADDING = "_oomless_padding"  # marks a tensor whose storage stands for several
 
 
 def _storages(item: Any) -> dict[int, int]:
@@ -29,6 +30,10 @@ def _is_dense_on_gpu(tensor: Any) -> bool:
     return type(tensor) is torch.Tensor and tensor.is_cuda and tensor.layout is torch.strided and not tensor.is_nested
 
 
+def _is_padding(item: Any) -> bool:
+    return any(_PADDING in vars(each) for each in leaves(item, is_tensor, _DEPTH, _MOST_PARTS))
+
+
 def _own_storages(items: Any, back: int) -> dict[int, int]:
     """Those of an item that the one before it does not share."""
     shared = _storages(items[-back - 1]) if len(items) > back else {}
@@ -37,6 +42,25 @@ def _own_storages(items: Any, back: int) -> dict[int, int]:
 
 def bytes_of_latest(items: Any) -> int:
     return 0 if isinstance(items[-1], (int, float, str)) else sum(_own_storages(items, 1).values())
+
+
+def bytes_on_host(items: Any) -> int:
+    """What the tensors and arrays of the last item take on the host, unless the item before it has them too."""
+
+    def parts(item: Any) -> list[Any]:
+        found = leaves(item, lambda each: is_tensor(each) or is_array(each), _DEPTH, _MOST_PARTS)
+        return [
+            each for each in found if is_array(each) or (each.device.type == "cpu" and each.layout is torch.strided)
+        ]
+
+    shared = {id(each) for each in parts(items[-2])} if len(items) > 1 else set()
+    return sum(each.nbytes for each in parts(items[-1]) if id(each) not in shared and _owns_its_memory(each))
+
+
+def _owns_its_memory(data: Any) -> bool:
+    """A part of a larger array, such as a row of a dataset, takes nothing of its own."""
+    whole = getattr(data.base, "nbytes", 0) if is_array(data) else data.untyped_storage().nbytes()
+    return whole <= data.nbytes
 
 
 def resize(items: Any, length: int, copied: set[int]) -> int:
@@ -51,7 +75,9 @@ def resize(items: Any, length: int, copied: set[int]) -> int:
         else:
             del items[:-missing]
         return 0
-    templates = [(items[-back], _own_storages(items, back)) for back in range(min(len(items), _TEMPLATES), 0, -1)]
+    latest = range(1, min(len(items), _TEMPLATES) + 1)
+    real = list(itertools.takewhile(lambda back: not _is_padding(items[-back]), latest))
+    templates = [(items[-back], _own_storages(items, back)) for back in reversed(real or [1])]
     templates = [(item, {at: size for at, size in own.items() if at not in copied}) for item, own in templates]
     copied.update(address for _, own in templates for address in own)
     stride, allocated = -(-missing // _MOST_COPIES), 0
@@ -69,7 +95,9 @@ def _copy(item: Any, own: dict[int, int], count: int, depth: int) -> Any:
         if not size:
             return item
         block = torch.empty(size * count // item.element_size(), dtype=item.dtype, device=item.device)
-        return block.as_strided(item.shape, item.stride(), item.storage_offset())
+        view = block.as_strided(item.shape, item.stride(), item.storage_offset())
+        setattr(view, _PADDING, True)
+        return view
     if not depth:
         return item
     if isinstance(item, (list, tuple)):

@@ -10,7 +10,7 @@ import torch
 
 from ...compat import positions
 from ...observe import phases
-from .. import budget, values
+from .. import budget, keep_running, values
 from ..counters import held
 from ..counters.attributes import MISSING
 from ..counters.forecast import Course, Forecast, Landing, forecast
@@ -78,6 +78,7 @@ class TracedDriver(LoopDriver):
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
         assert slot.parent is not None
+        keep_running.list_padded.send(str(slot.parent.field[1]), length * held.bytes_on_host(slot.parent.get()))
         with values.paused(), contextlib.suppress(torch.cuda.OutOfMemoryError):  # the job's next step will run out
             self._run.nest.lists.padded(slot.parent, held.resize(slot.parent.get(), length, copied))
 
