@@ -102,8 +102,10 @@ class BatchCache:
         self._seen[size] += 1
         if self.survey and not self.survey.is_read:
             is_news = not self.survey.varies and varies(self._seen)
-            if is_news or self._count_seen() == _REAL_IF_VARIED:
-                self._adopt(unread(parts, self._seen, self.survey.summary.timed_out))
+            summary = self.survey.summary
+            is_whole = summary.stream == "read" or summary.samples is not None
+            if size > self._largest if is_whole else is_news or self._count_seen() == _REAL_IF_VARIED:
+                self._adopt(unread(parts, self._seen, summary.timed_out))
         elif self.survey and not parts.is_stream and size > self._largest * _OUTGROWN:
             self.search_wanted = True
         self._largest = max(self._largest, size)
