@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import types
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Hashable
@@ -64,6 +65,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.is_open = True
+        self.segments = 1  # so far, with the open one
         self.machine = Machine()
         self.segment = Segment()
         self.current: Scope | None = None  # the innermost frame that is followed
@@ -161,7 +163,9 @@ class Recording:
         """An object that unfollowed code hands over, such as a callback's `self`, and that outlasts the iteration."""
         value = self.unexplained(real, None)
         if value.owner is None and type(real).__weakrefoffset__ and not is_tensor(real) and not is_scalar(real):
-            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real))
+            leave = functools.partial(self._homes.pop, id(real))  # the dead reference is its default
+            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real, leave))
+            value.owner.first_seen_in = self.segments
         return value
 
     def _known_owner(self, real: Any) -> Slot | None:
@@ -169,15 +173,15 @@ class Recording:
         if born is not None and born[1]() is real:
             return born[0]
         home = self._homes.get(id(real))
-        return home if home is not None and home.get() is real else None
+        return home if home is not None and home.root_lasts and home.get() is real else None
 
     def _home(self, real: Any, slot: Slot) -> Slot:
         home = self._homes.get(id(real))
-        if home is slot or (home is not None and home.get() is real):
+        if home is slot or (home is not None and home.root_lasts and home.get() is real):
             return home
         if home is not None and any(each.is_counter for each in home.descendants()):
             self.machine.forget(set(home.descendants()))
-        self._homes[id(real)] = slot
+        self._homes[id(real)], slot.occupant = slot, id(real)
         return slot
 
     def write(self, owner: Slot, field: Field, value: Value) -> None:
@@ -185,6 +189,11 @@ class Recording:
         if real is not UNKNOWN and not is_scalar(real):
             value = value.with_real(_Gone(identity_of(real)))
         self.written.setdefault(owner, {})[field] = value
+        slot = owner.children.get(field)
+        if slot is not None and slot.occupant and slot.occupant != identity_of(real):
+            if self._homes.get(slot.occupant) is slot:  # another object may be given that id
+                del self._homes[slot.occupant]
+            slot.occupant = 0
 
     def count_on(self, owner: Slot, field: Field) -> None:
         """Take a field for a counter before it has been seen to change, which saves an iteration."""
@@ -214,8 +223,9 @@ class Recording:
     def _move(self, slot: Slot) -> None:
         if not slot.moves:
             slot.moves = True
+            self.segment.learned.append(slot)
             self.machine.forget({slot}, only_fixed=True)
-            self.segment.is_spoilt |= slot in self.segment.fixed
+            self.segment.is_spoilt |= slot in self.segment.fixed and slot.first_seen_in != self.segments
 
     def _lose(self, slot: Slot, doubts: Doubts) -> None:
         """Give up following a slot, since it changes in a way that has no formula."""
@@ -223,6 +233,7 @@ class Recording:
         slot.doubts |= doubts
         if slot.has_formula:
             slot.has_formula = False
+            self.segment.learned += [slot] * (slot not in self.segment.learned)
             self.machine.forget({slot})
             self.segment.is_spoilt |= slot in self.segment.followed
 
@@ -234,15 +245,16 @@ class Recording:
             slot.lasts = True
         adoptions: list[tuple[Slot, Value]] = []
         for owner, fields in list(self.written.items()):
-            for field, value in fields.items() if owner.lasts else ():
+            for field, value in fields.items() if owner.lasts and not owner.is_gone else ():
                 self._update(owner.child(field), value, adoptions)
         for _ in range(_ADOPTED_DEPTH):
             waiting, adoptions = adoptions, []
             for slot, value in waiting:
                 self._adopt(slot, value, adoptions)
         if len(self._homes) > _MOST_HOMES:
-            self._homes = {key: home for key, home in self._homes.items() if id(home.get()) == key}
-        self.segment = Segment()
+            for key in [key for key, home in list(self._homes.items()) if id(home.get()) != key]:
+                self._homes.pop(key, None)
+        self.segment, self.segments = Segment(), self.segments + 1
         self._begin()
         return segment
 
@@ -276,7 +288,7 @@ class Recording:
         home = self._homes.get(id(real))
         if home is not None and home is not slot and home.get() is real:
             return
-        self._homes[id(real)] = slot
+        self._homes[id(real)], slot.occupant = slot, id(real)
         for field, child in list(slot.children.items()):
             now = read_field(real, field)
             if field in fields or now is MISSING:

@@ -59,9 +59,9 @@ def fail_line(scope: Scope) -> None:
 def enter_loop(scope: Scope, node: ast.For, iterator: Any) -> None:
     """The job has taken the first item of a `for` loop."""
     recording = scope.recording
-    scope.iterators[node.lineno] = iterator
     value = recording.unexplained(iterator, node, scope.iterable.doubts if scope.iterable else frozenset())
     recording.owner_of(value)
+    scope.iterators[node.lineno] = iterator
     recording.write(scope.slot, ("loop", node.lineno), value)
     _run(scope, _take_item(scope, node, value, is_done=True), None)
     scope.iterable = None
@@ -107,10 +107,18 @@ def enter_function(scope: Scope, caller: Scope | None, call: Call | None) -> Non
             counters = [each for each in caller.handed_over if are_same(each.real, real)] if caller else []
             value = counters[0] if counters else recording.unexplained(real, (code, name))
         else:
-            value = Value(real) if is_scalar(real) else recording.lasting(real) if not position else None
+            value = Value(real) if is_scalar(real) else _receiver(scope, real) if not position else None
         if value is not None:
+            if value.owner is None and not is_scalar(real):
+                recording.owner_of(value)
             recording.write(scope.slot, ("local", name), value)
     scope.release()
+
+
+def _receiver(scope: Scope, real: Any) -> Value:
+    """A method's `self`, which outlasts the iteration unless it is only being built."""
+    is_new = scope.code.co_name in ("__init__", "__post_init__")
+    return scope.recording.unexplained(real, None) if is_new else scope.recording.lasting(real)
 
 
 def resume_generator(scope: Scope) -> None:

@@ -13,6 +13,7 @@ from .. import budget
 from ..counters.iteration import Loaders
 from ..counters.paths import Cost
 from ..counters.recording import Recording
+from . import debug_log
 from .growth import ListedBytes
 from .model import Loop, LoopExecution, Totals
 
@@ -43,11 +44,13 @@ class Nest:
         run.nest, run.loop.major = self, True
         self.runs.append(run)
         self.loops.add(run.loop)
+        self.recording.segment.entered.add(run.loop)
         self.focus()
 
     def leave(self, run: LoopExecution) -> None:
         self.runs.remove(run)
-        self.recording.segment.left.add(run.loop)
+        self.recording.segment.left[run.loop] = run.ran + run.skipped
+        run.loop.ends_by_itself |= math.isinf(run.length) and not run.skipped and run.ended_at is None
         self.focus()
 
     def focus(self) -> None:
@@ -63,11 +66,17 @@ class Nest:
         cost = self._measure(usages)
         if self._last_head is not None:
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
+            debug_log.note_path(path)
             for each in self.runs:
+                each.batches.update(segment.batches or {None: cost.backwards})
                 each.resized |= resized
                 each.kind = each.kind or (path if each.loop is self._last_head else None)
         self._last_head = run.loop
         return usages
+
+    def resume(self) -> None:
+        """The job goes on from the head, so the work of deciding is no part of its next segment."""
+        self._start = Totals.now()
 
     def levels(self, usages: dict[int, AllocatorUsage], loop: Loop) -> tuple[int, ...]:
         """What each GPU holds outside lists. What other loops would have gained where they were left out counts."""
