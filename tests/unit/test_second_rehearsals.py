@@ -62,6 +62,7 @@ def judged(record, **variants):
         (fragmented(), ["expandable"]),
         (fails(requested=2 * GIB, allocated=int(13.2 * GIB)), []),  # in one piece it would be inside the margin
         (full_cache(), ["tighter"]),
+        (rehearsal(GpuMemory(0, "train", 4, 12 * GIB, CAPACITY - GIB // 4, GIB)), []),
     ],
 )
 def test_only_a_verdict_that_could_change_is_rehearsed_again(record, names):
@@ -71,7 +72,7 @@ def test_only_a_verdict_that_could_change_is_rehearsed_again(record, names):
 def test_what_each_variant_changes():
     assert wanted(rehearsal(size()))["largest"].sizes == "largest"
     assert wanted(fragmented())["expandable"].environment == {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    assert wanted(full_cache())["tighter"].gpus[0].capacity_bytes == CAPACITY - int(CAPACITY * 0.03)
+    assert wanted(full_cache())["tighter"].gpus[0].capacity_bytes == CAPACITY - CAPACITY // 100
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,12 @@ from .ooms import unrecovered
 from .variants import lacks_margin, ran_out, used_bytes
 
 _SETTING = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+_ROOM_ERROR = 0.01  # of a GPU: about how far the room that its driver and a context leave may be from the catalog's
+
+
+def doubtful_bytes(gpu: Gpu) -> int:
+    """The part of the GPU that a real one of its kind may not have."""
+    return int((gpu.capacity_bytes or 0) * _ROOM_ERROR)
 
 
 def failed_with_room(record: Record, report: Report) -> Gpu | None:
@@ -32,12 +38,12 @@ def failed_with_room(record: Record, report: Report) -> Gpu | None:
 
 
 def filled_by_cache(report: Report) -> Gpu | None:
-    """A GPU whose tensors leave the margin, though what PyTorch reserved does not. It may have fitted by luck."""
+    """A GPU whose tensors leave the margin, though what PyTorch reserved fills it. It may have fitted by luck."""
     if report.failure or lacks_margin(report):
         return None
     for gpu in report.gpus:
         reserved = (gpu.peak_reserved_bytes or 0) + (gpu.overhead_bytes or 0)
-        if gpu.capacity_bytes and reserved + (gpu.margin_bytes or 0) > gpu.capacity_bytes:
+        if gpu.capacity_bytes and reserved + doubtful_bytes(gpu) > gpu.capacity_bytes:
             return gpu
     return None
 
@@ -66,7 +72,7 @@ def _against_failure(gpu: Gpu, expandable: Report) -> list[Gap]:
 def _against_fit(gpu: Gpu, tighter: Report) -> list[Gap]:
     if tighter.failure is None and not any(each.code in ("out_of_time", "interrupted") for each in tighter.gaps):
         return []
-    less = f"with {format_size(gpu.margin_bytes)} less"
+    less = f"with {format_size(doubtful_bytes(gpu))} less"
     figures = f"its tensors leave {format_size(gpu.headroom_bytes)}, but PyTorch's cache fills the GPU, and {less} "
     figures += "it runs out" if ran_out(tighter) else "the rehearsal did not finish"
     return [gap("fragmentation_decides", gpu=gpu.index, figures=figures, settle=f"Set {_SETTING}, and check again.")]

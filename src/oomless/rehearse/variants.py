@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from ..diagnose.fake_ranks import needs_all_ranks
-from ..diagnose.fragmentation import failed_with_room, filled_by_cache
+from ..diagnose.fragmentation import doubtful_bytes, failed_with_room, filled_by_cache
 from ..diagnose.model import Report
 from ..diagnose.records import diagnose
 from ..diagnose.synthetic_sizes import bound_to_rehearse
@@ -28,7 +28,7 @@ def variants_of(rehearsal: RehearsalConfig, record: Record) -> list[tuple[Varian
     if expandable and failed_with_room(record, report):
         found.append(("expandable", dataclasses.replace(same, environment={**same.environment, **expandable})))
     elif expandable and (gpu := filled_by_cache(report)) and not _is_in_doubt(report):
-        found.append(("tighter", dataclasses.replace(same, withheld_bytes=gpu.margin_bytes or 0)))
+        found.append(("tighter", dataclasses.replace(same, withheld_bytes=doubtful_bytes(gpu))))
     return found
 
 
