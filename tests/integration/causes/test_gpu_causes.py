@@ -51,6 +51,14 @@ def test_near_misses_and_recovered_errors_get_no_finding(tmp_path, command):
     assert any("recovered" in note for note in result.report["notes"])
 
 
+def test_a_fit_that_fragmentation_decides_is_too_close_to_call_until_segments_expand(tmp_path):
+    result = check(SCRIPT, "fits_by_luck", cwd=tmp_path, gpu="2GiB")
+    assert (result.status, [gap["code"] for gap in result.report["gaps"]]) == (3, ["fragmentation_decides"]), result
+    assert result.report["headline"].startswith("Too close to call")
+    settled = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert check(SCRIPT, "fits_by_luck", cwd=tmp_path, gpu="2GiB", env=settled).status == 0
+
+
 def test_a_small_neighbour_is_no_finding(tmp_path):
     result = run(SCRIPT, "other_process", "near", cwd=tmp_path, gpu="2GiB")
     assert (result.report["verdict"], result.causes) == ("ok", []), result

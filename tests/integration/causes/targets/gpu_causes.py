@@ -72,6 +72,13 @@ def fragmentation():
     torch.empty(500 * MIB, dtype=torch.uint8, device="cuda")  # in one piece
 
 
+def fits_by_luck():
+    """A small tensor pins a large block, and the next block takes all but 8 MiB of the rest."""
+    torch.empty(700 * MIB, dtype=torch.uint8, device="cuda")
+    kept = [torch.empty(size * MIB, dtype=torch.uint8, device="cuda") for size in (20, 940)]
+    print(len(kept))
+
+
 def other_process():
     holding = (
         f"import torch; x = torch.empty({1 if NEAR else 900} << 20, dtype=torch.uint8, device='cuda'); print(); input()"
