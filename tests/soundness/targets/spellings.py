@@ -53,6 +53,20 @@ def one_line_branch():
 
 
 @spelling
+def one_line_loops():
+    def mark(step, offset):
+        if step + offset == 52_000:
+            taken.add(f"offset {offset}")
+
+    calls = 0
+    for step in range(STEPS):
+        train()
+        for offset in [1, 500]: mark(step, offset)  # noqa: E701 # fmt: skip
+        for _ in range(3): calls += 1  # noqa: E701 # fmt: skip
+    return calls
+
+
+@spelling
 def semicolons():
     step = seen = 0
     while step < STEPS:

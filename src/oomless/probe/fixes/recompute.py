@@ -24,7 +24,7 @@ FIX = "recompute"
 _tried: dict[str, str | None] = {}  # each block's side effect, as its trial found it
 
 
-class _Slot:
+class _SavedSlot:
     """Stands for one saved tensor."""
 
     def __init__(self, block: _CheckpointedCall, tensor: Any) -> None:
@@ -63,7 +63,7 @@ class _CheckpointedCall:
 
     def __init__(self, recomputer: Recomputer, name: str, call: Callable[..., Any]) -> None:
         self._recomputer, self._name, self._call = recomputer, name, call
-        self._slots: list[weakref.ref[_Slot]] = []
+        self._slots: list[weakref.ref[_SavedSlot]] = []
         self._lock = threading.Lock()  # each GPU has its own thread in backward
         self._moment: tuple[ForwardState, ModuleState] | None = None
         self._inputs: Any = None
@@ -89,11 +89,11 @@ class _CheckpointedCall:
         return output
 
     def _pack(self, tensor: Any) -> Saved:
-        slot = _Slot(self, tensor)
+        slot = _SavedSlot(self, tensor)
         self._slots.append(weakref.ref(slot))
         return slot
 
-    def _live_slots(self) -> list[tuple[_Slot, SavedTensor]]:
+    def _live_slots(self) -> list[tuple[_SavedSlot, SavedTensor]]:
         slots = (reference() for reference in self._slots)
         return [(slot, slot.saved) for slot in slots if slot is not None and isinstance(slot.saved, SavedTensor)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
 import torch
 
@@ -79,7 +79,7 @@ class Target:
             return self._call(*args, **kwargs)  # type: ignore[misc]
 
         _hide_from_warnings(patched)
-        compiler.skip(patched.__code__)
+        compiler.skip(cast(FunctionType, patched).__code__)
         is_static = isinstance(getattr(owner, "__dict__", {}).get(name), staticmethod)
         setattr(owner, name, staticmethod(patched) if is_static else patched)
         # pickle finds a function by its module and name, and insists that it is the same object.

@@ -48,7 +48,7 @@ class Effects:
 
 def effects_of(nodes: Iterable[ast.AST], variables: Mapping[str, Any], namespace: Mapping[str, Any]) -> Effects:
     effects = Effects()
-    reader = _Reader(effects, collections.ChainMap({}, variables, namespace, vars(builtins)), 0, set())  # type: ignore[arg-type]
+    reader = _EffectReader(effects, collections.ChainMap({}, variables, namespace, vars(builtins)), 0, set())  # type: ignore[arg-type]
     for node in nodes:
         reader.read(node)
         if effects.allocates:
@@ -57,7 +57,7 @@ def effects_of(nodes: Iterable[ast.AST], variables: Mapping[str, Any], namespace
     return effects
 
 
-class _Reader:
+class _EffectReader:
     def __init__(self, effects: Effects, names: Any, depth: int, entered: set[Any]) -> None:
         self._effects, self._names, self._depth, self._entered = effects, names, depth, entered
         self._returned: Any = UNKNOWN
@@ -250,7 +250,7 @@ class _Reader:
         own = {**dict.fromkeys((*code.co_varnames, *code.co_cellvars), UNKNOWN), **named}
         own.update(zip(code.co_varnames[: code.co_argcount], given))
         names = collections.ChainMap(own, _cells_of(function), function.__globals__, vars(builtins))
-        inner = _Reader(self._effects, names, self._depth + 1, self._entered)
+        inner = _EffectReader(self._effects, names, self._depth + 1, self._entered)
         for statement in body:
             inner.read(statement)
         return inner._returned

@@ -78,7 +78,7 @@ def _functions_in(file: str) -> dict[tuple[str, int], Any]:
     nodes: Any = ast.walk(source.tree) if source else ()
     for node in nodes:
         if isinstance(node, ast.FunctionDef):
-            found[node.name, (*node.decorator_list, node)[0].lineno] = node
+            found[node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno] = node
         elif isinstance(node, ast.Lambda):
             found["<lambda>", node.lineno] = None if ("<lambda>", node.lineno) in found else node
     return found

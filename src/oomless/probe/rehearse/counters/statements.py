@@ -9,6 +9,7 @@ import inspect
 import weakref
 from typing import Any, Callable, Hashable
 
+from ...compat import positions
 from ...guard import guarded
 from . import branches, calls, comprehensions, containers, sizes, stores, subscripts
 from .attributes import MISSING
@@ -16,7 +17,7 @@ from .iteration import advance
 from .operations import length, operate, truth
 from .outline import trims
 from .scope import Abandoned, Call, Evaluation, Scope, evaluates
-from .slots import LEFT, RESUMES_AT
+from .slots import LEFT, RESUMES_AT, Slot
 from .terms import UNKNOWN, Value, are_same, is_number, is_scalar
 
 __all__ = ["calls", "comprehensions", "subscripts"]  # importing them registers how they evaluate
@@ -140,7 +141,7 @@ def leave_function(scope: Scope, real: Any, is_yield: bool) -> Value:
 
 def call_started(scope: Scope) -> None:
     """The job has reached the call that the evaluation waits for, so it has made the assignments before that."""
-    if scope.stores and not isinstance(scope.node, ast.For):
+    if scope.stores and (not isinstance(scope.node, ast.For) or _inline(scope.node)):
         stores.commit(scope)
         scope.release()
 
@@ -275,19 +276,29 @@ def _returns(node: ast.If) -> bool:
 
 @evaluates(ast.For)
 def _loop(scope: Scope, node: ast.For) -> Evaluation[None]:
-    scope.iterable = yield from scope.evaluate(node.iter)
+    iterable = scope.iterable = yield from scope.evaluate(node.iter)
     scope.results = []
+    if not _inline(node):
+        return
+    # No line tells of the first item, so the recorder takes it from an iterator of its own.
+    is_sequence = type(iterable.real) in (list, tuple, range)
+    iterator = Value(iter(iterable.real) if is_sequence else iter(()), owner=Slot())
+    scope.recording.write(scope.slot, ("loop", node.lineno), iterator)
+    if is_sequence and len(iterable.real):
+        yield from _take_item(scope, node, iterator, is_done=False)
+        yield from _block(scope, node.body)
 
 
 def _next_iteration(scope: Scope, node: ast.For) -> Evaluation[None]:
     def decide(next_line: int) -> None:
-        if not node.lineno <= next_line <= node.body[-1].end_lineno and not _inline(node):  # type: ignore[operator]
+        if not node.lineno <= next_line <= node.body[-1].end_lineno:  # type: ignore[operator]
             scope.stores = []
 
     scope.on_next_line = decide
+    has_item = positions.left(scope.iterators[node.lineno]) != 0
     iterator = scope.recording.read(scope.slot, ("loop", node.lineno), scope.iterators[node.lineno])
     yield from _take_item(scope, node, iterator, is_done=False)
-    if _inline(node) and not any(store.value.real is UNKNOWN for store in scope.stores):
+    if _inline(node) and has_item:
         yield from _block(scope, node.body)
 
 

@@ -89,13 +89,10 @@ class Follower:
             self._lines_run.add(line)
             passes.note_novelty()
         found, previous = outline.statements_at.get(line), self._statements
-        node = found[0] if found else None
+        node: Any = found[0] if found else None
         is_for = type(node) is ast.For
-        goes_round = (
-            is_for
-            and iterators.next_operation(frame) == "FOR_ITER"
-            and (found is not previous or node.body[0].lineno <= line)
-        )  # type: ignore[union-attr]
+        is_head = is_for and (found is not previous or node.body[0].lineno <= line)
+        goes_round = is_head and iterators.next_operation(frame) == "FOR_ITER"
         if found is previous and not goes_round:
             return
         self._statements = found
@@ -115,7 +112,7 @@ class Follower:
             scope = self._live_scope(frame)
         elif is_for:
             self._entering = node
-        elif type(node) is ast.With and node.lineno < before <= node.end_lineno:  # type: ignore[operator]
+        elif type(node) is ast.With and node.lineno < before <= node.end_lineno:
             return  # it is being left
         if scope is not None and scope.recording.is_open and found and self._muted is None:
             budget.done.statements += 1

@@ -189,6 +189,6 @@ class LoopExecution:
             comparable = tuple(map(operator.add, peaks, offsets))
             self.last_peaks, self.last_batches = (
                 peaks,
-                self.batches or {latest and latest.loader: done.batches or done.backwards},
+                self.batches or {(latest.loader if latest else None): done.batches or done.backwards},
             )
             loop.history.add(IterationStats(comparable, levels, likeness, self.novel, self.resized))

@@ -72,7 +72,7 @@ def _may_cut(run: LoopExecution) -> bool:
 def _measure_length(run: LoopExecution, driver: LoopDriver, frame: FrameType | None) -> float:
     """Estimate the loop's length, and the job's. Return what is left of this pass."""
     loop, remaining, steps = run.loop, run.estimate(driver.remaining()), phases.counts.real_steps
-    if loop.trains and run.steps_each and not run.interrupted:
+    if loop.trains and run.steps_each and not run.interrupted and run.ended_at is None:
         declared = next(filter(None, (planner(frame) for planner in planners)), None) if frame else None
         if declared and not loop.outer:
             run.in_all = max(declared - steps, 0) / run.steps_each
@@ -174,8 +174,9 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     run.skipped += count
     loop.skipped += count
     run.in_all -= count
-    for each in {loop, *(path.start for path, times in run.left_out.items() if times)}:
-        each.unreadable.is_open = True  # type: ignore[attr-defined]
+    starts = {path.start for path, times in run.left_out.items() if times}
+    for cut in {loop, *(run.nest.loops & starts)}:
+        cut.unreadable.is_open = True
     signals.steps_skipped.send(steps)
     signals.iterations_skipped.send(sum(path.cost.backwards * n for path, n in run.left_out.items()) or steps, count)
     projection.after_cut(run, iterations, steps, is_used_later)
@@ -184,7 +185,9 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
 
 def _left_out(run: LoopExecution, count: int) -> LeftOut:
     """The batches of each loader in the iterations that were left out, and under None the other backward passes."""
-    taken = [(path.segment.batches or {None: path.cost.backwards}, times) for path, times in run.left_out.items()]
+    taken: list[tuple[LeftOut, int]] = [
+        (path.segment.batches or {None: path.cost.backwards}, times) for path, times in run.left_out.items()
+    ]
     found: collections.Counter[LoaderInfo | None] = collections.Counter()
     for batches, times in taken or [(run.last_batches, count)]:
         found.update({loader: each * times for loader, each in batches.items()})

@@ -39,7 +39,7 @@ class Pass:
         self.run: LoopExecution | None = None
 
 
-class _Passes:
+class _RunningPasses:
     def __init__(self) -> None:
         self.running: list[Pass] = []  # outermost first, without those that cannot be major
         self.nest: Nest | None = None
@@ -48,11 +48,11 @@ class _Passes:
         self.unseen_batches = 0  # fetched with no loop going round
 
 
-state = _Passes()
+state = _RunningPasses()
 
 
 def forget() -> None:
-    vars(state).update(vars(_Passes()))
+    vars(state).update(vars(_RunningPasses()))
 
 
 def start(node: Any, frame: FrameType, outline: Outline) -> Pass:
