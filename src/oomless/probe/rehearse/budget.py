@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 
+from .. import overhead
 from ..settings import Settings
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
@@ -31,7 +32,7 @@ def work() -> float:
 
 def start() -> None:
     global _start
-    _start = _start or (time.monotonic(), work())
+    _start = _start or (time.monotonic() - overhead.seconds, work())
 
 
 def share(fraction: float) -> float:
@@ -40,8 +41,8 @@ def share(fraction: float) -> float:
 
 
 def elapsed() -> float:
-    """By the clock."""
-    return 0.0 if _start is None else time.monotonic() - _start[0]
+    """By the clock, without the probe's own long work."""
+    return 0.0 if _start is None else time.monotonic() - overhead.seconds - _start[0]
 
 
 def spent() -> float:

@@ -51,8 +51,9 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
         return Forecast(None)
     used = {slot for path in paths for slot in (*path.segment.followed, *path.segment.updates)}
     counters = sorted((slot for slot in used if slot.is_counter), key=lambda slot: int(slot.name[1:]))
-    state = [token_of(slot.get()) for slot in counters]
-    program = _Program(course, paths, counters, state, exact)
+    now = [token_of(slot.get()) for slot in counters]
+    program = _Program(course, paths, counters, now, exact)
+    state = [slot.last if value is MISSING else value for slot, value in zip(counters, now)]  # as of the last pass
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
     segments, ending, at_start, previous, here, extremes = _compiled(program.text)(
         state, program.bounds, limit, horizon
@@ -64,15 +65,6 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
         return Forecast(None)
     landing = Landing(found[0], dict(zip(counters, found[1])), dict(zip(paths, found[2])))
     return Forecast(landing, is_endless=ending == "horizon" and not has_end)
-
-
-def _ends_for_no_reason(path: Path, paths: list[Path]) -> bool:
-    """Whether it leaves an inner loop by no test on the counters. Each pass is then taken to be as long as the last."""
-    staying = [other for other in paths if other.start == path.start and other.start not in other.segment.left]
-    guards = path.segment.guards
-    return path.start in path.segment.left and any(
-        all(guards.get(term, outcome) == outcome for term, outcome in other.segment.guards.items()) for other in staying
-    )
 
 
 def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:
@@ -90,12 +82,13 @@ class _Program:
     def __init__(self, course: Course, paths: list[Path], counters: list[Slot], state: list[Any], exact: bool) -> None:
         self._counters, self._exact, self._is_cheap, loop = counters, exact, course.is_cheap, course.loop
         self._heads = {each: number for number, each in enumerate(dict.fromkeys([loop, *(p.start for p in paths)]))}
+        self._followed = set(counters)
         self.bounds: list[Any] = []
         self._bound_names: list[str] = []
         self._extremes: list[str] = []
         names, counts = _row(slot.name for slot in counters), _row(f"n{number}" for number in range(len(paths)))
         self._counted = {
-            path: number for path in paths if _ends_for_no_reason(path, paths) for number in [self._heads[path.start]]
+            path: number for path in paths if path.ends_for_no_reason(paths) for number in [self._heads[path.start]]
         }
         paths_in_order = sorted(enumerate(paths), key=lambda each: each[1] not in self._counted)
         steps = []
@@ -149,7 +142,9 @@ class _Program:
     def _step(self, path: Path, position: int) -> list[str]:
         segment = path.segment
         tests = [term if outcome else f"not {term}" for term, outcome in segment.guards.items()]
-        updates = {slot.name: term for slot, term in segment.updates.items() if slot.is_counter and term != slot.name}
+        updates = {
+            slot.name: term for slot, term in segment.updates.items() if slot in self._followed and term != slot.name
+        }
         if path in self._counted:
             tests.insert(0, f"k{self._counted[path]} >= {segment.left[path.start]}")
         for head, number in self._heads.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from typing import Any, Callable, Hashable, Sequence
 
 from . import clock
@@ -20,9 +21,11 @@ from .terms import (
     is_plain,
     is_scalar,
     is_tensor,
+    literal,
 )
 
-_LONGEST_TERM = 4000
+_LONGEST_TERM, _MOST_BRACKETS = 4000, 150  # Python's parser takes 200 levels
+_SUM = re.compile(r"\((.*) \+ \(?(-?\d+)\)?\)")
 _LARGEST_ARRAY = 4096
 OPERATORS: dict[type, tuple[Callable[..., Any], str]] = {
     ast.Add: (operator.add, "({} + {})"),
@@ -79,7 +82,7 @@ def apply(recording: Recording, function: Callable[..., Any], template: str, *op
     if any(recording.moving_parts(each) for each in operands):
         if not any(each.is_spoilt for each in operands) and is_plain(result.real):
             result.term = template.format(*map(recording.text, operands))
-        if result.term is None or len(result.term) > _LONGEST_TERM:
+        if result.term is None or len(result.term) > _LONGEST_TERM or result.term.count("(") > _MOST_BRACKETS:
             result.term, result.doubts = None, result.doubts | {recording.unreadable}
     result.timed = clock.combine(function, operands)
     return result
@@ -98,9 +101,25 @@ def operate(recording: Recording, kind: type, *operands: Value) -> Value:
     if kind is ast.Mod and type(operands[0].real) is str:
         return Value()
     result = apply(recording, *OPERATORS[kind], *operands)
+    if (
+        kind in (ast.Add, ast.Sub)
+        and result.term
+        and type(result.real) is int
+        and not operands[1].term
+        and operands[0].moves
+    ):
+        result.term = _plus(operands[0].term or "", operands[1].real if kind is ast.Add else -operands[1].real)
     if kind in (ast.Add, ast.Sub) and result.timed is None and is_scalar(result.real):
         result.owner = clock.stored_time_among(operands)
     return result
+
+
+def _plus(term: str, number: int) -> str:
+    """Keeps the formula of a counter short, however often it is incremented."""
+    found = _SUM.fullmatch(term)
+    if found and term == f"({found[1]} + {literal(int(found[2]))})":
+        term, number = found[1], number + int(found[2])
+    return f"({term} + {literal(int(number))})"
 
 
 def compare(recording: Recording, site: Hashable, kind: type, left: Value, right: Value) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Hashable, NamedTuple
+import re
+from typing import Any, Hashable, Iterable, NamedTuple
 
 from .slots import Slot
 
@@ -11,8 +12,7 @@ VISITS = 2  # of each path: the second validation shows what the first one left 
 _MOST_STEPS, _MOST_CHEAP_STEPS = 12, 80
 # How far a size may rise between two visits, as a factor. Its largest value is visited whatever these are.
 _LEAST_STRIDE, _STRIDE, _STRIDE_IF_IDLE = 1.003, 4, 32
-_NOTABLE = 1.02  # a rise of a peak
-_NOTABLE_LEVEL = 1.1
+_NOTABLE = 0.1  # of the room that a path left: once the job holds so much more, the path is visited again
 
 
 class SizeSeen(NamedTuple):
@@ -40,6 +40,13 @@ class Segment:
         self.left: dict[Hashable, int] = {}  # the loops that ended, and after how many iterations
         self.is_spoilt = False  # it took something for a constant, or for a counter, that is none
         self.is_steered = False  # a draw or the clock was made to do what it rarely does
+
+    def builds_on(self, slots: set[Slot]) -> bool:
+        """Whether a test, a size or another counter has a formula in these."""
+        if slots.isdisjoint(self.followed):
+            return False
+        terms = [*self.guards, *self.sizes, *(term for slot, term in self.updates.items() if slot.is_counter)]
+        return not {slot.name for slot in slots}.isdisjoint(re.findall(r"\bs\d+", " ".join(terms)))
 
 
 class Cost(NamedTuple):
@@ -113,6 +120,18 @@ class Path:
         most = _MOST_CHEAP_STEPS if is_cheap else _MOST_STEPS
         return len(self.stepwise_terms()) > (0 if is_cheap else 1) and len(self.combinations) < most
 
+    def ends_for_no_reason(self, paths: Iterable[Path]) -> bool:
+        """Whether it leaves its loop by no test on the counters. Each pass is then taken to be as long as the last."""
+        staying = [other for other in paths if other.start == self.start and other.start not in other.segment.left]
+        tests = self.segment.guards
+        return self.start in self.segment.left and any(
+            all(tests.get(term, outcome) == outcome for term, outcome in other.segment.guards.items())
+            for other in staying
+        )
+
+    def visit_again(self) -> None:
+        self.visits_wanted = max(self.visits_wanted, self.visits + 1)
+
     def visit(self, segment: Segment, cost: Cost) -> bool:
         """Take in a visit, and tell whether a size changed."""
         changed = False
@@ -142,23 +161,23 @@ class Machine:
         self.paths[key] = path
         was_known = path.is_known
         resized = path.visit(segment, cost) or segment.is_steered
-        if was_known and not resized and cost.peak > self._highest[path] * _NOTABLE:
-            self._revisit([other for other in self.paths.values() if other is not path and other.start == start])
+        rise = cost.peak - self._highest.get(path, 0) if was_known and not resized else 0
         self._highest[path] = max(self._highest.get(path, 0), cost.peak)
-        if start == end:
-            loop = [other for other in self.paths.values() if other.start == start and other.end != start]
-            self._revisit([other for other in loop if cost.level > other.cost.peak * _NOTABLE_LEVEL])
+        for other in self.paths.values():
+            gained = cost.level - (other.cost.level if other.end == end else other.cost.peak)
+            if other is not path and other.start == start and max(rise, gained) > other.cost.room * _NOTABLE:
+                other.visit_again()
         return path, resized
 
-    @staticmethod
-    def _revisit(paths: list[Path]) -> None:
-        """Have paths taken once more, since the job now holds more than when they last were."""
-        for path in paths:
-            path.visits_wanted = max(path.visits_wanted, path.visits + 1)
-
-    def forget(self, slots: set[Slot], only_fixed: bool = False) -> None:
+    def forget(self, slots: set[Slot]) -> None:
         """Have the paths that read these slots recorded again."""
         for path in self.paths.values():
-            segment = path.segment
-            if not slots.isdisjoint(segment.fixed) or not (only_fixed or slots.isdisjoint(segment.followed)):
-                path.is_stale = True
+            path.is_stale |= not (slots.isdisjoint(path.segment.fixed) and slots.isdisjoint(path.segment.followed))
+
+    def forget_constant(self, slot: Slot) -> None:
+        for path in self.paths.values():
+            path.is_stale |= slot in path.segment.fixed
+
+    def forget_formulas(self, slots: set[Slot]) -> None:
+        for path in self.paths.values():
+            path.is_stale |= path.segment.builds_on(slots)

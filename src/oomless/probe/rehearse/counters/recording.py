@@ -227,7 +227,7 @@ class Recording:
         if not slot.moves:
             slot.moves = True
             self.segment.learned.append(slot)
-            self.machine.forget({slot}, only_fixed=True)
+            self.machine.forget_constant(slot)
             self.segment.is_spoilt |= slot in self.segment.fixed and slot.first_seen_in != self.segments
 
     def _lose(self, slot: Slot, doubts: Doubts) -> None:
@@ -237,8 +237,6 @@ class Recording:
         if slot.has_formula:
             slot.has_formula = False
             self.segment.learned += [slot] * (slot not in self.segment.learned)
-            self.machine.forget({slot})
-            self.segment.is_spoilt |= slot in self.segment.followed
 
     def end_segment(self) -> Segment:
         """Turn what was written into the segment's updates, and begin the next."""
@@ -254,6 +252,10 @@ class Recording:
             waiting, adoptions = adoptions, []
             for slot, value in waiting:
                 self._adopt(slot, value, adoptions)
+        lost = {slot for slot in segment.learned if not slot.has_formula}
+        if lost:
+            segment.is_spoilt |= segment.builds_on(lost)
+            self.machine.forget_formulas(lost)
         if len(self._homes) > _MOST_HOMES:
             for key in [key for key, home in list(self._homes.items()) if id(home.get()) != key]:
                 self._homes.pop(key, None)
@@ -297,7 +299,10 @@ class Recording:
             if field in fields or now is MISSING:
                 continue
             if not is_scalar(now):
-                fields[field] = Value(_Gone(id(now)), doubts=value.doubts)
+                born = self.newborn.get(id(now))
+                fields[field] = Value(
+                    _Gone(id(now)), None, value.doubts, born[0] if born and born[1]() is now else None
+                )
             elif field == LENGTH or not is_number(now) or child.last is MISSING or are_same(child.last, now):
                 fields[field] = Value(now)
             else:

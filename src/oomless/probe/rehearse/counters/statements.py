@@ -119,8 +119,12 @@ def enter_function(scope: Scope, caller: Scope | None, call: Call | None) -> Non
 
 def _receiver(scope: Scope, real: Any) -> Value:
     """A method's `self`, which outlasts the iteration unless it is only being built."""
-    is_new = scope.code.co_name in ("__init__", "__post_init__")
-    return scope.recording.unexplained(real, None) if is_new else scope.recording.lasting(real)
+    recording = scope.recording
+    if scope.code.co_name not in ("__init__", "__post_init__") or not type(real).__weakrefoffset__:
+        return recording.lasting(real)
+    value = recording.unexplained(real, None)
+    recording.newborn[id(real)] = recording.owner_of(value), weakref.ref(real)
+    return value
 
 
 def resume_generator(scope: Scope) -> None:

@@ -84,7 +84,7 @@ class GrowthLedger:
         gains = self._gains[kind] = [*self._gains.get(kind, [])[1 - _VISITS :], gain] if gain.own > 0 else []
         is_kept = len(gains) < 2 or gains[-1].level > gains[-2].level
         if gains and is_kept and len(gains) < _VISITS and kind.visits <= 2 * _VISITS:
-            kind.visits_wanted = max(kind.visits_wanted, kind.visits + 1)
+            kind.visit_again()
 
     def gain_of(self, kind: Path, is_outer: bool) -> int:
         """What an iteration of this kind gains for good, beyond the rate of all."""

@@ -83,7 +83,7 @@ class Loop:
         self.trains = False
         self.major = False  # long enough to be worth shortening
         self.outer = False  # each iteration holds a major loop, as with epochs
-        self.ends_by_itself = False  # a pass of unknown length has been run to its end
+        self.ends_by_itself: bool | None = None  # by no test on its counters; None until a pass has ended
         self.waited = 0.0  # see LoopState
         self.cuts = 0
         self.paces: dict[Hashable, float] = {}  # by how much an iteration moves each comparison that may end it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 
 import torch
@@ -25,6 +26,7 @@ class Nest:
         self.lists = ListedBytes()
         self.runs: list[LoopExecution] = []  # outermost first
         self.loops: set[Loop] = set()  # that have run in it
+        self.major_nodes: set[ast.AST] = set()  # their statements
         self.room = math.inf  # on the fullest GPU, above the last segment's peak
         self.planned_steps = 0
         self.least_step_seconds = 0.0
@@ -50,7 +52,6 @@ class Nest:
     def leave(self, run: LoopExecution) -> None:
         self.runs.remove(run)
         self.recording.segment.left[run.loop] = run.ran + run.skipped
-        run.loop.ends_by_itself |= math.isinf(run.length) and not run.skipped and run.ended_at is None
         self.focus()
 
     def focus(self) -> None:
@@ -67,6 +68,8 @@ class Nest:
         if self._last_head is not None:
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
             debug_log.note_path(path)
+            if self._last_head in segment.left and not segment.is_spoilt:
+                self._last_head.ends_by_itself = path.ends_for_no_reason(self.recording.machine.paths.values())
             for each in self.runs:
                 each.batches.update(segment.batches or {None: cost.backwards})
                 each.resized |= resized

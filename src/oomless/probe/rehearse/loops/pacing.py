@@ -130,8 +130,8 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         counting_updates=loop.trains and updates.are_awaited(),
         batches_pending=any(replayer.has_more_to_show() for replayer in replayers),
         need=max(replayer.need() for replayer in replayers) if replayers else keep_running.need_of(None),
-        may_end_soon=math.isinf(run.length) and not replayers,
-        ends_by_itself=loop.ends_by_itself,
+        may_end_soon=math.isinf(run.length) and not replayers and loop.ends_by_itself is not False,
+        ends_by_itself=bool(loop.ends_by_itself),
         unreadable=loop.unreadable.matters,
         by_chance=branches.may_turn_by_chance(),
     )

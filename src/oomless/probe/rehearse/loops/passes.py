@@ -99,7 +99,8 @@ def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
     current.idle, current.activity = current.idle + 1 if now == current.activity else 0, now
     if not current.idle:
         state.unseen_batches = 0
-    if current.run is None and (current.idle or not current.may_be_major or not _become_major(current, iterator)):
+    is_idle = current.idle and not (state.nest and current.node in state.nest.major_nodes)
+    if current.run is None and (is_idle or not current.may_be_major or not _become_major(current, iterator)):
         return
     run = current.run
     assert run is not None
@@ -152,5 +153,6 @@ def begin_runs(major: list[Pass]) -> Nest:
         if each.run is None and each.frame is not None and each.start is not None:
             each.run = LoopExecution(loop_at(each.frame, each.node.lineno), each.start, each.iterations)
             nest.enter(each.run)
+            nest.major_nodes.add(each.node)
             each.run.estimate(LoopIterator(each.iterator, []).remaining() + 1)
     return nest

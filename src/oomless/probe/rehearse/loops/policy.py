@@ -59,7 +59,7 @@ class LoopState:
     batches_pending: bool = False  # its loader has real or worst batches still to serve
     need: Need = Need.NONE  # of those that measure the host
     may_end_soon: bool = False  # its length is unknown, and no loader sets it
-    ends_by_itself: bool = False  # such a pass has been run to its end
+    ends_by_itself: bool = False  # such a pass has ended, by no test on its counters
     unreadable: bool = False  # something that has no formula decides its sizes or its branches
     by_chance: bool = False  # an untaken branch may yet be taken by luck
     outlook: Outlook | None = None  # it costs time, so it is asked for only if there is no `reason_to_run`

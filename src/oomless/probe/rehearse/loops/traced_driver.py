@@ -60,7 +60,8 @@ class TracedDriver(LoopDriver):
             else:
                 slot.set(value)
         for slot in self._landing.counters:
-            slot.last = token_of(slot.get())
+            now = token_of(slot.get())
+            slot.last = slot.last if now is MISSING else now
         self._run.left_out = self._landing.taken
         return True
 
@@ -73,7 +74,12 @@ class TracedDriver(LoopDriver):
 
     def _forecast(self, limit: float, exact: bool) -> Forecast:
         run = self._run
-        course = Course(run.loop, run.loop.outer, run.length < math.inf, run.nest.step_work < budget.share(_CHEAP))
+        course = Course(
+            run.loop,
+            run.loop.outer,
+            run.length < math.inf or run.loop.ends_by_itself is False,
+            run.nest.step_work < budget.share(_CHEAP),
+        )
         return forecast(self._recording.machine, course, limit, exact)
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
