@@ -28,6 +28,7 @@ class Landing(NamedTuple):
 class Forecast(NamedTuple):
     landing: Landing | None
     is_endless: bool = False  # nothing new came as far as it looked, and no counter leads to an end
+    why: str = "no path is known"  # it ended
 
 
 class Course(NamedTuple):
@@ -55,16 +56,15 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     program = _Program(course, paths, counters, now, exact)
     state = [slot.last if value is MISSING else value for slot, value in zip(counters, now)]  # as of the last pass
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
-    segments, ending, at_start, previous, here, extremes = _compiled(program.text)(
-        state, program.bounds, limit, horizon
-    )
+    segments, ending, head, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
     budget.done.terms += segments * sum(len(path.segment.guards) + len(counters) for path in paths) // len(paths)
-    target = here if ending == "new" and is_outer and not at_start else previous
+    target = here if ending not in ("limit", "horizon") and is_outer and head else previous
+    why = f"{ending}, after {segments:,} paths, at the head of {program.heads[head]}"
     found = min([each for each in (target, *extremes) if each is not None], key=lambda each: each[0], default=None)
     if target is None or found is None or not found[0]:
-        return Forecast(None)
+        return Forecast(None, why=why)
     landing = Landing(found[0], dict(zip(counters, found[1])), dict(zip(paths, found[2])))
-    return Forecast(landing, is_endless=ending == "horizon" and not has_end)
+    return Forecast(landing, is_endless=ending == "horizon" and not has_end, why=why)
 
 
 def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:
@@ -82,6 +82,7 @@ class _Program:
     def __init__(self, course: Course, paths: list[Path], counters: list[Slot], state: list[Any], exact: bool) -> None:
         self._counters, self._exact, self._is_cheap, loop = counters, exact, course.is_cheap, course.loop
         self._heads = {each: number for number, each in enumerate(dict.fromkeys([loop, *(p.start for p in paths)]))}
+        self.heads = [*self._heads, "a loop with no known path"]
         self._followed = set(counters)
         self.bounds: list[Any] = []
         self._bound_names: list[str] = []
@@ -113,9 +114,9 @@ class _Program:
                 *_indented([*steps, "else:", "    break"], 3),
                 "        else:",
                 "            ending = 'horizon'",
-                "    except Exception:",  # the job may raise there too, so it must run that iteration
-                "        pass",
-                f"    return taken, ending, head == 0, previous, here, {_row(self._extremes)}",
+                "    except Exception as error:",  # the job may raise there too, so it must run that iteration
+                "        ending = repr(error)",
+                f"    return taken, ending, head, previous, here, {_row(self._extremes)}",
             ]
         )
 
@@ -165,6 +166,7 @@ class _Program:
                 f"size = {term}",
                 f"if size > {high}:",
                 f"    if size > {stride_to}:",
+                "        ending = 'size'",
                 "        break",
                 f"    {high}, at_{high} = size, here",
                 f"elif size < {low}:",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any, Hashable, Iterable, NamedTuple
+from typing import Any, Callable, Hashable, Iterable, NamedTuple
 
 from .slots import Slot
 
@@ -152,6 +152,7 @@ class Machine:
 
     def __init__(self) -> None:
         self.paths: dict[Hashable, Path] = {}
+        self.outdated_by: set[Slot] = set()  # since the last segment, for the debug log
         self._highest: dict[Path, int] = {}
 
     def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
@@ -171,13 +172,18 @@ class Machine:
 
     def forget(self, slots: set[Slot]) -> None:
         """Have the paths that read these slots recorded again."""
-        for path in self.paths.values():
-            path.is_stale |= not (slots.isdisjoint(path.segment.fixed) and slots.isdisjoint(path.segment.followed))
+        self._forget(
+            lambda segment: not (slots.isdisjoint(segment.fixed) and slots.isdisjoint(segment.followed)), slots
+        )
 
     def forget_constant(self, slot: Slot) -> None:
-        for path in self.paths.values():
-            path.is_stale |= slot in path.segment.fixed
+        self._forget(lambda segment: slot in segment.fixed, {slot})
 
     def forget_formulas(self, slots: set[Slot]) -> None:
+        self._forget(lambda segment: segment.builds_on(slots), slots)
+
+    def _forget(self, is_outdated: Callable[[Segment], bool], slots: set[Slot]) -> None:
         for path in self.paths.values():
-            path.is_stale |= path.segment.builds_on(slots)
+            if not path.is_stale and is_outdated(path.segment):
+                path.is_stale = True
+                self.outdated_by.update(slots)

@@ -72,12 +72,15 @@ class Recording:
         self.unreadable = Unreadable()  # of the innermost loop
         self.scopes: weakref.WeakValueDictionary[tuple[int, int], Scope] = weakref.WeakValueDictionary()
         self.may_be_bounded = False  # something that grows is trimmed or overwritten, in a way that has no formula
+        self.head: Hashable = None  # the loop at whose head the segment began
         self.is_sweeping = False  # the innermost loop holds others, so each word that it picks is a new trial
         # While a test that may end a loop is evaluated, this takes each comparison's site and difference.
         self.testing_end: Callable[[Hashable, float], None] | None = None
         self.testing_in: Scope | None = None
         self._roots: dict[Hashable, Slot] = {}
         self._homes: dict[int, Slot] = {}  # by an object's id: the first slot in which it was seen
+        self._homeless: dict[Hashable, list[Slot]] = {}
+        self._abandoned: set[Slot] = set()  # homes that an object has outlived
         self._first_seen: dict[Hashable, Any] = {}
         self._begin()
 
@@ -146,7 +149,7 @@ class Recording:
     def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
         """A value of unknown origin. A number is taken for a constant until it differs between two iterations."""
         if is_number(real) and not doubts:
-            key = (site, self.occurrence(site))
+            key = (self.head, site, self.occurrence(site))
             first = self._first_seen.setdefault(key, real)
             if first is MISSING or not are_same(first, real):
                 self._first_seen[key], doubts = MISSING, frozenset([self.unreadable])
@@ -166,10 +169,21 @@ class Recording:
         """An object that unfollowed code hands over, such as a callback's `self`, and that outlasts the iteration."""
         value = self.unexplained(real, None)
         if value.owner is None and type(real).__weakrefoffset__ and not is_tensor(real) and not is_scalar(real):
+            value.owner = self._homes[id(real)] = self._vacant_root(type(real))
             leave = functools.partial(self._homes.pop, id(real))  # the dead reference is its default
-            value.owner = self._homes[id(real)] = Slot(source=weakref.ref(real, leave))
-            value.owner.first_seen_in = self.segments
+            value.owner.source, value.owner.first_seen_in = weakref.ref(real, leave), self.segments
         return value
+
+    def _vacant_root(self, kind: type) -> Slot:
+        """A new object takes over from a dead one that was first seen alike, with what is known of its fields."""
+        roots = self._homeless.setdefault((kind, self.head, self.current and self.current.node), [])
+        root = next((each for each in roots if each.get() is MISSING), None)
+        if root is None:
+            root = Slot(source=lambda: None)
+            roots += [root] * (len(roots) < _MOST_ALIASES)
+        for slot in root.descendants():
+            slot.last = MISSING
+        return root
 
     def _known_owner(self, real: Any) -> Slot | None:
         born = self.newborn.get(id(real))
@@ -182,7 +196,8 @@ class Recording:
         home = self._homes.get(id(real))
         if home is slot or (home is not None and home.root_lasts and home.get() is real):
             return home
-        if home is not None and any(each.is_counter for each in home.descendants()):
+        if home is not None and home not in self._abandoned and any(each.is_counter for each in home.descendants()):
+            self._abandoned.add(home)  # once: after that, it is another object that has been given the id
             self.machine.forget(set(home.descendants()))
         self._homes[id(real)], slot.occupant = slot, id(real)
         return slot

@@ -8,7 +8,9 @@ import re
 
 from ... import channel
 from .. import budget
+from ..counters.forecast import Landing
 from ..counters.paths import Path
+from ..counters.slots import Slot
 from .codec import decision_to_json, inputs_to_json
 from .model import LoopExecution
 from .policy import Budget, Continue, Decision, JumpTo, LoopState
@@ -26,18 +28,24 @@ def note_proposal(state: LoopState, given: Budget, decision: Decision) -> None:
         _decisions.write(f"{inputs_to_json(state, given)}\t{decision_to_json(decision)}\n".encode())
 
 
-def note_path(path: Path) -> None:
+def note_path(path: Path, outdated_by: set[Slot]) -> None:
     """Describe a path that has yet to be known."""
-    if not budget.settings.record_decisions or (path.is_known and path.visits > path.visits_wanted):
+    if not budget.settings.record_decisions or (path.is_known and path.visits > path.visits_wanted and not outdated_by):
         return
     segment = path.segment
     names = {slot.name: str(slot) for slot in (*segment.followed, *segment.updates)}
-    lines = [f"path from line {path.start.line} to {path.end.line}, visit {path.visits}{', stale' * path.is_stale}"]  # type: ignore[attr-defined]
+    lines = [f"path from {path.start} to {path.end}, visit {path.visits}{', stale' * path.is_stale}"]
     lines += [f"  {'if' if outcome else 'unless'} {term}" for term, outcome in segment.guards.items()]
     lines += [f"  {slot} = {term}" for slot, term in segment.updates.items() if slot.is_counter]
     lines += [f"  size {term}" for term in segment.sizes]
     lines += [f"  {'moves' if slot.has_formula else 'has no formula'}: {slot}" for slot in segment.learned]
+    lines += [f"  outdates paths: {slot}" for slot in outdated_by]
     _paths.write(re.sub(r"\bs\d+", lambda found: names.get(found[0], found[0]), "\n".join(lines) + "\n").encode())
+
+
+def note_forecast(run: LoopExecution, landing: Landing | None, why: str) -> None:
+    if budget.settings.record_decisions:
+        _paths.write(f"forecast for {run.loop}: {landing.iterations if landing else 0:,} ahead; {why}\n".encode())
 
 
 def note_decision(run: LoopExecution, decision: Decision | None, is_own: bool) -> None:

@@ -88,6 +88,9 @@ class Loop:
         self.cuts = 0
         self.paces: dict[Hashable, float] = {}  # by how much an iteration moves each comparison that may end it
 
+    def __str__(self) -> str:
+        return f"line {self.line}"
+
     @property
     def site(self) -> Frame:
         return sites.locate(self.file, self.line)

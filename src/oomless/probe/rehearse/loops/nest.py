@@ -67,14 +67,15 @@ class Nest:
         cost = self._measure(usages)
         if self._last_head is not None:
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
-            debug_log.note_path(path)
+            debug_log.note_path(path, self.recording.machine.outdated_by)
+            self.recording.machine.outdated_by.clear()
             if self._last_head in segment.left and not segment.is_spoilt:
                 self._last_head.ends_by_itself = path.ends_for_no_reason(self.recording.machine.paths.values())
             for each in self.runs:
                 each.batches.update(segment.batches or {None: cost.backwards})
                 each.resized |= resized
                 each.kind = each.kind or (path if each.loop is self._last_head else None)
-        self._last_head = run.loop
+        self._last_head = self.recording.head = run.loop
         return usages
 
     def resume(self) -> None:

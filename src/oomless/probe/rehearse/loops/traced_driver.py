@@ -17,6 +17,7 @@ from ..counters.forecast import Course, Forecast, Landing, forecast
 from ..counters.recording import Recording
 from ..counters.slots import LEFT, LENGTH, POSITION, Slot, token_of
 from ..counters.terms import OBJECT, are_same
+from . import debug_log
 from .driver import LoopDriver
 from .loop_iterator import LoopIterator
 from .model import LoopExecution
@@ -39,7 +40,8 @@ class TracedDriver(LoopDriver):
         return self._iterator.remaining()
 
     def look_ahead(self, limit: float) -> Outlook:
-        self._landing, is_endless = self._forecast(limit, exact=False)
+        self._landing, is_endless, why = self._forecast(limit, exact=False)
+        debug_log.note_forecast(self._run, self._landing, why)
         changes = self._landing and _changes(self._landing)
         if self._landing is None or changes is None:
             return Outlook()
