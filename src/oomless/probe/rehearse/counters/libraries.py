@@ -44,10 +44,14 @@ def package_of(file: str) -> str:
     return file.rpartition("-packages/")[2].partition("/")[0].partition(".")[0] if sites.is_installed(file) else ""
 
 
+def is_scheduler(code: types.CodeType) -> bool:
+    return code.co_filename.endswith(_SCHEDULERS)
+
+
 def may_be_followed(code: types.CodeType) -> bool:
     """Whether it is of a library other than those that the recorder takes as given."""
     package = package_of(code.co_filename)
-    is_given = package in _NOT_FOLLOWED and not code.co_filename.endswith(_SCHEDULERS)
+    is_given = package in _NOT_FOLLOWED and not is_scheduler(code)
     return bool(package) and not is_given and not sites.is_probe(code.co_filename)
 
 

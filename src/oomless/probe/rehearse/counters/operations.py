@@ -14,6 +14,7 @@ from .terms import (
     CERTAIN,
     OF_VALUES,
     UNKNOWN,
+    VALUES,
     Doubts,
     TensorOutline,
     Value,
@@ -132,6 +133,8 @@ def compare(recording: Recording, site: Hashable, kind: type, left: Value, right
             return Value((left.real in right.real) == (kind is ast.In), doubts=left.doubts)
         right = Value(frozenset(right.real)) if is_table else right
     result = operate(recording, kind, left, right)
+    if all(VALUES in each.doubts and isinstance(each.real, float) for each in (left, right)):
+        result.term = None  # two measured figures, as in `accuracy > best`
     return truth(recording, site, result) if is_scalar(result.real) else result
 
 

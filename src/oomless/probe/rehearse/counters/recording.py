@@ -118,7 +118,10 @@ class Recording:
         if slot.last is not token and slot.last is not MISSING and not are_same(slot.last, token):
             self._lose(slot, inherited or owner.doubts or frozenset([self.unreadable]))
         slot.last = token
-        (self.segment.followed if slot.moves else self.segment.fixed).add(slot)
+        if slot.moves:
+            self.segment.followed.add(slot)
+        elif self.current is None or not self.current.is_quiet:
+            self.segment.fixed.add(slot)
         term = slot.name if slot.moves and slot.has_formula else None
         if token is not OBJECT:
             return Value(real, term, slot.doubts | owner.doubts if owner.doubts else slot.doubts, slot)

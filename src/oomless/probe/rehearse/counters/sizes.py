@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Iterator
 
-from . import branches
+from . import branches, libraries
 from .paths import SizeSeen
 from .scope import Scope
 from .terms import Value, is_number
@@ -16,7 +16,7 @@ _MOST_SIZES = 64  # on one path
 def note(scope: Scope, node: Any, value: Value, bytes_each: int = 0) -> None:
     """Have forecasts follow the value, or the numbers inside it."""
     recording = scope.recording
-    if scope.is_quiet:
+    if scope.is_quiet or libraries.is_scheduler(scope.code):
         return
     for part in _with_items(scope, value):
         if part.doubts and _may_be_a_size(part.real):

@@ -151,7 +151,7 @@ def _stop(run: LoopExecution, driver: LoopDriver, stop: Stop, remaining: float) 
     run.ended_at = run.ran
     steps = int(remaining * run.steps_each) if remaining < math.inf and run.loop.trains else 0
     _account(run, remaining, steps, stop.settled, is_used_later=is_hidden)
-    run.nest.recording.segment.is_spoilt = not is_hidden
+    run.nest.recording.segment.is_spoilt |= not is_hidden
     if not driver.end():
         _give_up(run)
 
