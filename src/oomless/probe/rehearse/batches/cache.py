@@ -16,7 +16,7 @@ from .. import budget, values
 from ..budget import CYCLE
 from .cached_batch import CachedBatch
 from .loader_parts import LoaderParts
-from .survey import Survey
+from .survey import DataSurvey
 from .surveyor import surveyor_for, unread
 from .work import varies
 
@@ -31,7 +31,7 @@ class BatchCache:
     def __init__(self, loader: Any) -> None:
         self.known = loaders.known(loader)
         self.surveyor = surveyor_for(loader)
-        self.survey: Survey | None = None
+        self.survey: DataSurvey | None = None
         self.kept: list[CachedBatch] = []
         self.worst: list[CachedBatch] = []
         self.last: CachedBatch | None = None  # of a stream
@@ -147,7 +147,7 @@ class BatchCache:
         self._adopt(found)
         self.surveyor.ask_for_absent_ranks(parts, found, bool(self.known.trains))
 
-    def _adopt(self, found: Survey) -> None:
+    def _adopt(self, found: DataSurvey) -> None:
         self.survey, self._surveyed_in = found, self.known.epochs
         self._record()
 

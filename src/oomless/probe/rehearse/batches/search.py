@@ -23,7 +23,7 @@ from . import other_ranks, work
 from .cached_batch import CachedBatch
 from .draws import Draws, ListKey, draw
 from .loader_parts import LoaderParts, length_of, seed_all
-from .survey import Survey, summary_of
+from .survey import DataSurvey, summary_of
 
 GRACE_SECONDS = 20.0  # beyond the deadline, for one slow sample
 _MOST_CHILDREN = 8
@@ -33,14 +33,14 @@ _UNEVEN = 1.25
 _PLAIN_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
-def search(parts: LoaderParts, deadline: float, scale: float) -> Survey | None:
+def search(parts: LoaderParts, deadline: float, scale: float) -> DataSurvey | None:
     """Search a dataset, with `scale` times the usual work. None if it cannot be read outside its loader.
 
     The tables of indices and sizes stay in a child, or they would count as the job's host memory.
     """
     if _is_table(parts.dataset) and _is_plain(parts):
         count = len(parts.dataset)
-        return Survey(summary_of({size_of(parts.dataset[0]).bytes: count}, count))
+        return DataSurvey(summary_of({size_of(parts.dataset[0]).bytes: count}, count))
     ranks = other_ranks.world_size() if other_ranks.some_are_absent() else 1
     seconds = deadline - time.monotonic() + 3 * GRACE_SECONDS
     (found,) = in_children([functools.partial(_choose_batches, parts, ranks, deadline, scale)], seconds)
@@ -68,7 +68,7 @@ def _is_plain(parts: LoaderParts) -> bool:
 
 def _choose_batches(
     parts: LoaderParts, ranks: int, deadline: float, scale: float
-) -> tuple[Survey, list[list[Any]]] | None:
+) -> tuple[DataSurvey, list[list[Any]]] | None:
     """Measure the samples, and return their summary with the indices of the worst batches."""
     (draws,) = in_children([functools.partial(draw, parts, ranks)], deadline - time.monotonic() + GRACE_SECONDS)
     if not draws:
@@ -90,7 +90,7 @@ def _choose_batches(
         chosen, summary.one_batch_in = _worst(_with_substitutes(draws, sizes), sizes)
     firsts = [sizes.get(key) for key in keys[:_FIRST_SAMPLES]]
     digest = None if draws.for_all_ranks else zlib.crc32(repr(firsts).encode())
-    return Survey(summary, spent, draws.length, digest=digest), chosen
+    return DataSurvey(summary, spent, draws.length, digest=digest), chosen
 
 
 def _search_order(batches: list[list[Any]]) -> list[Any]:

@@ -19,7 +19,7 @@ from .draws import key_of
 from .endless import never_ends
 from .loader_parts import LoaderParts, seed_all
 from .search import GRACE_SECONDS, sample_at
-from .survey import Survey, summary_of
+from .survey import DataSurvey, summary_of
 
 _STUCK_SECONDS = 3.0
 _LOOK_EVERY = 0.25  # work
@@ -36,7 +36,7 @@ class _ReadingLimits(NamedTuple):
     ranks: int
 
 
-class _Reading:
+class _StreamShare:
     """One worker's part of a stream."""
 
     def __init__(self, before: Mapping[int, int]) -> None:
@@ -85,7 +85,7 @@ def work_for(counts: collections.Counter[int], endless: bool, ranks: int) -> flo
 
 def read(
     parts: LoaderParts, running: Any, before: Mapping[int, int], most: float, deadline: float, scale: float
-) -> Survey | None:
+) -> DataSurvey | None:
     """Read up to the `most` batches, with `scale` times the usual work. None if no child can read them.
 
     `running` is the job's own iterator over the stream, if it has no workers, and `before` counts what it gave.
@@ -107,7 +107,7 @@ def read(
 
 def _go_on(
     parts: LoaderParts, running: Any, before: Mapping[int, int], limits: _ReadingLimits, chance: Any
-) -> _Reading:
+) -> _StreamShare:
     """Read a copy of the job's own iterator. A new one may give other samples, or only those that are left."""
 
     def give_up(*_: object) -> None:
@@ -116,16 +116,16 @@ def _go_on(
     parts.act_as_worker()
     random.setstate(chance)  # a fork seeds it anew
     signal.signal(signal.SIGALRM, give_up)
-    reading = _Reading(before)
+    reading = _StreamShare(before)
     reading.go_through(running if parts.unaided else _collated(parts, running), running, limits, not parts.unaided)
     signal.setitimer(signal.ITIMER_REAL, 0)
     return reading
 
 
-def _start_anew(parts: LoaderParts, worker: int, limits: _ReadingLimits) -> _Reading:
+def _start_anew(parts: LoaderParts, worker: int, limits: _ReadingLimits) -> _StreamShare:
     seed_all(worker)
     parts.act_as_worker(worker)
-    reading = _Reading({})
+    reading = _StreamShare({})
     source = iter(parts.dataset if parts.is_stream else parts.index_sampler)
     reading.go_through(_collated(parts, source) if parts.is_stream else _looked_up(parts, source), source, limits)
     return reading
@@ -146,7 +146,7 @@ def _looked_up(parts: LoaderParts, drawn: Iterator[Any]) -> Iterator[Any]:
         yield parts.batch_of([sample_at(parts.dataset, key_of(i)) for i in (indices if parts.batched else [indices])])
 
 
-def _survey_of(readings: list[Any], most: float) -> Survey:
+def _survey_of(readings: list[Any], most: float) -> DataSurvey:
     counts: collections.Counter[int] = sum((each.counts for each in readings), collections.Counter())
     batches, ended = sum(counts.values()), all(each.ended for each in readings)
     endless = any(each.endless for each in readings)
@@ -161,7 +161,7 @@ def _survey_of(readings: list[Any], most: float) -> Survey:
     holder = max(readings, key=lambda each: each.largest_bytes)
     last = readings[-1].last
     is_new = len(counts) > 1 and holder.largest_bytes == summary.largest_bytes
-    return Survey(
+    return DataSurvey(
         summary,
         sum(each.work for each in readings),
         batches if ended else math.inf if endless else None,

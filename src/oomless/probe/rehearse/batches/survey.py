@@ -15,7 +15,7 @@ _NEARLY = 0.98
 
 
 @dataclass
-class Survey:
+class DataSurvey:
     summary: DataSearched  # its loader and epoch are filled in when it is recorded
     work: float = 0.0
     length: float | None = None  # the batches of an epoch, where they were counted; infinite if there is no end

@@ -16,7 +16,7 @@ from .. import budget
 from . import other_ranks, streams
 from .loader_parts import LoaderParts, length_of
 from .search import search
-from .survey import Survey, summary_of
+from .survey import DataSurvey, summary_of
 
 _SHARE_OF_TIME, _LEAST_SECONDS = 0.75, 10.0
 _REPEATS, _FORKS = 3.0, 0.3  # the work up to which each epoch is looked through anew, and that of the children
@@ -33,9 +33,9 @@ class Surveyor:
     def __init__(self, loader: Any, place: object) -> None:
         self.loader, self.place = weakref.ref(loader), place
         self._repeats_left = _REPEATS
-        self._earlier: dict[str, Survey] = {}  # by how the data looked then
+        self._earlier: dict[str, DataSurvey] = {}  # by how the data looked then
 
-    def survey(self, parts: LoaderParts, running: Any, seen: Mapping[int, int], look: str, most: float) -> Survey:
+    def survey(self, parts: LoaderParts, running: Any, seen: Mapping[int, int], look: str, most: float) -> DataSurvey:
         """Look through the data. `seen` counts the real batches that the job has had, by size.
 
         `look` is a glimpse of the data. When repeats have had their work, a change in it still earns another.
@@ -55,7 +55,7 @@ class Surveyor:
         self._earlier = dict([*self._earlier.items(), (look, found)][-_REMEMBERED:])
         return found
 
-    def ask_for_absent_ranks(self, parts: LoaderParts, found: Survey, trains: bool) -> None:
+    def ask_for_absent_ranks(self, parts: LoaderParts, found: DataSurvey, trains: bool) -> None:
         """Have all ranks started if those that were left out have data of their own, which may be different."""
         if not other_ranks.some_are_absent():
             return
@@ -69,7 +69,7 @@ class Surveyor:
             emit(AllRanksNeeded("each rank has a dataset of its own, whose samples vary in size"))
 
 
-def _search(parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale: float) -> Survey | None:
+def _search(parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale: float) -> DataSurvey | None:
     """Search the samples, and then the batches if their sizes only arise in the collate function."""
     found = search(parts, deadline, scale)
     if found is None or not parts.batched:
@@ -86,15 +86,15 @@ def _search(parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale:
     samples = found.summary.samples if batches.summary.stream == "read" else None
     summary = dataclasses.replace(batches.summary, stream=None, samples=samples)
     summary.searched = samples or summary.searched
-    return Survey(summary, found.work + batches.work, found.length, batches.worst, digest=summary.largest_bytes)
+    return DataSurvey(summary, found.work + batches.work, found.length, batches.worst, digest=summary.largest_bytes)
 
 
-def unread(parts: LoaderParts, seen: Mapping[int, int], timed_out: bool = False) -> Survey:
+def unread(parts: LoaderParts, seen: Mapping[int, int], timed_out: bool = False) -> DataSurvey:
     """What the job's own batches show of data that no child can read."""
     summary = summary_of(seen or {0: 1})
     summary.stream, summary.ranks_may_part = "open" if parts.is_stream else None, _may_part(parts)
     summary.timed_out = timed_out
-    return Survey(summary, is_read=False)
+    return DataSurvey(summary, is_read=False)
 
 
 def _may_part(parts: LoaderParts) -> bool:
