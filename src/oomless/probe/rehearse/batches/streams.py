@@ -36,7 +36,7 @@ class _ReadingLimits(NamedTuple):
     ranks: int
 
 
-class _StreamReading:
+class _StreamShare:
     """One worker's part of a stream."""
 
     def __init__(self, before: Mapping[int, int]) -> None:
@@ -107,7 +107,7 @@ def read(
 
 def _go_on(
     parts: LoaderParts, running: Any, before: Mapping[int, int], limits: _ReadingLimits, chance: Any
-) -> _StreamReading:
+) -> _StreamShare:
     """Read a copy of the job's own iterator. A new one may give other samples, or only those that are left."""
 
     def give_up(*_: object) -> None:
@@ -116,16 +116,16 @@ def _go_on(
     parts.act_as_worker()
     random.setstate(chance)  # a fork seeds it anew
     signal.signal(signal.SIGALRM, give_up)
-    reading = _StreamReading(before)
+    reading = _StreamShare(before)
     reading.go_through(running if parts.unaided else _collated(parts, running), running, limits, not parts.unaided)
     signal.setitimer(signal.ITIMER_REAL, 0)
     return reading
 
 
-def _start_anew(parts: LoaderParts, worker: int, limits: _ReadingLimits) -> _StreamReading:
+def _start_anew(parts: LoaderParts, worker: int, limits: _ReadingLimits) -> _StreamShare:
     seed_all(worker)
     parts.act_as_worker(worker)
-    reading = _StreamReading({})
+    reading = _StreamShare({})
     source = iter(parts.dataset if parts.is_stream else parts.index_sampler)
     reading.go_through(_collated(parts, source) if parts.is_stream else _looked_up(parts, source), source, limits)
     return reading
