@@ -34,7 +34,7 @@ def score(folder: Path, row: dict[str, Any]) -> str:
         record = Path(scratch) / "record"
         command = [sys.executable, *launcher, folder / "workloads.py", *row["args"]]
         report = oomless.check(command, row["gpu"], full=True, cwd=scratch, out=record)
-        variants = ", ".join(sorted(path.name for path in record.glob("variants/*")))
+        variants = ", ".join(sorted(path.parent.name for path in record.glob("*/*/record.json")))
     said = {"ok": "fits", "fails": "oom" if report.failure and report.failure.kind == "gpu_oom" else "crash"}
     result = "unsure" if report.verdict == "unsure" else "right" if said[report.verdict] == row["outcome"] else "wrong"
     gpu = max(report.gpus, key=lambda each: each.peak_allocated_bytes or 0)

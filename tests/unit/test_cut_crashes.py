@@ -24,7 +24,7 @@ def is_retried(*crashes):
         Crash("TypeError", "evaluate() got an unexpected keyword argument 'split'", [SITE]),
         Crash("TypeError", "Object of type Tensor is not JSON serializable", [SITE]),
         Crash("TypeError", "can't convert cuda:0 device type tensor to numpy.", [SITE]),
-        Crash("RuntimeError", "Error(s) in loading state_dict for Net:", [SITE]),
+        Crash("RuntimeError", "Missing key(s) in state_dict: module.weight", [SITE]),
         Crash("RuntimeError", PRODUCT, [LAYER, SITE]),
         Crash("NameError", "name 'modle' is not defined", [SITE], never_set=True),
     ],

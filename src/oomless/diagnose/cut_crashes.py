@@ -29,9 +29,9 @@ _OWN_MESSAGES = re.compile(
             r"Input type .* and (weight|bias) type|not implemented for '\w+'|Found dtype \w+ but expected",
             # Devices and autograd
             r"[Ee]xpected all tensors to be on the same device|can't convert cuda\S* device type tensor to numpy",
-            r"Can't call numpy\(\) on Tensor that requires grad|does not require grad and does not have a grad_fn",
+            r"Can't call numpy\(\) on Tensor that requires grad",
             # Weights against a checkpoint or an input
-            r"Error\(s\) in loading state_dict|Given groups=\d+, weight of size|Given normalized_shape=",
+            r"(Missing|Unexpected) key\(s\) in state_dict|Given groups=\d+, weight of size|Given normalized_shape=",
         )
     )
 )

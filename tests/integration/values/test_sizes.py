@@ -19,7 +19,7 @@ LARGEST = {
 
 
 def variants(result):
-    return sorted(path.name for path in result.folder.glob("variants/*"))
+    return sorted(path.name for path in result.folder.glob("second-rehearsals/*"))
 
 
 def printed(output, word):
@@ -29,7 +29,7 @@ def printed(output, word):
 def test_each_kind_of_size_reaches_its_bound_and_a_bound_that_fits_is_ok(tmp_path):
     result = check(SIZES, "every_scenario", cwd=tmp_path, options=["--full"])
     assert (result.report["verdict"], variants(result)) == ("ok", ["largest"]), result
-    assert printed((result.folder / "variants/largest/output.log").read_text(), "size") == LARGEST
+    assert printed((result.folder / "second-rehearsals/largest/output.log").read_text(), "size") == LARGEST
     assert all(size < LARGEST[name] for name, size in printed(result.output, "size").items())
 
 
@@ -54,6 +54,12 @@ def test_a_verdict_that_rests_on_a_size_is_unsure_with_the_range(tmp_path, limit
 def test_a_failure_with_any_size_is_firm(tmp_path):
     result = check(SIZES, "beside_a_mask", cwd=tmp_path, gpu="2GiB")
     assert (result.report["verdict"], variants(result)) == ("fails", ["smallest"]), result
+
+
+@pytest.mark.parametrize(("kind", "verdict", "second"), [("experts", "fails", []), ("images", "unsure", ["smallest"])])
+def test_running_out_on_routed_tokens_is_firm(tmp_path, kind, verdict, second):
+    result = check(SIZES, "crowded", kind, cwd=tmp_path, gpu="2GiB")
+    assert (result.report["verdict"], variants(result)) == (verdict, second), result
 
 
 def test_a_predicted_length_has_no_bound(tmp_path):

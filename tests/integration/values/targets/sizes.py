@@ -172,6 +172,16 @@ def beside_a_mask():
     torch.empty(4 << 30, dtype=torch.uint8, device="cuda")
 
 
+def crowded(kind):
+    """Runs out in the second of several parts: experts that share the tokens, or one class in each image."""
+    model(inputs).mean().backward()
+    optimizer.step()
+    choice, kept = model(inputs).argmax(-1), []
+    for part in range(EXPERTS):
+        mask = choice == part if kind == "experts" else choice.roll(part) == 1
+        kept.append(inputs[mask].repeat(1, 2000))
+
+
 def every_scenario():
     for name, function in scenarios.items():
         sizes = []

@@ -6,8 +6,6 @@ import dataclasses
 from types import FrameType
 from typing import Any, Hashable
 
-import torch
-
 from ...channel import emit
 from ...events.values import SizeDecided
 from ...guard import guarded
@@ -17,6 +15,7 @@ from . import policy
 from .origins import CHOICE, MASKS, ROUNDED
 from .taint_events import HARMLESS_FILES
 
+_FEWEST_ROUTED = 16  # two smaller masks may miss each other by chance
 _SLACK = 1.1  # an event's spread has room for this much more, so that few are written
 
 
@@ -24,7 +23,7 @@ class _SizePlace:
     def __init__(self, frame: FrameType) -> None:
         self.event = SizeDecided(sites.user_site(frame) or sites.describe(frame), len(_places), 0.0, chosen=True)
         self.largest, self.smallest = 0.0, float("inf")
-        self.last: tuple[int, int, int] | None = None  # the policy's step, the operand's size, a digest of the result
+        self.last: tuple[int, Any] = (-1, None)  # the policy's step, and the mask
 
     def update(self, **fields: Any) -> None:
         if any(getattr(self.event, name) != value for name, value in fields.items()):
@@ -62,9 +61,12 @@ def note_size(sized: SizedOperator, operands: list[Any], result: Any, origin: in
     place.update(spread=spread, chosen=place.event.chosen and origin == CHOICE, routed=routed)
 
 
-def _takes_another_part(place: _SizePlace, operand: Any, result: Any) -> bool:
-    before, place.last = place.last, (policy.current.step, operand.numel(), int(result.sum(dtype=torch.int64)))
-    return before is not None and before[:2] == place.last[:2] and before != place.last
+def _takes_another_part(place: _SizePlace, mask: Any, result: Any) -> bool:
+    """Whether the place's last mask, in the same step, selected none of the same elements."""
+    if mask.dtype.is_floating_point or len(result) < _FEWEST_ROUTED:
+        return False
+    (step, before), place.last = place.last, (policy.current.step, mask != 0)
+    return step == policy.current.step and before.shape == mask.shape and not (before & place.last[1]).any()
 
 
 @guarded
