@@ -71,4 +71,4 @@ def test_a_predicted_length_has_no_bound(tmp_path):
 def test_generation_reaches_its_configured_length_and_no_more(tmp_path):
     result = check(TARGETS / "generating.py", cwd=tmp_path, options=["--full"])
     assert (result.report["verdict"], variants(result)) == ("ok", []), result
-    assert list(printed(result.output, "length").values()) == [40] * 8, result
+    assert list(printed(result.output, "length").values()) == [40] * 9, result

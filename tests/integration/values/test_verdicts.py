@@ -14,10 +14,12 @@ def place(text):
 
 @pytest.mark.parametrize("options", [["--full"], []], ids=["in full", "shortened"])
 def test_only_loops_that_synthetic_values_ended_are_doubts(tmp_path, options):
-    result = check(SCRIPT, "healthy", "patience", "goal", "converge", cwd=tmp_path, options=options)
+    result = check(SCRIPT, "healthy", "patience", "counted_patience", "goal", "converge", cwd=tmp_path, options=options)
     doubts = [gap["summary"] for gap in result.report["gaps"] if gap["code"] == "synthetic_exit"]
-    assert (result.status, len(doubts)) == (3, 3), result
-    for doubt, text in zip(doubts, ["out of patience", "< 100: break", "while accuracy"], strict=True):
+    assert (result.status, len(doubts)) == (3, 4), result
+    for doubt, text in zip(
+        doubts, ["out of patience", "waited too long", "< 100: break", "while accuracy"], strict=True
+    ):
         assert f"A loop ended early at {place(text)}" in doubt
     assert "a new best" in result.output
     (shape,) = result.report["invented_shapes"]

@@ -53,6 +53,16 @@ def by_tensor():
     return count
 
 
+def by_list():
+    rows, ended = [], [False, False]
+    for _ in range(LENGTH):
+        rows.append(sample(2).tolist())
+        ended = [before or token == EOS for before, token in zip(ended, rows[-1], strict=True)]
+        if all(ended):
+            break
+    return len(rows)
+
+
 def by_gate():
     frames = []
     for _ in range(LENGTH):
@@ -89,5 +99,15 @@ def beam_search():
 
 
 with torch.no_grad():
-    for loop in (all_done, none_unfinished, by_item, by_tensor, by_gate, by_computed_length, sampling, beam_search):
+    for loop in (
+        all_done,
+        none_unfinished,
+        by_item,
+        by_tensor,
+        by_list,
+        by_gate,
+        by_computed_length,
+        sampling,
+        beam_search,
+    ):
         print("length", loop.__name__, loop())

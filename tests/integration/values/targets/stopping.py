@@ -64,6 +64,20 @@ def patience():
             break  # out of patience
 
 
+def counted_patience():
+    """It compares predictions with a number, as generation does with its end token."""
+    best = waited = 0
+    for _ in range(20):
+        step()
+        found = (model(inputs).argmax(1).cpu() == 1).sum().item()
+        if found > best:
+            best = found
+        else:
+            waited += 1
+        if waited == 3:
+            break  # waited too long
+
+
 def goal():
     for _ in range(20):
         if step()[0] < 100: break  # fmt: skip  # noqa: E701

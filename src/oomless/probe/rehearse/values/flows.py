@@ -41,7 +41,7 @@ def _flow(code: CodeType, line: int) -> Flow:
     source, is_user = source_of(code.co_filename), sites.is_user(code.co_filename)
     if source is None:
         return Flow()
-    analysis = TaintAnalysis(source.tree if is_user else _function_at(source.tree, line), {})
+    analysis = TaintAnalysis(source.tree if is_user else _function_at(source.tree, line), {}, direct=True)
     analysis.read_lines.add(line)
     while analysis.spread():
         pass

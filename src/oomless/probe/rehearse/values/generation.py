@@ -21,8 +21,11 @@ from .flows import Flow
 from .origins import CHOICE, RAW, UNBOUNDED
 from .shadow import ShadowStorage, ShadowView
 from .steering import Steering, Turns, mask_of
-from .taint import conditions_in, without_lengths
+from .taint import TaintAnalysis, conditions_in, without_lengths
 from .tainted_exits import Exit, evaluate_inert, note_prolonged
+
+_EQUALITIES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
+_AVERAGES = ("aten::mean", "aten::div", "aten::div_")  # what they make of a comparison is a metric
 
 
 def keep_going(view: ShadowView, flow: Flow, frame: FrameType) -> bool:
@@ -50,10 +53,10 @@ def without_end_tokens(values: Any, view: ShadowView, flow: Flow, frame: FrameTy
         return values
     ends: set[int] = set()
     for way, around in _running(flow, frame):
-        tokens = {test: _compared_with(test, way, flow, around) for test in _carrying(way, flow)}
-        if any(tokens.values()):
-            _note(way, [test for test in tokens if tokens[test]], frame)
-            ends.update(*tokens.values())
+        tokens = _end_tokens(way, flow.analysis, around) if flow.analysis else []
+        if tokens:
+            _note(way, _carrying(way, flow), frame)
+            ends.update(tokens)
     if not ends:
         return values
     other = next(token for token in itertools.count() if token not in ends)
@@ -91,13 +94,19 @@ def _comparison(test: Any) -> str:
     return ast.dump(test) if isinstance(test, ast.Compare) else ""
 
 
-def _compared_with(test: Any, way: Exit, flow: Flow, frame: FrameType) -> list[int]:
-    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], (ast.Eq, ast.NotEq, ast.In, ast.NotIn)):
-        return []
-    sides = [test.left, test.comparators[0]]
-    known = [side for side in sides if flow.analysis and not flow.analysis.carries(side, way.guard)]
-    value = evaluate_inert(known[0], frame) if len(known) == 1 else None
-    return [each for each in (value if isinstance(value, (list, tuple, set)) else [value]) if type(each) is int]
+def _end_tokens(way: Exit, analysis: TaintAnalysis, frame: FrameType) -> list[int]:
+    """The integers that the loop compares with what was read, unless it also ranks that, as it would a metric."""
+    found: list[Any] = []
+    for statement in (each for each in analysis.statements if each.synthetic and _spans(way.loop, each.node.lineno)):
+        nodes = (node for expression in statement.expressions for node in ast.walk(expression))
+        for test in (node for node in nodes if isinstance(node, ast.Compare)):
+            if isinstance(test.ops[0], _EQUALITIES):
+                known = [side for side in (test.left, test.comparators[0]) if not analysis.carries(side, statement)]
+                for value in (evaluate_inert(side, frame) for side in known):
+                    found += value if isinstance(value, (list, tuple, set)) else [value]
+            elif analysis.carries(without_lengths(test), statement):
+                return []
+    return [each for each in found if type(each) is int]
 
 
 def _never_equal(shadow: ShadowStorage | None, seen: set[int]) -> bool:
@@ -105,7 +114,7 @@ def _never_equal(shadow: ShadowStorage | None, seen: set[int]) -> bool:
     op = shadow.op if shadow else None
     if shadow is None or op is None or id(shadow) in seen or not shadow.synthetic or op.operator.chooses:
         return False
-    if shadow.dtype.is_floating_point and shadow.origin & UNBOUNDED:
+    if (shadow.dtype.is_floating_point and shadow.origin & UNBOUNDED) or op.operator.name in _AVERAGES:
         return False
     seen.add(id(shadow))
     deeper = any([_never_equal(source, seen) for source in op.sources])  # noqa: C419, since each must be visited

@@ -74,7 +74,9 @@ def _statements(body: list[Any], function: Any, loop: Any, guards: tuple[Stateme
 class TaintAnalysis:
     """The taint in one file. `returned`, which all share, says which results of which functions are synthetic."""
 
-    def __init__(self, tree: ast.Module, returned: dict[str, set[int | None]]) -> None:
+    def __init__(self, tree: ast.Module, returned: dict[str, set[int | None]], direct: bool = False) -> None:
+        """With `direct`, only the values themselves are followed, and not what a branch or a stopper makes of them."""
+        self._direct = direct
         self.statements = list(_statements(tree.body, None, None, ()))
         self.read_lines: set[int] = set()
         self._returned = returned
@@ -88,7 +90,7 @@ class TaintAnalysis:
         before = dict(self._marked), sum(map(len, self._returned.values()))
         for statement in self.statements:
             statement.synthetic = any(self._is_synthetic(each, statement) for each in statement.expressions)
-            if statement.synthetic or any(guard.synthetic for guard in statement.guards):
+            if statement.synthetic or (not self._direct and any(guard.synthetic for guard in statement.guards)):
                 self._spread_from(statement)
         return before != (self._marked, sum(map(len, self._returned.values())))
 
@@ -137,9 +139,10 @@ class TaintAnalysis:
         if not synthetic:
             return
         name, receiver = called_name(call), path_of(call.func)
-        if _STOPPER.fullmatch(name):
+        is_stopper = not self._direct and _STOPPER.fullmatch(name)
+        if is_stopper:
             self._mark(statement.function, receiver)
-        if _KEEPS_ARGUMENT.fullmatch(name) or _STOPPER.fullmatch(name):
+        if _KEEPS_ARGUMENT.fullmatch(name) or is_stopper:
             self._mark(statement.function, receiver[:-1])
         if name in self._definitions:
             definition = self._definitions[name]
