@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch.utils.data import IterableDataset
+
 from ..channel import emit
 from ..events.training import LoaderBuilt, PassStarted
 from ..hooks import signals
@@ -23,6 +25,8 @@ def install(options: Options) -> None:
 def _on_loader(info: LoaderInfo, loader: Any) -> None:
     if info.number <= _RECORDED_LOADERS:
         dataset, size = loader.dataset, getattr(loader.batch_sampler, "batch_size", loader.batch_size)
+        while isinstance(dataset, IterableDataset) and isinstance(vars(dataset).get("dataset"), IterableDataset):
+            dataset = vars(dataset)["dataset"]  # a library that shares a stream out builds a loader of its own
         size = size if isinstance(size, int) else None
         name, workers = type(dataset).__name__, int(loader.num_workers)
         emit(LoaderBuilt(info.number, id(dataset), name, size, workers, sites.user_site()))

@@ -175,7 +175,7 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     if loop.series.on_trial:
         return Need.REQUIRED
     iterator = _iterator_of(current)
-    is_measuring = bool(iterator and current and current.batches < _MOST_BATCHES * 2)
+    is_measuring = bool(iterator is not None and current and current.batches < _MOST_BATCHES * 2)
     wanted = loop.series.undecided or (is_measuring and _read_status(workers_of(iterator)[0].pid)[1])
     return Need.WANTED if wanted else Need.NONE
 

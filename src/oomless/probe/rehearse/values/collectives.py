@@ -10,7 +10,7 @@ from typing import Any, Callable
 import torch
 
 from ...compat.dispatcher import address_of, keys_after
-from . import capture, synthetic
+from . import capture, replay, synthetic
 from .dispatch import interception_off, on_host, state
 from .operators import Operator, tensor_arguments
 from .reads import ValueReader
@@ -66,6 +66,7 @@ def _are_carried(tensors: list[Any]) -> bool:
     size = max(tensor.numel() * tensor.element_size() for tensor in tensors)
     if tensors[0].dtype is torch.uint8 and size <= _OBJECT_LIMIT:  # perhaps a pickled object, which must arrive whole
         _raise_copy_limit(size * len(tensors))
+        replay.rule_out()
         return True
     return size <= _COPY_LIMIT and not (tensors[0].is_floating_point() and capture.makes_gradients())
 
