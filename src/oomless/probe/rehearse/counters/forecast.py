@@ -161,7 +161,7 @@ class _Program:
         for term, seen in path.segment.sizes.items():
             extent = path.extents[seen.site]
             high, stride_to, low = map(self._bound, (extent.high, extent.stride_to, extent.low))
-            self._extremes += [f"at_{high}", f"at_{low}"]
+            self._extremes += [] if extent.is_idle else [f"at_{high}", f"at_{low}"]
             lines += [
                 f"size = {term}",
                 f"if size > {high}:",

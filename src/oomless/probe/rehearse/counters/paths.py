@@ -21,6 +21,7 @@ class SizeSeen(NamedTuple):
     site: Hashable
     real: Any
     bytes_each: int = 0  # where it is known what each unit of it takes
+    is_stored: bool = False  # so it may take effect on another path
 
 
 class Segment:
@@ -39,6 +40,7 @@ class Segment:
         self.entered: set[Hashable] = set()
         self.left: dict[Hashable, int] = {}  # the loops that ended, and after how many iterations
         self.is_spoilt = False  # it took something for a constant, or for a counter, that is none
+        self.is_novel = False  # it ran a line that had not run before
         self.is_steered = False  # a draw or the clock was made to do what it rarely does
 
     def builds_on(self, slots: set[Slot]) -> bool:
@@ -67,8 +69,14 @@ class Extent:
         self.high = self.low = self.latest = seen.real
         self.stride_to = seen.real
         self.is_stepwise = False  # it has stayed the same between two visits
-        self.takes_memory = False
+        self.takes_memory = seen.is_stored
+        self._first = seen.real or 1
         self._at_high = cost
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has doubled, and the path has allocated no more for that. Its extremes then need no visit."""
+        return not self.takes_memory and self.high >= 2 * self._first > 0
 
     def add(self, seen: SizeSeen, cost: Cost) -> bool:
         """Take in a visit, and tell whether the size changed."""
@@ -158,7 +166,7 @@ class Machine:
     def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
         """Return the segment's path, and whether its sizes differ from the last visit's."""
         key = (start, end, tuple(segment.turns))
-        path = self.paths.pop(key) if key in self.paths else Path(start, end)
+        path = self.paths.pop(key) if key in self.paths else self._new_path(start, end, segment)
         self.paths[key] = path
         was_known = path.is_known
         resized = path.visit(segment, cost) or segment.is_steered
@@ -169,6 +177,14 @@ class Machine:
             if other is not path and other.start == start and max(rise, gained) > other.cost.room * _NOTABLE:
                 other.visit_again()
         return path, resized
+
+    def _new_path(self, start: Hashable, end: Hashable, segment: Segment) -> Path:
+        """A path keeps a visit where it only has more tests than before, since more slots have turned out to move."""
+        path, turns = Path(start, end), set(segment.turns)
+        alike = [each for each in self.paths.values() if (each.start, each.end) == (start, end) and each.is_stale]
+        visits = [each.visits for each in alike if turns.issuperset(each.segment.turns)]
+        path.visits = 0 if segment.is_novel else min(max(visits, default=0), VISITS - 1)
+        return path
 
     def forget(self, slots: set[Slot]) -> None:
         """Have the paths that read these slots recorded again."""

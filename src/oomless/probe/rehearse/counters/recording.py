@@ -127,7 +127,9 @@ class Recording:
             return Value(real, term, slot.doubts | owner.doubts if owner.doubts else slot.doubts, slot)
         if is_tensor(real):
             return Value(TensorOutline(real), term)
-        home = self._home(real, slot)
+        # What a function was given outlives its frame.
+        is_given = field[0] == "local" and field[1] in owner.parameters and type(real).__weakrefoffset__
+        home = (is_given and self.lasting(real).owner) or self._home(real, slot)
         return Value(real, term, home.doubts | inherited, home)
 
     def settle(self, predicted: Value, real: Any, site: Hashable) -> Value:
@@ -309,7 +311,7 @@ class Recording:
         if id(real) != identity_of(value.real):
             return
         home = self._homes.get(id(real))
-        if home is not None and home is not slot and home.get() is real:
+        if home is not None and home.get() is real and (home is not slot or not fields):
             return
         self._homes[id(real)], slot.occupant = slot, id(real)
         for field, child in list(slot.children.items()):

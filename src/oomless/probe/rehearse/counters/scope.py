@@ -87,6 +87,7 @@ class Scope:
         scopes[key] = self
         self.slot = recording.root(key, lambda: scopes.get(key))
         self.slot.label, self.slot.lasts = code.co_name, not is_new
+        self.slot.parameters = code.co_varnames[: code.co_argcount]
         recording.written.pop(self.slot, None)
 
     def end(self) -> None:

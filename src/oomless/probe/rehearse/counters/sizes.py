@@ -13,7 +13,7 @@ from .terms import Value, is_number
 _MOST_SIZES = 64  # on one path
 
 
-def note(scope: Scope, node: Any, value: Value, bytes_each: int = 0) -> None:
+def note(scope: Scope, node: Any, value: Value, bytes_each: int = 0, is_stored: bool = False) -> None:
     """Have forecasts follow the value, or the numbers inside it."""
     recording = scope.recording
     if scope.is_quiet or libraries.is_scheduler(scope.code):
@@ -26,7 +26,7 @@ def note(scope: Scope, node: Any, value: Value, bytes_each: int = 0) -> None:
         for term, real in _numbers_in(part.term or "", part.real):
             if term not in recording.segment.sizes and len(recording.segment.sizes) < _MOST_SIZES:
                 site = (node, recording.occurrence((node, SizeSeen)))
-                recording.segment.sizes[term] = SizeSeen(site, real, bytes_each)
+                recording.segment.sizes[term] = SizeSeen(site, real, bytes_each, is_stored)
         if recording.is_sweeping and not is_number(part.real):
             recording.pin(node, part)
 

@@ -77,6 +77,7 @@ class Slot:
         self.moves = False  # it has been seen to change
         self.has_formula = True  # for each of its changes
         self.doubts: Doubts = CERTAIN
+        self.parameters: tuple[str, ...] = ()  # of a frame
         self.occupant = 0  # the id of the object whose home it is
         self.aliases: set[Slot] = set()  # the homes of the objects that it has been given
 

@@ -51,7 +51,7 @@ def store_attribute(
     real, recording = holder.real, scope.recording
     if real is UNKNOWN or type(real) is TensorOutline or issubclass(type(real), _OPAQUE_READERS):
         if before is None or not isinstance(real, torch.nn.Module):  # a module's own counter is read by its own code
-            sizes.note(scope, node, Value(value.real, value.term, value.doubts if name != "training" else frozenset()))
+            sizes.note(scope, node, value if name != "training" else Value(), is_stored=True)
         if real is UNKNOWN or type(real) is TensorOutline:
             return
     setter = getattr(class_attribute(type(real), name), "fset", None)  # type: ignore[arg-type]

@@ -88,8 +88,10 @@ def leave(run: LoopExecution) -> None:
 
 def note_novelty() -> None:
     values.resume()
-    for run in state.nest.runs if state.nest else ():
-        run.novel = True
+    if state.nest is not None:
+        state.nest.recording.segment.is_novel = True
+        for run in state.nest.runs:
+            run.novel = True
 
 
 def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
