@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from typing import Any, Callable, Hashable, NamedTuple
 
@@ -60,7 +61,8 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     budget.done.terms += segments * sum(len(path.segment.guards) + len(counters) for path in paths) // len(paths)
     target = here if ending not in ("limit", "horizon") and is_outer and head else previous
     why = f"{ending}, after {segments:,} paths, at the head of {program.heads[head]}"
-    found = min([each for each in (target, *extremes) if each is not None], key=lambda each: each[0], default=None)
+    stops = [(target, why), *((each, f"an extreme of {term}") for each, term in zip(extremes, program.extreme_terms))]
+    found, why = min(stops, key=lambda stop: stop[0][0] if stop[0] else math.inf)
     if target is None or found is None or not found[0]:
         return Forecast(None, why=why)
     landing = Landing(found[0], dict(zip(counters, found[1])), dict(zip(paths, found[2])))
@@ -86,6 +88,7 @@ class _Program:
         self._followed = set(counters)
         self.bounds: list[Any] = []
         self._bound_names: list[str] = []
+        self.extreme_terms: list[str] = []
         self._extremes: list[str] = []
         names, counts = _row(slot.name for slot in counters), _row(f"n{number}" for number in range(len(paths)))
         self._counted = {
@@ -162,6 +165,7 @@ class _Program:
             extent = path.extents[seen.site]
             high, stride_to, low = map(self._bound, (extent.high, extent.stride_to, extent.low))
             self._extremes += [] if extent.is_idle else [f"at_{high}", f"at_{low}"]
+            self.extreme_terms += [] if extent.is_idle else [term, term]
             lines += [
                 f"size = {term}",
                 f"if size > {high}:",

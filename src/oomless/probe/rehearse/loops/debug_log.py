@@ -20,6 +20,7 @@ _MOST_LINES = 5000  # from one process
 _log = channel.ChannelFile(os.path.join(channel.folder, "debug.log"), os.O_APPEND)
 _decisions = channel.ChannelFile(os.path.join(channel.folder, "decisions.tsv"), os.O_APPEND)
 _paths = channel.ChannelFile(os.path.join(channel.folder, "paths.log"), os.O_APPEND)
+_slot_names: dict[str, str] = {}
 _lines = 0
 
 
@@ -33,19 +34,23 @@ def note_path(path: Path, outdated_by: set[Slot]) -> None:
     if not budget.settings.record_decisions or (path.is_known and path.visits > path.visits_wanted and not outdated_by):
         return
     segment = path.segment
-    names = {slot.name: str(slot) for slot in (*segment.followed, *segment.updates)}
+    _slot_names.update({slot.name: str(slot) for slot in (*segment.followed, *segment.updates)})
     lines = [f"path from {path.start} to {path.end}, visit {path.visits}{', stale' * path.is_stale}"]
     lines += [f"  {'if' if outcome else 'unless'} {term}" for term, outcome in segment.guards.items()]
     lines += [f"  {slot} = {term}" for slot, term in segment.updates.items() if slot.is_counter]
     lines += [f"  size {term}" for term in segment.sizes]
     lines += [f"  {'moves' if slot.has_formula else 'has no formula'}: {slot}" for slot in segment.learned]
     lines += [f"  outdates paths: {slot}" for slot in outdated_by]
-    _paths.write(re.sub(r"\bs\d+", lambda found: names.get(found[0], found[0]), "\n".join(lines) + "\n").encode())
+    _write_about_paths("\n".join(lines))
 
 
 def note_forecast(run: LoopExecution, landing: Landing | None, why: str) -> None:
     if budget.settings.record_decisions:
-        _paths.write(f"forecast for {run.loop}: {landing.iterations if landing else 0:,} ahead; {why}\n".encode())
+        _write_about_paths(f"forecast for {run.loop}: {landing.iterations if landing else 0:,} ahead; {why}")
+
+
+def _write_about_paths(text: str) -> None:
+    _paths.write((re.sub(r"\bs\d+", lambda found: _slot_names.get(found[0], found[0]), text) + "\n").encode())
 
 
 def note_decision(run: LoopExecution, decision: Decision | None, is_own: bool) -> None:
