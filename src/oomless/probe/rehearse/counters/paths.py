@@ -163,6 +163,11 @@ class Machine:
         self.outdated_by: set[Slot] = set()  # since the last segment, for the debug log
         self._highest: dict[Path, int] = {}
 
+    def latest(self, start: Hashable, end: Hashable, segment: Segment) -> Segment | None:
+        """The last visit of the segment's path, if that still holds."""
+        path = self.paths.get((start, end, tuple(segment.turns)))
+        return None if path is None or path.is_stale else path.segment
+
     def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
         """Return the segment's path, and whether its sizes differ from the last visit's."""
         key = (start, end, tuple(segment.turns))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
 import types
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Hashable
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from .scope import Scope
 
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_NUMBERS = re.compile(r"[-+()\d.e]+")
 _ADOPTED_DEPTH = 4
 _MOST_HOMES, _MOST_ALIASES = 50_000, 16
 
@@ -283,6 +285,15 @@ class Recording:
         self._begin()
         return segment
 
+    def check_constants(self, earlier: Segment, segment: Segment) -> None:
+        """A counter to which two visits of one path give different constants has no formula after all."""
+        pairs = ((slot, term, earlier.updates.get(slot, term)) for slot, term in segment.updates.items())
+        lost = {slot for slot, now, then in pairs if now != then and slot.is_counter and _NUMBERS.fullmatch(now + then)}
+        for slot in lost:
+            slot.has_formula, slot.doubts = False, slot.doubts | {self.unreadable}
+        segment.is_spoilt |= segment.builds_on(lost)
+        self.machine.forget_formulas(lost)
+
     def _update(self, slot: Slot, value: Value, adoptions: list[tuple[Slot, Value]]) -> None:
         token = OBJECT if type(value.real) is _Gone else value.real
         if token is UNKNOWN:
@@ -323,10 +334,8 @@ class Recording:
                 fields[field] = Value(
                     _Gone(id(now)), None, value.doubts, born[0] if born and born[1]() is now else None
                 )
-            elif field == LENGTH or not is_number(now) or child.last is MISSING or are_same(child.last, now):
-                fields[field] = Value(now)
-            else:
-                fields[field] = Value(now, doubts=value.doubts or frozenset([self.unreadable]))
+            elif child not in self.segment.updates or not are_same(child.last, now):  # or else it is a copy
+                fields[field] = self.unexplained(now, child, CERTAIN if field == LENGTH else value.doubts)
         for field, each in fields.items():
             self._update(slot.child(field), each, adoptions)
         if value.owner in self.segment.appended:

@@ -66,6 +66,8 @@ class Nest:
         self.lists.update(segment.appended)
         cost = self._measure(usages)
         if self._last_head is not None:
+            if earlier := self.recording.machine.latest(self._last_head, run.loop, segment):
+                self.recording.check_constants(earlier, segment)
             path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
             debug_log.note_path(path, self.recording.machine.outdated_by)
             self.recording.machine.outdated_by.clear()
