@@ -243,8 +243,15 @@ def _dictionary(scope: Scope, node: ast.Dict) -> Evaluation[Value]:
     return made if is_whole else made.with_real(UNKNOWN)
 
 
-@evaluates(ast.JoinedStr, ast.Lambda)
-def _text_or_function(scope: Scope, node: ast.AST) -> Evaluation[Value]:
+@evaluates(ast.JoinedStr)
+def _text(scope: Scope, node: ast.JoinedStr) -> Evaluation[Value]:
+    named = (peek(scope, chain) for chain in chains_in(node))
+    return Value(doubts=frozenset([scope.recording.unreadable]) if any(each.moves for each in named) else CERTAIN)
+    yield
+
+
+@evaluates(ast.Lambda)
+def _function(scope: Scope, node: ast.AST) -> Evaluation[Value]:
     return Value()
     yield
 

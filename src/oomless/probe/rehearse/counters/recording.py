@@ -154,8 +154,8 @@ class Recording:
         )
 
     def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
-        """A value of unknown origin. A number is taken for a constant until it differs between two iterations."""
-        if is_number(real) and not doubts:
+        """A value of unknown origin. It is taken for a constant until it differs between two iterations."""
+        if (is_number(real) or type(real) is str) and not doubts:
             key = (self.head, site, self.occurrence(site))
             first = self._first_seen.setdefault(key, real)
             if first is MISSING or not are_same(first, real):

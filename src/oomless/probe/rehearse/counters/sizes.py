@@ -38,7 +38,7 @@ def _with_items(scope: Scope, value: Value) -> Iterator[Value]:
 
 
 def _may_be_a_size(real: Any) -> bool:
-    return type(real) is not float and (is_number(real) or type(real) in (bool, tuple)) and not isinstance(real, float)
+    return (is_number(real) and not isinstance(real, float)) or type(real) in (bool, tuple)
 
 
 def _numbers_in(term: str, real: Any) -> Iterator[tuple[str, Any]]:
