@@ -54,6 +54,8 @@ def store_attribute(
             sizes.note(scope, node, value if name != "training" else Value(), is_stored=True)
         if real is UNKNOWN or type(real) is TensorOutline:
             return
+    elif scope.is_user and recording.is_sweeping and before is None and type(value.real) in (int, tuple):
+        sizes.note(scope, node, Value(value.real, value.term), is_stored=True)  # a transform may read it
     setter = getattr(class_attribute(type(real), name), "fset", None)  # type: ignore[arg-type]
     if type(setter) is types.FunctionType:
         yield Call(setter.__code__, dict(zip(setter.__code__.co_varnames, [holder, value])), setter)

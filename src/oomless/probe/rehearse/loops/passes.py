@@ -7,6 +7,7 @@ import functools
 from types import FrameType
 from typing import Any, Callable
 
+from ...hooks.epochs import LoaderEpoch
 from ...inspect import sites
 from ...observe import phases
 from .. import values
@@ -28,12 +29,24 @@ _MINOR_LENGTH, _MINOR_INSIDE = 8, 64
 class Pass:
     """One pass of any loop. Most do no work, and never get a `run`."""
 
-    __slots__ = ("activity", "frame", "idle", "iterations", "iterator", "may_be_major", "node", "run", "start")
+    __slots__ = (
+        "activity",
+        "batches",
+        "frame",
+        "idle",
+        "iterations",
+        "iterator",
+        "may_be_major",
+        "node",
+        "run",
+        "start",
+    )
 
     def __init__(self, node: Any, frame: FrameType, may_be_major: bool) -> None:
         self.node, self.may_be_major = node, may_be_major
         self.frame = frame if may_be_major else None
         self.activity, self.start = activity(), Totals.now() if may_be_major else None
+        self.batches = phases.counts.batches
         self.idle = self.iterations = 0
         self.iterator: Any = None
         self.run: LoopExecution | None = None
@@ -46,6 +59,7 @@ class _RunningPasses:
         self.blind = 0  # the frames on the stack below which no library is followed
         self.latest_replayer: Callable[[], BatchReplayer | None] = lambda: None
         self.unseen_batches = 0  # fetched with no loop going round
+        self.hidden: tuple[LoaderEpoch, LoopExecution] | None = None  # the loop that takes those
 
 
 state = _RunningPasses()
@@ -72,6 +86,8 @@ def finish(ended: Pass) -> None:
     if ended.may_be_major and ended in state.running:
         state.running.remove(ended)
     ended.frame = ended.iterator = None
+    if phases.counts.batches > ended.batches:
+        end_hidden_run()
     if ended.run is not None:
         leave(ended.run)
 
@@ -99,8 +115,9 @@ def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
     now = activity()
     current.iterations += 1
     current.idle, current.activity = current.idle + 1 if now == current.activity else 0, now
-    if not current.idle:
-        state.unseen_batches = 0
+    if phases.counts.batches > current.batches:
+        current.batches, state.unseen_batches = phases.counts.batches, 0
+        end_hidden_run()
     is_idle = current.idle and not (state.nest and current.node in state.nest.major_nodes)
     if current.run is None and (is_idle or not current.may_be_major or not _become_major(current, iterator)):
         return
@@ -139,7 +156,9 @@ def _become_major(current: Pass, iterator: Any) -> bool:
     source = LoopIterator(iterator, [])
     is_short = current.iterations + source.remaining() <= (_MINOR_INSIDE if state.nest else _MINOR_LENGTH)
     if in_model or phases.current() == "optimizer" or (is_short and not source.is_loader):
-        current.may_be_major = current.may_be_major and not in_model
+        if in_model:
+            current.may_be_major = False
+            state.running.remove(current)
         return False
     begin_runs(state.running[: state.running.index(current) + 1])
     assert current.run is not None
@@ -158,3 +177,19 @@ def begin_runs(major: list[Pass]) -> Nest:
             nest.major_nodes.add(each.node)
             each.run.estimate(LoopIterator(each.iterator, []).remaining() + 1)
     return nest
+
+
+def begin_hidden_run(epoch: LoaderEpoch) -> None:
+    """Pace a loop that shows no head, such as a comprehension, by the batches that it takes."""
+    ran = state.unseen_batches
+    end_hidden_run()
+    frame = next((each for each in sites.frames() if sites.is_user(each.f_code.co_filename)), None)
+    if frame is not None:
+        state.hidden = epoch, LoopExecution(loop_at(frame, frame.f_lineno), Totals.now(), ran)
+        begin_runs(state.running).enter(state.hidden[1])
+
+
+def end_hidden_run() -> None:
+    if state.hidden:
+        leave(state.hidden[1])
+        state.hidden, state.unseen_batches = None, 0

@@ -28,7 +28,7 @@ from ..counters.outline import outline_of
 from ..counters.scope import Scope
 from . import passes
 from .follower import Follower, Watcher
-from .model import LoopExecution, Totals, loop_at, module_calls
+from .model import module_calls
 from .passes import state
 from .traced_driver import ComprehensionDriver
 
@@ -39,7 +39,6 @@ _UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a b
 class _TracerState:
     def __init__(self) -> None:
         self.thread: int | None = None
-        self.hidden: tuple[LoaderEpoch, LoopExecution] | None = None
 
 
 _state = _TracerState()
@@ -201,7 +200,7 @@ def _on_fetched(epoch: LoaderEpoch, has_ended: bool) -> None:
     if state.nest is not None and replayer is not None and _state.thread == threading.get_ident():
         state.nest.loaders.fetch(epoch.loader, replayer, has_ended)
     if has_ended:
-        _end_hidden_run()
+        passes.end_hidden_run()
 
 
 def _on_batch_wanted(wanted: LoaderEpoch) -> None:
@@ -210,29 +209,15 @@ def _on_batch_wanted(wanted: LoaderEpoch) -> None:
     if replayer is None:
         return
     state.unseen_batches += _state.thread == threading.get_ident()
-    if _state.hidden and _state.hidden[0] is wanted:
-        run = _state.hidden[1]
+    if state.hidden and state.hidden[0] is wanted:
+        run = state.hidden[1]
         passes.end_iteration(run, allocator.read(), ComprehensionDriver(run), None)
     elif state.unseen_batches > _UNSEEN_BATCHES:
-        _begin_hidden_run(wanted)
+        passes.begin_hidden_run(wanted)
     for run in state.nest.runs if state.nest else ():
         if replayer not in run.fed_by:
             run.fed_by = [*run.fed_by[-8:], replayer]
     state.latest_replayer = weakref.ref(replayer)
-
-
-def _begin_hidden_run(epoch: LoaderEpoch) -> None:
-    _end_hidden_run()
-    frame = next((each for each in sites.frames() if sites.is_user(each.f_code.co_filename)), None)
-    if frame is not None:
-        _state.hidden = epoch, LoopExecution(loop_at(frame, frame.f_lineno), Totals.now(), _UNSEEN_BATCHES)
-        passes.begin_runs(state.running).enter(_state.hidden[1])
-
-
-def _end_hidden_run() -> None:
-    if _state.hidden:
-        passes.leave(_state.hidden[1])
-        _state.hidden, state.unseen_batches = None, 0
 
 
 def _forget() -> None:
