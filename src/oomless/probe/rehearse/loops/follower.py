@@ -112,7 +112,7 @@ class Follower:
             scope = self._live_scope(frame)
         elif is_for:
             self._entering = node
-        elif type(node) is ast.With and node.lineno < before <= node.end_lineno:
+        elif type(node) is ast.With and node.lineno < before <= (node.end_lineno or 0):
             return  # it is being left
         if scope is not None and scope.recording.is_open and found and self._muted is None:
             budget.done.statements += 1

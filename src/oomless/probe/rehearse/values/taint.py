@@ -95,6 +95,8 @@ class TaintAnalysis:
         return before != (self._marked, sum(map(len, self._returned.values())))
 
     def _is_synthetic(self, expression: Any, statement: Statement) -> bool:
+        if isinstance(expression, ast.Constant) or isinstance(getattr(expression, "ctx", None), ast.Store):
+            return False  # it only shares its line with a read
         if not self.read_lines.isdisjoint(range(expression.lineno, expression.end_lineno + 1)):
             return True
         return self._uses_synthetic(expression, statement)
