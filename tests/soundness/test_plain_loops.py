@@ -25,6 +25,7 @@ def reachable(tmp_path_factory):
         "after the break",
         "late step of a while loop",
         "called branch",
+        "late step of a billion",
         "milestone",
         "last epoch",
     ],

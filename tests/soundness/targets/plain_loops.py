@@ -128,6 +128,13 @@ def many_epochs():
             reached("last epoch")
 
 
+def a_billion_steps():
+    for number in range(1_000_000_000):
+        step()
+        if number % 10_000 == 0 and number / 1e9 > 0.75:
+            reached("late step of a billion")
+
+
 def endless_with_break():
     for number in itertools.count():
         step()
@@ -154,6 +161,7 @@ def reachable():
     list_of_batches()
     epochs_until_a_break()
     many_epochs()
+    a_billion_steps()
     branch_behind_a_call()
     by_the_clock()
     sizes_that_happen_to_rise()

@@ -1,6 +1,7 @@
 """Training with DataLoaders, in the ways that scripts drive them."""
 
 import argparse
+import itertools
 import os
 
 import torch
@@ -86,7 +87,7 @@ def counts_predictions():
 
 def unused_loader():
     validation = loader(Sequences(100))
-    countdown = iter(range(40_000, -1, -1))
+    countdown = itertools.chain(range(40_000, -1, -1))
     for batch in loader(Sequences(args.samples * 10)):
         step(batch)
         if not next(countdown, 1):

@@ -39,6 +39,7 @@ class _RehearsedHost:
         self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
         self.status: channel.ChannelFile | None = None
         self.writes = 0
+        self.item_bytes: dict[str, int] = {}  # by list
         self.largest_list: tuple[LeakOwner, int] | None = None
         self.held = channel.ChannelFile(_path(HELD, os.getpid()))
         self.held_bytes = 0
@@ -180,7 +181,9 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     return Need.WANTED if wanted else Need.NONE
 
 
-def _on_padded(name: str, size: int) -> None:
+def _on_padded(name: str, item_bytes: int, length: int) -> None:
+    _state.item_bytes[name] = item_bytes or _state.item_bytes.get(name, 0)  # the last item may be padding
+    size = _state.item_bytes[name] * length
     if size > max(_NOTABLE_LIST_BYTES, _state.largest_list[1] if _state.largest_list else 0):
         _state.largest_list = LeakOwner(name, None, False, False, None), size
 

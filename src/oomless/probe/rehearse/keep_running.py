@@ -24,7 +24,8 @@ class Need(IntEnum):
 # The batches of each loader that a cut left out, and under None the backward passes that no loader feeds.
 LeftOut = Mapping[Optional["LoaderInfo"], int]
 loop_cut: Signal[Callable[[LoopCut, LeftOut], object]] = Signal()
-list_padded: Signal[Callable[[str, int], object]] = Signal()  # its name, and the bytes that it would hold on the host
+# A list is given a length. This has its name, the bytes that its last item takes on the host, and that length.
+list_padded: Signal[Callable[[str, int, int], object]] = Signal()
 _askers: list[Callable[[LoaderEpoch | None], Need]] = []
 
 

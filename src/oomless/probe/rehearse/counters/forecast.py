@@ -8,10 +8,11 @@ import re
 from typing import Any, Callable, Hashable, NamedTuple
 
 from .. import budget
+from . import strides
 from .attributes import MISSING
 from .paths import Machine, Path
 from .slots import Slot, token_of
-from .terms import OBJECT, constants
+from .terms import OBJECT, constants, literal
 
 MOST_SEGMENTS = 12_000_000  # in one forecast
 _LEAST_HORIZON = 1_000_000  # for a loop with no known end
@@ -85,6 +86,7 @@ class _Program:
         self._counters, self._exact, self._is_cheap, loop = counters, exact, course.is_cheap, course.loop
         self._heads = {each: number for number, each in enumerate(dict.fromkeys([loop, *(p.start for p in paths)]))}
         self.heads = [*self._heads, "a loop with no known path"]
+        self._has_end = course.has_end
         self._followed = set(counters)
         self.bounds: list[Any] = []
         self._bound_names: list[str] = []
@@ -155,9 +157,28 @@ class _Program:
             if number in self._counted.values() and (head in segment.entered or head == path.start):
                 updates[f"k{number}"] = "1" if head in segment.entered else f"k{number} + 1"
         body = [] if self._exact else self._size_checks(path)
-        body += [f"{_row(updates)} = {_row(updates.values())}"] if updates else []
+        before, after = self._in_bulk(path, position, updates)
+        body += [*before, *([f"{_row(updates)} = {_row(updates.values())}"] if updates else []), *after]
         body += [f"n{position} += 1", f"head = {self._heads.get(path.end, -1)}", "continue"]
         return [f"if {' and '.join(tests) or 'True'}:", *_indented(body)]
+
+    def _in_bulk(self, path: Path, position: int, updates: dict[str, str]) -> tuple[list[str], list[str]]:
+        """Lines that take the path again as often as is sure. The last two times are left, to set all other slots."""
+        head, segment = self._heads[path.start], path.segment
+        is_plain = path.end == path.start and path.start not in segment.left and not segment.entered
+        if not (self._has_end and is_plain) or head in self._counted.values():
+            return [], []
+        limits = [
+            f"({term} > {literal(float(path.extents[seen.site].stride_to))})" for term, seen in segment.sizes.items()
+        ]
+        increments = strides.increments_of(updates)
+        repeats = increments and strides.repeats_of([*segment.guards, *limits], updates, increments)
+        if not increments or not repeats:
+            return [], []
+        counts = {**increments, f"n{position}": 1, **({} if head else {"iteration": 1})}
+        most = f"min({', '.join(repeats)}, {'1e18' if head else 'limit - iteration'}, 1e15)"
+        added = [f"{name} += {step} * times" for name, step in counts.items()]
+        return [f"times = int({most}) - 3"], ["if times > 0:", *_indented(added)]
 
     def _size_checks(self, path: Path) -> list[str]:
         lines = []

@@ -86,7 +86,7 @@ class TracedDriver(LoopDriver):
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
         assert slot.parent is not None
-        keep_running.list_padded.send(str(slot.parent.field[1]), length * held.bytes_on_host(slot.parent.get()))
+        keep_running.list_padded.send(str(slot.parent.field[1]), held.bytes_on_host(slot.parent.get()), length)
         with values.paused(), contextlib.suppress(torch.cuda.OutOfMemoryError):  # the job's next step will run out
             self._run.nest.lists.padded(slot.parent, held.resize(slot.parent.get(), length, copied))
 
