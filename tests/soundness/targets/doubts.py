@@ -120,6 +120,8 @@ def harmful():
             log_images()
         if zlib.crc32(str(number).encode()) == 7:  # gap: no formula
             log_images()
+        while loss < -6:  # gap: a loop that is never entered
+            log_images()
         early_return(loss)
         maybe(loss > -1 and number < 3)
         maybe(loss < -1)
@@ -131,6 +133,12 @@ def unreadable_size():
     for _ in range(100_000):
         size = next(sizes)
         torch.empty(size, device="cuda")  # gap: a size with no formula
+        step()
+    count = torch.zeros((), dtype=torch.long)
+    for _ in range(100_000):
+        count += 1
+        size = 8 + int(count) // 50_000
+        torch.empty(size, device="cuda")  # gap: a size from a counter that cannot be set
         step()
 
 

@@ -12,6 +12,7 @@ import enum
 import functools
 import itertools
 import math
+import random
 import sys
 import types
 
@@ -434,6 +435,20 @@ def micro_batches_that_grow():
         for micro in range(1 + step // 4000):
             train(2 + micro)
     return step, micro
+
+
+@spelling
+def draws_of_each_generator():
+    """Each outcome is drawn some dozens of times in the full run."""
+    own, from_numpy = random.Random(0), np.random.default_rng(0)
+    for _ in range(STEPS):
+        train(own.choice([2, 30, 4]))
+        if own.random() > 0.999:
+            taken.add("random")
+        if from_numpy.integers(1000) == 0:
+            taken.add("numpy")
+        if torch.rand(()) < 0.001:
+            taken.add("torch")
 
 
 @spelling

@@ -13,7 +13,7 @@ from ...events.loops import OpenBranches
 from ...inspect import sites
 from . import libraries
 from .effects import Effects, effects_of
-from .recording import Unreadable
+from .recording import CountInTensor, Unreadable
 from .scope import Scope
 from .terms import CERTAIN, CHANCE, CLOCK, UNKNOWN, VALUES, Doubt, Doubts, Timed, Value
 
@@ -100,7 +100,9 @@ def meet_size(scope: Scope, node: Any, doubts: Doubts) -> None:
         if isinstance(doubt, Branch):
             doubt.is_sizing = True
     own = frozenset(doubt for doubt in doubts if doubt is CLOCK or isinstance(doubt, Unreadable))
-    if own and scope.is_user and VALUES not in doubts:
+    own = CERTAIN if VALUES in doubts else own
+    own |= {doubt.unreadable for doubt in doubts if isinstance(doubt, CountInTensor)}
+    if own and scope.is_user:
         place = (scope.code.co_filename, node.lineno)
         doubted.sizes[place] = doubted.sizes.get(place, CERTAIN) | own
         _make_matter(own)

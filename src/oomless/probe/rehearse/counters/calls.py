@@ -82,6 +82,8 @@ def _call_on_tensor(scope: Scope, node: Any, holder: Value, given: list[Value], 
             return Value(len(shape) if name == "dim" else math.prod(shape))
         axis = [*given, *named.values()]
         return apply(scope.recording, tuple.__getitem__, "{}[{}]", Value(shape), axis[0]) if axis else Value(shape)
+    if name == "add_" and given:
+        scope.recording.note_increment(holder, given[0])
     result = _hand_over(scope, node, [holder, *given], named, may_allocate=True)
     return Value(doubts=frozenset([scope.recording.unreadable])) if name in _RANDOM_METHODS else result
 

@@ -283,7 +283,7 @@ def chains_in(node: ast.AST) -> Iterator[Any]:
 
 
 def peek(scope: Scope, chain: ast.AST) -> Value:
-    """The value of a chain, if no function has to run for it."""
+    """The value of an expression, if no function has to run for it."""
     try:
         next(scope.evaluate(chain))
     except StopIteration as done:

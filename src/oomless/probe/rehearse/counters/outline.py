@@ -63,7 +63,7 @@ class Outline:
             self._read(getattr(node, name, []), loops, self.after[node])
         for line in range(node.lineno, node.end_lineno + 1):  # as of `except` and `else`
             if line not in self.loops_at:
-                self.loops_at[line] = inner if line <= node.body[-1].end_lineno else loops
+                self.loops_at[line] = inner if inner is not loops and line <= node.body[-1].end_lineno else loops
 
 
 def _first_line(node: Any) -> int:

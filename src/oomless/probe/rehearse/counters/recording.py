@@ -47,6 +47,18 @@ class Unreadable(Doubt):
         self.is_open = False  # iterations have been left out
         self.matters = False  # such a value decides a size, or a branch that may allocate
         self.is_sweep = False  # the loop's own items are such values
+        self.in_tensor = CountInTensor(self)
+
+
+class CountInTensor(Doubt):
+    """A value comes from a counter that is kept in a tensor, which a jump does not move."""
+
+    def __init__(self, unreadable: Unreadable) -> None:
+        self.unreadable = unreadable
+
+    @property
+    def is_open(self) -> bool:  # type: ignore[override]
+        return self.unreadable.is_open
 
 
 class _Gone:
@@ -83,6 +95,7 @@ class Recording:
         self._homes: dict[int, Slot] = {}  # by an object's id: the first slot in which it was seen
         self._homeless: dict[Hashable, list[Slot]] = {}
         self._abandoned: set[Slot] = set()  # homes that an object has outlived
+        self._counting: dict[int, Doubts] = {}  # by the id of a tensor
         self._first_seen: dict[Hashable, Any] = {}
         self._begin()
 
@@ -128,7 +141,7 @@ class Recording:
         if token is not OBJECT:
             return Value(real, term, slot.doubts | owner.doubts if owner.doubts else slot.doubts, slot)
         if is_tensor(real):
-            return Value(TensorOutline(real), term)
+            return Value(TensorOutline(real), term, self._counting.get(id(real), CERTAIN))
         # What a function was given outlives its frame.
         is_given = field[0] == "local" and field[1] in owner.parameters and type(real).__weakrefoffset__
         home = (is_given and self.lasting(real).owner) or self._home(real, slot)
@@ -224,6 +237,13 @@ class Recording:
         """Take a field for a counter before it has been seen to change, which saves an iteration."""
         if owner.lasts and field not in self.written.get(owner, ()):
             self._move(owner.child(field))
+
+    def note_increment(self, tensor: Value, amount: Value) -> None:
+        """Note an addition in place, which makes a counter of a tensor that holds one number."""
+        outline = tensor.real
+        is_single = type(outline) is TensorOutline and outline.shape is not UNKNOWN and outline.shape.numel() == 1
+        if is_single and type(amount.real) is int and not amount.doubts and len(self._counting) < SMALL:
+            self._counting[outline.identity] = frozenset([self.unreadable.in_tensor])
 
     def text(self, value: Value) -> str:
         """Python text for plain data."""

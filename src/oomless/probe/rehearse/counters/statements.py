@@ -13,6 +13,7 @@ from ...compat import positions
 from ...guard import guarded
 from . import branches, calls, comprehensions, containers, sizes, stores, subscripts
 from .attributes import MISSING
+from .expressions import peek
 from .iteration import advance
 from .operations import length, operate, truth
 from .outline import trims
@@ -225,6 +226,7 @@ def _increment(scope: Scope, node: ast.AugAssign) -> Evaluation[None]:
         scope.recording.count_on(slot.parent, slot.field)
         before = yield from scope.evaluate(node.target)
     operand = yield from _value_of(scope, node.value)
+    scope.recording.note_increment(before, operand)
     if isinstance(before.real, (list, collections.deque)) and isinstance(node.op, ast.Add):
         containers.resize(scope, node, before, Value(length(scope.recording, operand).real))
         return
@@ -260,7 +262,7 @@ def _test(scope: Scope, node: Any) -> Evaluation[None]:
         if is_if and (test.doubts or scope.is_user or outcome is not UNKNOWN):
             doubts = branches.meet(scope, node, test, outcome, scope.outline.arms_of(node) if test.doubts else ())
             scope.control |= doubts if doubts and _returns(node) else frozenset()
-        elif test.timed:
+        elif test.doubts:
             branches.meet(scope, node, test, outcome, [[ast.Break()], node.body])
 
     scope.on_next_line = decide
@@ -272,6 +274,16 @@ def _test(scope: Scope, node: Any) -> Evaluation[None]:
     test = truth(recording, node, Value(value.real) if scope.is_quiet else value)
     if test.real is True:
         yield from _block(scope, _inline(node))
+
+
+@evaluates(*filter(None, [getattr(ast, "Match", None)]))
+def _match(scope: Scope, node: Any) -> Evaluation[None]:
+    """Each value of the subject is a path of its own."""
+    subject = yield from scope.evaluate(node.subject)
+    for part in scope.recording.moving_parts(subject):
+        scope.recording.pin(node, part)
+    for guard in filter(None, (case.guard for case in node.cases)):
+        truth(scope.recording, guard, peek(scope, guard))
 
 
 def _returns(node: ast.If) -> bool:
