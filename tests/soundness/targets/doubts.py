@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import io
 import itertools
 import json
 import logging
@@ -99,6 +100,7 @@ def maybe(condition):
 
 def harmful():
     rows, is_due, counter, best = 8, False, torch.tensor(0), None
+    commands = io.StringIO(" " * 90_000 + "!")
     for number in range(100_000):
         loss = step(rows).item()
         counter += 1
@@ -121,6 +123,8 @@ def harmful():
         if zlib.crc32(str(number).encode()) == 7:  # gap: no formula
             log_images()
         while loss < -6:  # gap: a loop that is never entered
+            log_images()
+        if commands.read(1) == "!":  # gap: an object with state of its own
             log_images()
         early_return(loss)
         maybe(loss > -1 and number < 3)

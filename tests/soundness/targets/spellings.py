@@ -447,6 +447,8 @@ def draws_of_each_generator():
             taken.add("random")
         if from_numpy.integers(1000) == 0:
             taken.add("numpy")
+        if np.random.rand() < 0.001:
+            taken.add("numpy's own")
         if torch.rand(()) < 0.001:
             taken.add("torch")
 

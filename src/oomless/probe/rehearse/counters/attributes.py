@@ -41,6 +41,10 @@ class _Inherited(NamedTuple):
     owner: type
 
 
+def is_cython_function(value: Any) -> bool:
+    return type(value).__name__ == "cython_function_or_method"
+
+
 def _own(holder: Any) -> Any:
     try:
         return object.__getattribute__(holder, "__dict__")
@@ -67,7 +71,8 @@ def look_up(holder: Any, name: str) -> Any:
     if type(found) is _Inherited:
         return vars(found.owner)[name]
     if found is not MISSING:
-        return found.__get__(holder, kind) if isinstance(found, _METHODS) else UNKNOWN
+        is_method = isinstance(found, _METHODS) or is_cython_function(found)
+        return found.__get__(holder, kind) if is_method else UNKNOWN
     return _fallback(holder, name)
 
 

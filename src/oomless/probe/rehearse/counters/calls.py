@@ -7,6 +7,7 @@ import collections
 import functools
 import inspect
 import math
+import re
 import types
 from typing import Any
 
@@ -20,7 +21,19 @@ from .operations import apply, doubts_of, length, truth
 from .scope import Call, Evaluation, Scope, evaluates
 from .slots import Slot
 from .stores import store_attribute
-from .terms import CERTAIN, OF_VALUES, UNKNOWN, TensorOutline, Value, is_plain, is_scalar, is_tensor, literal
+from .terms import (
+    CERTAIN,
+    OF_VALUES,
+    UNKNOWN,
+    Doubts,
+    TensorOutline,
+    Value,
+    is_array,
+    is_plain,
+    is_scalar,
+    is_tensor,
+    literal,
+)
 
 _CONTAINERS = (list, dict, set, collections.deque)
 _ABOUT_TYPES = (isinstance, issubclass, type, callable, id, torch.is_tensor, torch.is_floating_point, inspect.isclass)
@@ -102,7 +115,9 @@ def _call_function(
     scope: Scope, node: Any, function: Any, holder: Value | None, given: list[Value], named: dict[str, Value]
 ) -> Evaluation[Value]:
     if function is UNKNOWN or function is MISSING:
-        return _hand_over(scope, node, given, named, may_allocate=not (holder and libraries.is_host_only(holder.real)))
+        return _hand_over(
+            scope, node, given, named, may_allocate=not (holder and libraries.is_host_only(holder.real))
+        ).doubted(_doubts_about_state(scope, holder))
     kind = type(function)
     if kind is functools.partial:
         given = [*(scope.recording.lasting(each) for each in function.args), *given]
@@ -124,8 +139,15 @@ def _call_function(
         given = [holder if holder and is_holder else scope.recording.lasting(function.__self__), *given]
         function = function.__func__
     if type(function) is not types.FunctionType:
-        return _hand_over(scope, node, given, named, may_allocate=not libraries.is_host_only(function))
+        result = _hand_over(scope, node, given, named, may_allocate=not libraries.is_host_only(function))
+        return result.doubted(_doubts_about_state(scope, holder))
     return (yield from _wait_for(scope, node, function, given, named))
+
+
+def _doubts_about_state(scope: Scope, holder: Value | None) -> Doubts:
+    real = holder.real if holder else None
+    is_stateless = is_scalar(real) or isinstance(real, (types.ModuleType, type, re.Pattern)) or is_array(real)
+    return CERTAIN if is_stateless or not scope.is_user else frozenset([scope.recording.unreadable.of_state])
 
 
 def _wait_for(scope: Scope, node: Any, function: Any, given: list[Value], named: dict[str, Value]) -> Evaluation[Value]:

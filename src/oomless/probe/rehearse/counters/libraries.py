@@ -10,6 +10,7 @@ import types
 from typing import Any
 
 from ...inspect import sites
+from .attributes import is_cython_function
 from .outline import outline_of
 
 # Integrations add to these.
@@ -112,6 +113,7 @@ def module_of(function: Any) -> str:
         holder = getattr(function, "__self__", None)
         return str((getattr(function, "__objclass__", None) or type(holder)).__module__)
     is_named = isinstance(function, (types.FunctionType, types.BuiltinFunctionType, type))
+    is_named = is_named or is_cython_function(function)
     return str((function if is_named else type(function)).__module__)
 
 

@@ -47,11 +47,11 @@ class Unreadable(Doubt):
         self.is_open = False  # iterations have been left out
         self.matters = False  # such a value decides a size, or a branch that may allocate
         self.is_sweep = False  # the loop's own items are such values
-        self.in_tensor = CountInTensor(self)
+        self.in_tensor, self.of_state = CountInTensor(self), HiddenState(self)
 
 
-class CountInTensor(Doubt):
-    """A value comes from a counter that is kept in a tensor, which a jump does not move."""
+class _OnceCut(Doubt):
+    """A doubt that opens when iterations of a loop are left out."""
 
     def __init__(self, unreadable: Unreadable) -> None:
         self.unreadable = unreadable
@@ -59,6 +59,16 @@ class CountInTensor(Doubt):
     @property
     def is_open(self) -> bool:  # type: ignore[override]
         return self.unreadable.is_open
+
+
+class CountInTensor(_OnceCut):
+    """A value comes from a counter that is kept in a tensor, which a jump does not move."""
+
+
+class HiddenState(_OnceCut):
+    """A value comes from a method of an extension's object. Once the job stores it, it is watched instead."""
+
+    spoils_formula = False
 
 
 class _Gone:
@@ -150,6 +160,8 @@ class Recording:
     def settle(self, predicted: Value, real: Any, site: Hashable) -> Value:
         """Join what was predicted of a value to what it turned out to be."""
         guess = predicted.real
+        if guess is UNKNOWN and predicted.doubts:
+            predicted = Value(guess, None, predicted.doubts - {self.unreadable.of_state}, predicted.owner)
         if is_scalar(real):
             if guess is real or (is_scalar(guess) and are_same(guess, real)):
                 return predicted
