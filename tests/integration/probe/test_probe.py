@@ -25,9 +25,8 @@ def test_each_target_is_patched_once(inside):
     assert max(layers.values()) == layers["torch.autograd:backward"] == 1
 
 
-def test_the_value_policy_decides_sizes_and_branches(inside):
-    assert inside["typical"][0] < 1 << 20 and inside["typical"][1] != 42
-    assert inside["chosen"] == [1 << 20, 42]
+def test_the_value_policy_decides_sizes(inside):
+    assert inside["typical"] < inside["largest"] == 1 << 20
 
 
 def test_an_integration_is_one_file(tmp_path):

@@ -65,6 +65,7 @@ def epochs():
 
 
 def rare_sample():
+    torch.manual_seed(0)  # or the first batches might hold it
     for batch in loader(Sequences(5000, long_one=3777), shuffle=True):
         step(batch)
 

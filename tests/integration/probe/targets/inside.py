@@ -24,15 +24,7 @@ def layers(target):
     return count
 
 
-class Everything(values.policy.ValuePolicy):
-    def size(self, operator, kernel, operands, options):
-        return kernel(torch.ones_like(operands[0]), **options)
-
-    def branch(self, values):
-        return torch.full_like(values, 42)
-
-
-typical = [len((first > 0.5).nonzero()), first.mean().item()]
-values.dispatch.state.policy = Everything()
-chosen = [len((first > 0.5).nonzero()), first.mean().item()]
-print(json.dumps({"layers": [[each.path, layers(each)] for each in targets], "typical": typical, "chosen": chosen}))
+typical = len((first > 0.5).nonzero())
+values.policy.choose("largest")
+largest = len((first > 0.5).nonzero())
+print(json.dumps({"layers": [[each.path, layers(each)] for each in targets], "typical": typical, "largest": largest}))

@@ -135,6 +135,7 @@ def compare(recording: Recording, site: Hashable, kind: type, left: Value, right
     result = operate(recording, kind, left, right)
     if all(VALUES in each.doubts and isinstance(each.real, float) for each in (left, right)):
         result.term = None  # two measured figures, as in `accuracy > best`
+        recording.unreadable.compares_figures = True
     return truth(recording, site, result) if is_scalar(result.real) else result
 
 

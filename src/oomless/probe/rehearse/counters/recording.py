@@ -47,6 +47,7 @@ class Unreadable(Doubt):
         self.is_open = False  # iterations have been left out
         self.matters = False  # such a value decides a size, or a branch that may allocate
         self.is_sweep = False  # the loop's own items are such values
+        self.compares_figures = False  # as early stopping does, which a loss that is replayed would set off
         self.in_tensor, self.of_state = CountInTensor(self), HiddenState(self)
 
 

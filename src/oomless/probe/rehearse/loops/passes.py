@@ -146,7 +146,8 @@ def end_iteration(run: LoopExecution, usages: Any, driver: LoopDriver, frame: Fr
 
 def _set_pace_of_values(loop: Loop) -> None:
     if loop.works and not loop.outer:
-        values.begin_iteration(loop, replay=loop.history.quiet >= 1 and not loop.history.suspect)
+        is_steady = loop.history.quiet >= 1 and not loop.history.suspect
+        values.begin_iteration(loop, replay=is_steady and not loop.unreadable.compares_figures)
 
 
 def _become_major(current: Pass, iterator: Any) -> bool:
