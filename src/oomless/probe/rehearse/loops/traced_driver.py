@@ -23,7 +23,7 @@ from .loop_iterator import LoopIterator
 from .model import LoopExecution
 from .policy import Outlook
 
-_CHEAP = 0.0004  # of the planned time, for a step
+_CHEAP = 0.002  # of the planned time, for a step
 _LONGEST_LIST = 50_000_000
 
 
