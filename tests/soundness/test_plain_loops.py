@@ -60,6 +60,17 @@ def test_the_clock_is_moved_on_to_a_branch_that_waits_for_it(reachable):
     assert any(f"plain_loops.py:{line_of(SCRIPT, '# hourly')}" in line for line in reachable.report["method"])
 
 
+@pytest.mark.parametrize(("job", "verdict"), [("hourly_for_ever", "fails"), ("hourly_while_there_is_data", "unsure")])
+def test_a_failure_on_the_clock_is_firm_only_if_the_run_must_last_that_long(tmp_path, job, verdict):
+    result = check(SCRIPT, job, cwd=tmp_path)
+    assert (result.report["verdict"], result.report["failure"]["kind"]) == (verdict, "gpu_oom"), result
+
+
+def test_a_value_with_no_formula_is_worked_out_anew_before_the_last_step(tmp_path):
+    result = check(SCRIPT, "size_from_a_learning_rate", cwd=tmp_path)
+    assert result.report["verdict"] == "fails", result
+
+
 def test_a_loop_without_end_is_stopped_once_it_repeats(tmp_path):
     result = check(SCRIPT, "never_ends", cwd=tmp_path)
     assert result.status == 0, result

@@ -175,6 +175,30 @@ def by_the_clock():
             reached("an hour")
 
 
+def hourly_until(items):
+    start = time.time()
+    for _ in items:
+        step()
+        if time.time() - start > 3600:
+            torch.empty(1 << 40, device="cuda")
+
+
+def hourly_for_ever():
+    hourly_until(itertools.count())
+
+
+def hourly_while_there_is_data():
+    hourly_until(iter(lambda: "row", None))
+
+
+def size_from_a_learning_rate():
+    decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1.0 if done < 390_000 else 0.1)
+    for _ in range(480_000):
+        torch.empty(1 << 40 if decay.get_last_lr()[0] < optimizer.defaults["lr"] / 2 else 1, device="cuda")
+        step()
+        decay.step()
+
+
 def never_ends():
     while True:
         step()

@@ -27,6 +27,7 @@ class AllocatorUsage(NamedTuple):
     peak_reserved: int
     allocations: int  # ever made
     failures: int
+    traffic: int  # the bytes ever allocated
 
 
 def is_gpu_build() -> bool:

@@ -99,6 +99,7 @@ def _usage(device: int, stats: dict[str, Any]) -> AllocatorUsage:
         max(reserved["peak"], carried[1]),
         stats["allocation"]["all"]["allocated"],
         stats.get("num_ooms", 0),
+        allocated["allocated"],
     )
 
 

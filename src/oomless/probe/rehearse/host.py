@@ -23,7 +23,7 @@ from .keep_running import LeftOut, Need
 
 _ALL_BATCHES = 10**9
 _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
-_LIKELY_PASSES, _LIKELY_STEPS = 30, 100_000
+_LIKELY_PASSES = 30
 _MOST_LOADERS, _MOST_BATCHES = 12, 64
 _MOST_WRITES = 200
 _NOTABLE_BYTES, _NOTABLE_LIST_BYTES = 4 << 20, 32 << 20
@@ -92,14 +92,14 @@ def _on_epoch(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
         return
     with contextlib.suppress(Exception):  # a stream has no length
         loop.length = len(loader)
-    loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else _LIKELY_STEPS
+    loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else keep_running.LIKELY_ITERATIONS
     if len(trends.loops.all) <= _MOST_LOADERS and workers_of(iterator):
         _state.iterators[current] = weakref.ref(iterator)
 
 
 def _expect_steps() -> None:
     if trends.loops.without_loader:
-        trends.loops.without_loader.series.expected = _LIKELY_STEPS
+        trends.loops.without_loader.series.expected = keep_running.LIKELY_ITERATIONS
 
 
 def _iterator_of(current: LoaderEpoch | None) -> Any:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ..events.loops import LoopCut
     from ..hooks.epochs import LoaderEpoch, LoaderInfo
 
+LIKELY_ITERATIONS = 100_000  # of a loop whose end is unknown, to judge what is worth running for
+
 
 class Need(IntEnum):
     """How much more real iterations are needed."""

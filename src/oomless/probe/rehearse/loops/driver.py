@@ -15,7 +15,7 @@ class LoopDriver(ABC):
     A trainer's driver needs only the three abstract methods.
     """
 
-    is_loader = False  # the loop iterates over a DataLoader itself, so it is shortened however short it is
+    collects = False  # the loop builds a result, which lacks an item for each iteration that is left out
 
     @abstractmethod
     def remaining(self) -> float:

@@ -48,10 +48,18 @@ def to_the_end(run: LoopExecution) -> bool:
 
 def _leap(run: LoopExecution, branch: Branch, seconds: float) -> None:
     assert branch.timed is not None
+    is_certain = _lasts(run, seconds)
     clock.move_on(branch.timed.timestamps, seconds)
     branch.timed, branch.leaps = None, branch.leaps + 1
     run.nest.recording.segment.is_steered = True
-    steps = run.in_all * max(run.steps_each, 1)
-    is_certain = math.isinf(steps) or steps * run.nest.least_step_seconds >= seconds
     debug_log.note(run, f"moves the clock on by {seconds:,.0f} s, for line {branch.line}")
     emit(ClockAdvanced(sites.locate(branch.file, branch.line), branch.last_line, seconds, is_certain))
+
+
+def _lasts(run: LoopExecution, seconds: float) -> bool:
+    """Whether the real run goes on for that long, on any GPU. One of unknown length must have no other way to end."""
+    if run.in_all < math.inf:
+        return run.in_all * max(run.steps_each, 1) * run.nest.least_step_seconds >= seconds
+    may_run_dry = any(math.isinf(each.length) and (each.may_run_dry or each.fed_by) for each in run.nest.runs)
+    may_break = any(each.untaken and each.untaken.exits and not each.timed for each in branches.open_branches())
+    return not may_run_dry and not may_break

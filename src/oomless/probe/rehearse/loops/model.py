@@ -81,7 +81,6 @@ class Loop:
         self.passes = self.ran = self.skipped = 0
         self.works = False  # it runs a model
         self.trains = False
-        self.major = False  # long enough to be worth shortening
         self.outer = False  # each iteration holds a major loop, as with epochs
         self.ends_by_itself: bool | None = None  # by no test on its counters; None until a pass has ended
         self.waited = 0.0  # see LoopState
@@ -119,6 +118,7 @@ class LoopExecution:
         self.steps_each = self.batches_each = 0  # in the last iteration, as the real run counts them
         self.ended_at: int | None = None  # the iteration at which it was told to end
         self.is_uncut = True
+        self.may_run_dry = True  # it takes its items from an iterator that can end
         self.runs_until = 0  # the iteration before which a look ahead would tell nothing new
         self.reason: Reason | None = None  # of the last decision
         self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's

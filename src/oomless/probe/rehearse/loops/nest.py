@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 import math
+from typing import cast
 
 import torch
 
-from ...compat import allocator as cuda
 from ...compat.allocator import AllocatorUsage
 from ...observe import allocator
 from .. import budget
 from ..counters.iteration import Loaders
-from ..counters.paths import Cost
+from ..counters.paths import Cost, Segment
 from ..counters.recording import Recording
+from ..keep_running import LeftOut
 from . import debug_log
 from .growth import ListedBytes
 from .model import Loop, LoopExecution, Totals
@@ -31,7 +32,6 @@ class Nest:
         self.planned_steps = 0
         self.least_step_seconds = 0.0
         self.step_work = math.inf  # the least of any segment that trained
-        self._last_head: Loop | None = None
         self._start, self._traffic = Totals.now(), 0
         self._peaks: dict[int, int] = {}
 
@@ -43,7 +43,7 @@ class Nest:
     def enter(self, run: LoopExecution) -> None:
         for outer in self.runs:
             outer.held_major = True
-        run.nest, run.loop.major = self, True
+        run.nest = self
         self.runs.append(run)
         self.loops.add(run.loop)
         self.recording.segment.entered.add(run.loop)
@@ -64,20 +64,20 @@ class Nest:
         usages, segment = allocator.read(), self.recording.end_segment()
         self.note_peaks(usages)
         self.lists.update(segment.appended)
-        cost = self._measure(usages)
-        if self._last_head is not None:
-            if earlier := self.recording.machine.latest(self._last_head, run.loop, segment):
+        cost, last_head = self._measure(usages), cast("Loop | None", self.recording.head)
+        if last_head is not None:
+            if earlier := self.recording.machine.latest(last_head, run.loop, segment):
                 self.recording.check_constants(earlier, segment)
-            path, resized = self.recording.machine.add(self._last_head, run.loop, segment, cost)
+            path, resized = self.recording.machine.add(last_head, run.loop, segment, cost)
             debug_log.note_path(path, self.recording.machine.outdated_by)
             self.recording.machine.outdated_by.clear()
-            if self._last_head in segment.left and not segment.is_spoilt:
-                self._last_head.ends_by_itself = path.ends_for_no_reason(self.recording.machine.paths.values())
+            if last_head in segment.left and not segment.is_spoilt:
+                last_head.ends_by_itself = path.ends_for_no_reason(self.recording.machine.paths.values())
             for each in self.runs:
-                each.batches.update(segment.batches or {None: cost.backwards})
+                each.batches.update(batches_in(segment, cost))
                 each.resized |= resized
-                each.kind = each.kind or (path if each.loop is self._last_head else None)
-        self._last_head = self.recording.head = run.loop
+                each.kind = each.kind or (path if each.loop is last_head else None)
+        self.recording.head = run.loop
         return usages
 
     def resume(self) -> None:
@@ -97,7 +97,7 @@ class Nest:
     def _measure(self, usages: dict[int, AllocatorUsage]) -> Cost:
         now, peaks = Totals.now(), self._peaks
         done = now.since(self._start)
-        traffic = sum(cuda.read_stats(device)["allocated_bytes"]["all"]["allocated"] for device in usages)
+        traffic = sum(usage.traffic for usage in usages.values())
         rooms = (
             torch.cuda.mem_get_info(device)[0] + usage.reserved - peaks[device] for device, usage in usages.items()
         )
@@ -105,12 +105,17 @@ class Nest:
         level = sum(usage.allocated for usage in usages.values())
         cost = Cost(done.steps, done.backwards, sum(peaks.values()), level, traffic - self._traffic, self.room)
         allocations = sum(usage.allocations for usage in usages.values())
-        if done.backwards and self._last_head is not None:
+        if done.backwards and self.recording.head is not None:
             self.step_work = min(self.step_work, done.work)
             self.least_step_seconds = _least_seconds(allocations - budget.done.allocations, cost.traffic)
         budget.done.allocations = allocations
         self._start, self._traffic, self._peaks = now, traffic, {}
         return cost
+
+
+def batches_in(segment: Segment, cost: Cost) -> LeftOut:
+    """The batches that a segment takes from each loader, or else under None its backward passes."""
+    return segment.batches or {None: cost.backwards}
 
 
 def _least_seconds(allocations: int, traffic: int) -> float:

@@ -23,12 +23,11 @@ from ..keep_running import LeftOut
 from . import debug_log, leaps, policy, projection
 from .driver import LoopDriver, planners
 from .model import LoopExecution
+from .nest import batches_in
 from .policy import Budget, Continue, Decision, JumpTo, LoopState, Memory, Reason, Stop
 from .rank_sync import decide_for_all_ranks
-from .traced_driver import ComprehensionDriver
 
 _RECORDED_CUTS = 8
-_LIKELY_ITERATIONS = 100_000  # of a loop whose end is unknown
 
 
 class _PacingState:
@@ -83,7 +82,8 @@ def _measure_length(run: LoopExecution, driver: LoopDriver, frame: FrameType | N
     for replayer in run.fed_by if run.in_all < math.inf and not loop.outer else ():
         replayer.expect(replayer.position + run.in_all * run.batches_each)
     expected = run.in_all + loop.ran + loop.skipped
-    draws.odds.ran, draws.odds.expected = max(loop.ran, 1), expected if expected < math.inf else _LIKELY_ITERATIONS
+    draws.odds.ran = max(loop.ran, 1)
+    draws.odds.expected = expected if expected < math.inf else keep_running.LIKELY_ITERATIONS
     return remaining
 
 
@@ -141,17 +141,19 @@ def _jump(run: LoopExecution, driver: LoopDriver, jump: JumpTo) -> None:
     run.left_out = {}
     with as_overhead():
         has_jumped = driver.skip(jump.iterations)
-    if has_jumped:
-        steps = driver.steps_skipped()
-        _account(run, jump.iterations, jump.iterations * run.steps_each if steps is None else steps, jump.settled)
+    if not has_jumped:
+        # Other ranks may have jumped. The hang that follows is put down to their cut, and is no firm failure.
+        debug_log.note(run, f"could not jump {jump.iterations:,} ahead")
+        return
+    steps = driver.steps_skipped()
+    _account(run, jump.iterations, jump.iterations * run.steps_each if steps is None else steps, jump.settled)
 
 
 def _stop(run: LoopExecution, driver: LoopDriver, stop: Stop, remaining: float) -> None:
-    run.left_out, is_hidden = {}, isinstance(driver, ComprehensionDriver)
-    run.ended_at = run.ran
+    run.left_out, run.ended_at = {}, run.ran
     steps = int(remaining * run.steps_each) if remaining < math.inf and run.loop.trains else 0
-    _account(run, remaining, steps, stop.settled, is_used_later=is_hidden)
-    run.nest.recording.segment.is_spoilt |= not is_hidden
+    _account(run, remaining, steps, stop.settled, is_used_later=driver.collects)
+    run.nest.recording.segment.is_spoilt |= not driver.collects
     if not driver.end():
         _give_up(run)
 
@@ -185,9 +187,7 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
 
 def _left_out(run: LoopExecution, count: int) -> LeftOut:
     """The batches of each loader in the iterations that were left out, and under None the other backward passes."""
-    taken: list[tuple[LeftOut, int]] = [
-        (path.segment.batches or {None: path.cost.backwards}, times) for path, times in run.left_out.items()
-    ]
+    taken = [(batches_in(path.segment, path.cost), times) for path, times in run.left_out.items()]
     found: collections.Counter[LoaderInfo | None] = collections.Counter()
     for batches, times in taken or [(run.last_batches, count)]:
         found.update({loader: each * times for loader, each in batches.items()})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 from types import FrameType
 from typing import Any, Callable
 
@@ -125,7 +126,7 @@ def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
     assert run is not None
     usages = run.nest.arrive(run)
     supplied = next(filter(None, (factory(frame) for factory in factories)), None)
-    end_iteration(run, usages, supplied or TracedDriver(run, run.nest.recording, iterator), frame)
+    end_iteration(run, usages, supplied or TracedDriver(run, iterator), frame)
 
 
 def end_iteration(run: LoopExecution, usages: Any, driver: LoopDriver, frame: FrameType | None) -> None:
@@ -174,6 +175,7 @@ def begin_runs(major: list[Pass]) -> Nest:
     for each in major:
         if each.run is None and each.frame is not None and each.start is not None:
             each.run = LoopExecution(loop_at(each.frame, each.node.lineno), each.start, each.iterations)
+            each.run.may_run_dry = each.iterator is not None and type(each.iterator) is not itertools.count
             nest.enter(each.run)
             nest.major_nodes.add(each.node)
             each.run.estimate(LoopIterator(each.iterator, []).remaining() + 1)

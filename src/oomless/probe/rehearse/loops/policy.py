@@ -127,8 +127,11 @@ def decide(state: LoopState, budget: Budget) -> Decision:
     outlook, settled = state.outlook or Outlook(), state.outer or state.memory.calm
     if outlook.is_endless:
         return Stop(Reason.ENDLESS, settled)
-    if outlook.free * state.work > _TOO_NEAR or (outlook.free and budget.spent > 1):
-        return JumpTo(Reason.NOTHING_NEW, outlook.free, settled)
+    # A jump leaves what has no formula as it was, so the job gets one step to work that out before its last.
+    is_last_pass = state.trains and not state.outer and state.in_all <= state.remaining
+    free = int(min(outlook.free, max(state.remaining - 2, 0))) if is_last_pass else outlook.free
+    if free * state.work > _TOO_NEAR or (free and budget.spent > 1):
+        return JumpTo(Reason.NOTHING_NEW, free, settled)
     if budget.spent > _LAST_CALL and state.remaining > 1:
         return Stop(Reason.NO_TIME, settled=False)
     return Continue(Reason.TOO_NEAR if outlook.free else Reason.SOMETHING_NEW)

@@ -9,10 +9,10 @@ from ...channel import emit
 from ...events.loops import Growth
 from ...observe import allocator, phases
 from ...observe.gpu import attribution
+from ..keep_running import LIKELY_ITERATIONS
 from .model import Loop, LoopExecution
 
 _NEGLIGIBLE = 0.002  # of the GPU
-_ASSUMED_LENGTH = 100_000  # of a loop whose end is unknown, only to judge whether its growth is negligible
 
 
 def matters(run: LoopExecution) -> bool:
@@ -20,7 +20,7 @@ def matters(run: LoopExecution) -> bool:
     if run.loop.ledger.rate is None:
         return False
     position, rate = run.loop.ledger.rate
-    length = _ASSUMED_LENGTH if math.isinf(run.in_all) else run.in_all
+    length = LIKELY_ITERATIONS if math.isinf(run.in_all) else run.in_all
     is_collecting = not run.loop.trains and run.loop.passes == 1
     return is_collecting or rate * length > _NEGLIGIBLE * _capacity(position)
 

@@ -14,7 +14,6 @@ from .. import budget, keep_running, values
 from ..counters import held
 from ..counters.attributes import MISSING
 from ..counters.forecast import Course, Forecast, Landing, forecast
-from ..counters.recording import Recording
 from ..counters.slots import LEFT, LENGTH, POSITION, Slot, token_of
 from ..counters.terms import OBJECT, are_same
 from . import debug_log
@@ -30,10 +29,8 @@ _LONGEST_LIST = 50_000_000
 class TracedDriver(LoopDriver):
     """Jumps by setting each counter to what a forecast gives."""
 
-    def __init__(self, run: LoopExecution, recording: Recording, iterator: Any) -> None:
-        self._run, self._recording = run, recording
-        self._iterator = LoopIterator(iterator, [])
-        self.is_loader = self._iterator.is_loader
+    def __init__(self, run: LoopExecution, iterator: Any) -> None:
+        self._run, self._iterator = run, LoopIterator(iterator, [])
         self._landing: Landing | None = None
 
     def remaining(self) -> float:
@@ -82,7 +79,7 @@ class TracedDriver(LoopDriver):
             run.length < math.inf or run.loop.ends_by_itself is False,
             run.nest.step_work < budget.share(_CHEAP),
         )
-        return forecast(self._recording.machine, course, limit, exact)
+        return forecast(run.nest.recording.machine, course, limit, exact)
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
         assert slot.parent is not None
@@ -94,7 +91,7 @@ class TracedDriver(LoopDriver):
 class ComprehensionDriver(LoopDriver):
     """For a loader that a comprehension or a built-in function reads. Such a loop shows no head, and can only end."""
 
-    is_loader = True
+    collects = True
 
     def __init__(self, run: LoopExecution) -> None:
         self._iterator = LoopIterator(None, run.fed_by[-1:])
