@@ -9,6 +9,7 @@ from torch import nn
 
 model = nn.Linear(8, 8).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+wide = torch.zeros(1 << 22, device="cuda", requires_grad=True)
 STEPS = 300_000
 
 
@@ -43,6 +44,30 @@ def in_a_dict_now_and_then():
         step()
         if number % 1000 == 999:
             kept[number] = torch.empty(1000 << 14, device="cuda")
+
+
+def accumulate(number, every):
+    """The gradients, which come and go, are far larger than an item."""
+    model(torch.ones(8, device="cuda")).sum().add(wide[0]).backward()
+    if number % every == every - 1:
+        optimizer.step()
+        wide.grad = None
+
+
+def in_a_dict_while_accumulating():
+    kept = {}
+    for epoch in range(STEPS // 6000):
+        for number in range(6000):
+            accumulate(number, 3)
+            kept[6000 * epoch + number] = torch.empty((1 << 14) // 3, device="cuda")
+
+
+def for_an_epoch_while_accumulating():
+    for _ in range(50):
+        kept = {}
+        for number in range(16_000):
+            accumulate(number, 16)
+            kept[number] = item()
 
 
 def over_epochs():

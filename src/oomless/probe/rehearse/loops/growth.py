@@ -5,7 +5,7 @@ What they add to a list, a jump adds too. Any other growth is a debt, which is r
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Hashable, NamedTuple
 
 from ..counters.attributes import MISSING
 from ..counters.paths import Path
@@ -14,6 +14,7 @@ from .history import IterationHistory
 
 _VISITS = 3  # in a row in which a kind of iteration must gain memory
 _ALIKE = 1.5  # as a factor between those gains
+_ANY_WORK = object()
 
 
 class ListedBytes:
@@ -45,17 +46,36 @@ class _Gain(NamedTuple):
     ran: int  # the loop's iterations until then
 
 
+class _Rises:
+    """The first and the latest level of like iterations, since memory was last given back.
+
+    Only like iterations are compared, since gradients and a batch's tensors come and go by far more than a leak adds.
+    """
+
+    def __init__(self) -> None:
+        self._spans: dict[Hashable, tuple[int, int]] = {}
+
+    def add(self, work: Hashable, level: int) -> None:
+        for key in (work, _ANY_WORK):
+            self._spans[key] = self._spans.get(key, (level,))[0], level
+
+    def is_kept(self, work: Hashable, level: int) -> bool | None:
+        """Whether this level still holds most of the rise. None where there has been none."""
+        first, latest = self._spans.get(work, (0, 0))
+        return level > (first + latest) / 2 if latest > first else None
+
+
 class GrowthLedger:
     """Of one loop."""
 
     def __init__(self) -> None:
         self.rate: tuple[int, int] | None = None  # the GPU's position, and the bytes that each iteration gains
         self.debt = 0
-        self.outlives_pass = False
+        self.outlives_pass: bool | None = None
         self.reported = self.reported_rate = 0  # the highest peak that has been projected, and its rate
         self.has_run_out = False  # by that projection
         self._gains: dict[Path, list[_Gain]] = {}  # by the kind of iteration
-        self._first = self._last = self._lowest = 0  # levels in the present pass
+        self._rises, self._last = _Rises(), 0  # the latest level
         self._jumped = 0  # the debt of a jump that no iteration has followed yet
 
     @property
@@ -64,17 +84,23 @@ class GrowthLedger:
 
     def add(self, history: IterationHistory, kind: Path | None, ran: int, is_first: bool) -> None:
         """Take in the iteration that has just ended, which may be the first of its pass."""
-        level = sum(history.iterations[-1].levels)
-        gain = level - self._last
+        level, work = sum(history.iterations[-1].levels), history.iterations[-1].work
+        gain, is_kept = level - self._last, self._rises.is_kept(work, level)
         if is_first:
-            self.outlives_pass = self._last > self._first and level > (self._first + self._last) / 2
-            self.debt, self._first, self._lowest = self.lasting_debt, level, level
+            if is_kept is None and self.outlives_pass is None:
+                is_kept = self._rises.is_kept(_ANY_WORK, level)
+            self.outlives_pass = self.outlives_pass if is_kept is None else is_kept
+            if not self.outlives_pass:
+                self.debt, self._rises = 0, _Rises()
         elif self._jumped and gain > self._jumped / 2:  # it was a size that follows a counter
             self.debt = max(self.debt - self._jumped, 0)
-        elif self.rate and -gain > max((self._last - self._lowest) / 2, self.rate[1]):  # it has been given back
-            self.debt, self._lowest = 0, level
+        elif self.rate and is_kept is False:
+            self.debt, self._rises = 0, _Rises()
         elif kind is not None:
             self._note_gain(kind, _Gain(gain, level, ran))
+        if not (history.quiet or self.rate or self.debt):  # what is allocated once is no rise
+            self._rises = _Rises()
+        self._rises.add(work, level)
         self._last, self._jumped = level, 0
         latest = history.iterations
         if len(latest) == latest.maxlen or (len(latest) > 1 and latest[-1].levels == latest[-2].levels):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import Any, NamedTuple
+from typing import Any, Hashable, NamedTuple
 
 from ...inspect.trend import rates_by_third, steady_rate
 from ..budget import CYCLE
@@ -23,6 +23,7 @@ class IterationStats(NamedTuple):
     likeness: Any  # equal for iterations that should take equal memory; None for one that is like no other
     novel: bool  # it ran code that had not run before
     resized: bool = False  # a size that follows a counter or a draw differed from the last time
+    work: Hashable = None  # equal for iterations that should leave equal memory behind, whichever path they take
 
 
 class IterationHistory:
@@ -83,6 +84,8 @@ class IterationHistory:
         levels = [sum(stats.levels) for stats in self.iterations]
         if len(levels) < 2 or len(levels) == self.iterations.maxlen:
             return False
+        if any(rate > 0 for rate in self._rates_between_like(levels)[-1:]):
+            return True
         if len(levels) > _WINDOW:
             return levels[-1] > levels[-1 - _WINDOW]
         return levels[-1] != levels[-2]
@@ -96,11 +99,24 @@ class IterationHistory:
         return (gpu, rate) if rate > 0 else None
 
     def _rate(self, gpu: int) -> int:
-        steps = range(len(self.iterations))
-        level = steady_rate(steps, [each.levels[gpu] for each in self.iterations], exact=True)
+        steps, levels = range(len(self.iterations)), [each.levels[gpu] for each in self.iterations]
+        like = sorted(self._rates_between_like(levels))
+        level = like[len(like) // 2] if len(like) >= _WINDOW and like[0] > 0 else 0
+        level = steady_rate(steps, levels, exact=True) or level
         # Joining all outputs anew in each iteration makes the peak rise twice as fast as the level.
         peak = min(rates_by_third(steps, [each.peaks[gpu] for each in self.iterations]))
         return int(max(level, min(peak, 3 * level)))
+
+    def _rates_between_like(self, levels: list[int]) -> list[float]:
+        """The rise an iteration from each to the next like one. Gradients that are accumulated do not blur these."""
+        latest: dict[Hashable, int] = {}
+        rates = []
+        for now, stats in enumerate(self.iterations):
+            if stats.work in latest:
+                then = latest[stats.work]
+                rates.append((levels[now] - levels[then]) / (now - then))
+            latest[stats.work] = now
+        return rates
 
     def _rising(self, count: int) -> bool:
         levels = [sum(stats.levels) for stats in self.iterations][-count - 1 :]

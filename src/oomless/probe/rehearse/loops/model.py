@@ -185,8 +185,8 @@ class LoopExecution:
             self.steps_each = (done.steps if phases.counts.steps else done.backwards) + done.skipped_steps
             latest = phases.latest_epoch()
             shapes = str(latest.shapes) if latest and done.batches else None
-            work = (done.steps > 0, done.backwards, shapes, self.kind and self.kind.likeness)
-            likeness = None if self.held_major else work
+            work = None if self.held_major else (done.steps > 0, done.backwards, shapes)
+            likeness = work and (work, self.kind and self.kind.likeness)
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
             offsets = (level - usage.allocated for level, usage in zip(levels, usages.values()))
             comparable = tuple(map(operator.add, peaks, offsets))
@@ -194,4 +194,4 @@ class LoopExecution:
                 peaks,
                 self.batches or {(latest.loader if latest else None): done.batches or done.backwards},
             )
-            loop.history.add(IterationStats(comparable, levels, likeness, self.novel, self.resized))
+            loop.history.add(IterationStats(comparable, levels, likeness, self.novel, self.resized, work))
