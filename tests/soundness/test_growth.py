@@ -12,9 +12,11 @@ def rehearse(scenario, folder):
     return check(SCRIPT, scenario, cwd=folder, gpu="2GiB", options=["--seconds", 20])
 
 
-@pytest.mark.parametrize(
-    "scenario", ["in_a_list", "in_a_dict", "in_a_dict_now_and_then", "in_a_dict_while_accumulating", "over_epochs"]
-)
+LEAKS = ["in_a_list", "in_a_dict", "in_a_dict_now_and_then", "over_epochs"]
+BLURRED_LEAKS = ["in_a_dict_while_accumulating", "now_and_then_among_uneven_batches"]
+
+
+@pytest.mark.parametrize("scenario", LEAKS + BLURRED_LEAKS)
 def test_a_leak_runs_out_at_the_step_of_the_real_run(tmp_path, scenario):
     result = rehearse(scenario, tmp_path)
     report = result.report
@@ -37,11 +39,12 @@ def test_a_bounded_buffer_is_filled_and_is_no_leak(tmp_path):
     assert 560 * MIB < result.report["gpus"][0]["peak_allocated_bytes"] < 650 * MIB
 
 
-def test_what_each_epoch_gives_back_is_not_added_up(tmp_path):
-    result = rehearse("for_an_epoch_while_accumulating", tmp_path)
+@pytest.mark.parametrize(("scenario", "mib"), [("for_an_epoch_while_accumulating", 1000), ("for_each_sample", 750)])
+def test_what_one_epoch_keeps_is_counted_once(tmp_path, scenario, mib):
+    result = rehearse(scenario, tmp_path)
     assert result.status == 0, result
     gpu = result.report["gpus"][0]
-    assert 1000 * MIB < gpu["capacity_bytes"] - gpu["overhead_bytes"] - gpu["headroom_bytes"] < 1100 * MIB
+    assert mib * MIB < gpu["capacity_bytes"] - gpu["overhead_bytes"] - gpu["headroom_bytes"] < (mib + 100) * MIB
 
 
 def test_growth_that_may_be_overwritten_is_no_firm_failure(tmp_path):

@@ -62,6 +62,35 @@ def in_a_dict_while_accumulating():
             kept[6000 * epoch + number] = torch.empty((1 << 14) // 3, device="cuda")
 
 
+def uneven_batches(count):
+    """Their sizes differ by far more than an item, and each has the indices of its samples."""
+
+    def pad(rows):
+        return torch.tensor(rows), torch.zeros(max(row * 7919 % 200 for row in rows) + 1 << 12)
+
+    return torch.utils.data.DataLoader(range(4 * count), batch_size=4, collate_fn=pad)
+
+
+def now_and_then_among_uneven_batches():
+    kept, loader, number = {}, uneven_batches(2000), 0
+    for _ in range(400):
+        for _, batch in loader:
+            batch = batch.cuda()
+            accumulate(number, 4)
+            number += 1
+            if number % 50 == 0:
+                kept[number] = torch.empty(50 << 12, device="cuda")
+
+
+def for_each_sample():
+    kept, loader = {}, uneven_batches(3000)
+    for _ in range(50):
+        for indices, _ in loader:
+            step()
+            for index in indices.tolist():
+                kept[index] = item()
+
+
 def for_an_epoch_while_accumulating():
     for _ in range(50):
         kept = {}

@@ -28,6 +28,7 @@ class AllocatorUsage(NamedTuple):
     allocations: int  # ever made
     failures: int
     traffic: int  # the bytes ever allocated
+    padding: int  # of those allocated: what large blocks have beyond the request, which comes and goes by chance
 
 
 def is_gpu_build() -> bool:

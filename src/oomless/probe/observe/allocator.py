@@ -91,7 +91,7 @@ def end_interval() -> dict[int, AllocatorUsage]:
 
 def _usage(device: int, stats: dict[str, Any]) -> AllocatorUsage:
     allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
-    carried = gpus[device].carried
+    carried, large = gpus[device].carried, stats["allocated_bytes"]["large_pool"]["current"]
     return AllocatorUsage(
         allocated["current"],
         reserved["current"],
@@ -100,6 +100,7 @@ def _usage(device: int, stats: dict[str, Any]) -> AllocatorUsage:
         stats["allocation"]["all"]["allocated"],
         stats.get("num_ooms", 0),
         allocated["allocated"],
+        large - stats["requested_bytes"]["large_pool"]["current"] if "requested_bytes" in stats else 0,
     )
 
 

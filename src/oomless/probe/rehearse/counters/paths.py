@@ -35,6 +35,7 @@ class Segment:
         self.fixed: set[Slot] = set()  # read, and taken for constants
         self.followed: set[Slot] = set()
         self.appended: dict[Slot, tuple[int, int]] = {}  # by list: items, and their bytes on the GPU
+        self.filled: dict[Slot, bool] = {}  # by dict that was given an item: whether its key came from the data
         self.learned: list[Slot] = []  # found to move, or to have no formula
         self.batches: dict[Any, int] = {}  # by loader
         self.entered: set[Hashable] = set()

@@ -5,9 +5,11 @@ What they add to a list, a jump adds too. Any other growth is a debt, which is r
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Hashable, NamedTuple
 
 from ..counters.attributes import MISSING
+from ..counters.held import bytes_of_latest
 from ..counters.paths import Path
 from ..counters.slots import LENGTH, Slot
 from .history import IterationHistory
@@ -40,6 +42,41 @@ class ListedBytes:
         self._held[slot] = length, size + allocated if length >= count else size * length // count
 
 
+class KeyedBytes:
+    """The GPU memory that dicts gain. Unlike the allocator's level, it does not vary with batches or gradients."""
+
+    def __init__(self) -> None:
+        self._lengths: dict[Slot, int] = {}
+        self._bounded: set[Slot] = set()  # have been trimmed, or given a key that they had
+        self._gains: dict[Path, dict[Slot, int]] = {}  # under keys that follow counters, in the latest visit
+
+    def update(self, path: Path) -> int:
+        """Take in the path's latest visit, and return what it added under keys from the data."""
+        for slot in {each for gains in self._gains.values() for each in gains} - self._bounded:
+            if not isinstance(slot.get(), dict) or len(slot.get()) < self._lengths[slot]:
+                self._bounded.add(slot)
+        from_data, gains = 0, {}
+        for slot, is_from_data in path.segment.filled.items():
+            items = slot.get() if slot.lasts else None
+            if not isinstance(items, dict):
+                continue
+            before, self._lengths[slot] = self._lengths.get(slot), len(items)
+            added = 0 if before is None else max(len(items) - before, 0)
+            size = added and added * bytes_of_latest([*islice(reversed(items.values()), 2)][::-1])
+            if is_from_data:
+                from_data += size
+            elif added:
+                gains[slot] = size
+            elif before is not None:
+                self._bounded.add(slot)
+        self._gains[path] = gains
+        return from_data
+
+    def owed_for(self, left_out: dict[Path, int]) -> int:
+        each = ((gain, count) for path, count in left_out.items() for gain in self._gains.get(path, {}).items())
+        return sum(size * count for (slot, size), count in each if slot not in self._bounded)
+
+
 class _Gain(NamedTuple):
     own: int  # in the iteration itself
     level: int  # at its end
@@ -70,6 +107,8 @@ class GrowthLedger:
 
     def __init__(self) -> None:
         self.rate: tuple[int, int] | None = None  # the GPU's position, and the bytes that each iteration gains
+        # What the latest real batch added to dicts. One that is served again adds nothing, nor does a later pass.
+        self.from_data = 0
         self.debt = 0
         self.outlives_pass: bool | None = None
         self.reported = self.reported_rate = 0  # the highest peak that has been projected, and its rate
@@ -94,7 +133,7 @@ class GrowthLedger:
                 self.debt, self._rises = 0, _Rises()
         elif self._jumped and gain > self._jumped / 2:  # it was a size that follows a counter
             self.debt = max(self.debt - self._jumped, 0)
-        elif self.rate and is_kept is False:
+        elif is_kept is False and (self.rate or self.debt):
             self.debt, self._rises = 0, _Rises()
         elif kind is not None:
             self._note_gain(kind, _Gain(gain, level, ran))
@@ -124,7 +163,7 @@ class GrowthLedger:
         return max(min(own) - rate, 0) if min(rises) >= (min(own) - rate) * 0.9 else 0
 
     def owed_for(self, iterations: float, left_out: dict[Path, int], is_outer: bool) -> int:
-        each = self.rate[1] if self.rate else 0
+        each = self.rate[1] if self.rate else self.from_data
         return int(each * iterations) + sum(self.gain_of(kind, is_outer) * count for kind, count in left_out.items())
 
     def borrow(self, size: int) -> None:

@@ -84,7 +84,8 @@ class IterationHistory:
         levels = [sum(stats.levels) for stats in self.iterations]
         if len(levels) < 2 or len(levels) == self.iterations.maxlen:
             return False
-        if any(rate > 0 for rate in self._rates_between_like(levels)[-1:]):
+        like = self._rates_between_like(levels)
+        if levels[-1] != levels[-2] and (not like or like[-1] > 0):
             return True
         if len(levels) > _WINDOW:
             return levels[-1] > levels[-1 - _WINDOW]

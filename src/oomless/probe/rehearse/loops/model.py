@@ -111,6 +111,7 @@ class LoopExecution:
         self.loop = loop
         loop.passes += 1
         loop.history.begin_pass()
+        loop.ledger.from_data = 0
         self.nest: Nest  # once it is major
         self.ran, self.skipped = ran, 0
         self.length = self.in_all = math.inf  # see LoopState
@@ -188,7 +189,7 @@ class LoopExecution:
             work = None if self.held_major else (done.steps > 0, done.backwards, shapes)
             likeness = work and (work, self.kind and self.kind.likeness)
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
-            offsets = (level - usage.allocated for level, usage in zip(levels, usages.values()))
+            offsets = (level - usage.allocated + usage.padding for level, usage in zip(levels, usages.values()))
             comparable = tuple(map(operator.add, peaks, offsets))
             self.last_peaks, self.last_batches = (
                 peaks,

@@ -9,14 +9,14 @@ from typing import cast
 import torch
 
 from ...compat.allocator import AllocatorUsage
-from ...observe import allocator
+from ...observe import allocator, phases
 from .. import budget
 from ..counters.iteration import Loaders
 from ..counters.paths import Cost, Segment
 from ..counters.recording import Recording
 from ..keep_running import LeftOut
 from . import debug_log
-from .growth import ListedBytes
+from .growth import KeyedBytes, ListedBytes
 from .model import Loop, LoopExecution, Totals
 
 
@@ -24,7 +24,7 @@ class Nest:
     def __init__(self) -> None:
         self.recording = Recording()
         self.loaders = Loaders(self.recording)
-        self.lists = ListedBytes()
+        self.lists, self.dicts = ListedBytes(), KeyedBytes()
         self.runs: list[LoopExecution] = []  # outermost first
         self.loops: set[Loop] = set()  # that have run in it
         self.major_nodes: set[ast.AST] = set()  # their statements
@@ -69,6 +69,9 @@ class Nest:
             if earlier := self.recording.machine.latest(last_head, run.loop, segment):
                 self.recording.check_constants(earlier, segment)
             path, resized = self.recording.machine.add(last_head, run.loop, segment, cost)
+            from_data, epoch = self.dicts.update(path), phases.latest_epoch()
+            if last_head is run.loop and segment.batches and epoch and epoch.origin == "loaded":
+                run.loop.ledger.from_data = from_data if run.loop.passes == 1 else 0
             debug_log.note_path(path, self.recording.machine.outdated_by)
             self.recording.machine.outdated_by.clear()
             if last_head in segment.left and not segment.is_spoilt:
@@ -86,7 +89,7 @@ class Nest:
 
     def levels(self, usages: dict[int, AllocatorUsage], loop: Loop) -> tuple[int, ...]:
         """What each GPU holds outside lists. What other loops would have gained where they were left out counts."""
-        levels = [usage.allocated for usage in usages.values()]
+        levels = [usage.allocated - usage.padding for usage in usages.values()]
         if levels:
             fullest = levels.index(max(levels))
             levels[fullest] += (

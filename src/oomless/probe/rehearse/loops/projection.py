@@ -32,7 +32,8 @@ def after_cut(run: LoopExecution, iterations: float, steps: int, is_used_later: 
         if ledger.rate and matters(run):
             emit(dataclasses.replace(_growth(run, loop, ledger.rate[1], 0), length=None))
         return
-    owed = ledger.owed_for(iterations, run.left_out, loop.outer)
+    owed = max(ledger.owed_for(iterations, run.left_out, loop.outer), run.nest.dicts.owed_for(run.left_out))
+    run.nest.recording.may_be_bounded |= bool(ledger.from_data and not ledger.rate)  # the keys may come again
     if owed > 0:
         span = max(steps if loop.trains else int(iterations), 1)
         growth = _growth(run, loop, -(-owed // span), span)
