@@ -25,7 +25,8 @@ def test_logging_saving_guards_and_unused_options_are_no_gaps(tmp_path):
 
 def test_each_untaken_branch_that_may_allocate_is_a_gap_until_it_is_assumed(tmp_path):
     assumed = [f"--assume=targets/doubts.py:{MARKED[0]}", "--assume=doubts.py:1"]
-    result = check(SCRIPT, "harmful", "unreadable_size", "idle_optimizer", cwd=tmp_path, options=assumed)
+    jobs = ["harmful", "unreadable_size", "size_from_a_schedule", "idle_optimizer"]
+    result = check(SCRIPT, *jobs, cwd=tmp_path, options=assumed)
     assert (result.status, blocking(result)) == (3, MARKED[1:]), result
     assert [gap["line"] for gap in result.report["gaps"] if gap["assumed"]] == MARKED[:1]
     assert f"doubts.py:{MARKED[0]} is assumed" in result.stdout and "doubts.py:1 matches no gap" in result.stdout

@@ -12,7 +12,7 @@ def rehearse(scenario, folder):
     return check(SCRIPT, scenario, cwd=folder, gpu="2GiB", options=["--seconds", 20])
 
 
-LEAKS = ["in_a_list", "in_a_dict", "in_a_dict_now_and_then", "over_epochs"]
+LEAKS = ["in_a_list", "several_items_a_step", "in_a_dict", "in_a_dict_now_and_then", "over_epochs"]
 BLURRED_LEAKS = ["in_a_dict_while_accumulating", "now_and_then_among_uneven_batches"]
 
 

@@ -146,6 +146,14 @@ def unreadable_size():
         step()
 
 
+def size_from_a_schedule():
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1e9 if 30_000 < done < 31_000 else 1)
+    for _ in range(100_000):
+        torch.ones(int(optimizer.param_groups[0]["lr"] * 1000), device="cuda")  # gap: the rate has no formula
+        step()
+        schedule.step()
+
+
 def idle_optimizer():
     critic = nn.Linear(8, 8).cuda()
     return torch.optim.Adam(critic.parameters())  # gap: never stepped

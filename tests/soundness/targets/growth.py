@@ -31,6 +31,15 @@ def in_a_list():
             break
 
 
+def several_items_a_step():
+    kept = []
+    for _ in range(STEPS):
+        step()
+        output = item()
+        for _ in range(7):
+            kept.append(output.detach())
+
+
 def in_a_dict():
     kept = {}
     for number in range(STEPS):

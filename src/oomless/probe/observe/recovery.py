@@ -89,6 +89,12 @@ def follow(event: OutOfMemory, catch: Catch) -> None:
     _open = _Open(event, catch)
 
 
+def forget() -> None:
+    """Stop following the open error, since the job never saw it."""
+    global _open
+    _open = None
+
+
 def _on_backward() -> None:
     if _open:
         _settle(recovered=_open.current is not None or _open.catch.is_same_data())

@@ -13,8 +13,8 @@ from ...inspect.objects import leaves
 from .terms import is_array, is_tensor
 
 _BLOCK = 512  # to which the allocator rounds
-_MOST_COPIES = 512  # beyond which one allocation stands for several items
-_TEMPLATES = 4  # the latest items, which are repeated in turn
+_MOST_COPIES = 128  # of one item, beyond which one allocation stands for several items
+_TEMPLATES = 4  # at least so many of the latest items are repeated in turn
 _DEPTH, _MOST_PARTS = 3, 64
 _PADDING = "_oomless_padding"  # marks a tensor whose storage stands for several
 
@@ -63,10 +63,10 @@ def _owns_its_memory(data: Any) -> bool:
     return whole <= data.nbytes
 
 
-def resize(items: Any, length: int, copied: set[int]) -> int:
+def resize(items: Any, length: int, period: int, copied: set[int]) -> int:
     """Trim a list or pad it with its latest items. Return the bytes that were allocated.
 
-    `copied` are the storages that the padding of another list has accounted for.
+    An iteration adds `period` items. `copied` are the storages that the padding of another list has accounted for.
     """
     missing = length - len(items)
     if missing <= 0:
@@ -75,12 +75,12 @@ def resize(items: Any, length: int, copied: set[int]) -> int:
         else:
             del items[:-missing]
         return 0
-    latest = range(1, min(len(items), _TEMPLATES) + 1)
-    real = list(itertools.takewhile(lambda back: not _is_padding(items[-back]), latest))
-    templates = [(items[-back], _own_storages(items, back)) for back in reversed(real or [1])]
+    latest = range(1, min(len(items), -(-_TEMPLATES // period) * period) + 1)
+    real = len(list(itertools.takewhile(lambda back: not _is_padding(items[-back]), latest)))
+    templates = [(items[-back], _own_storages(items, back)) for back in range(real - real % period or real or 1, 0, -1)]
     templates = [(item, {at: size for at, size in own.items() if at not in copied}) for item, own in templates]
     copied.update(address for _, own in templates for address in own)
-    stride, allocated = -(-missing // _MOST_COPIES), 0
+    stride, allocated = -(-missing // (_MOST_COPIES * len(templates))), 0
     for start, (item, own) in zip(range(0, missing, stride), itertools.cycle(templates)):
         count = min(stride, missing - start)
         items.extend([_copy(item, own, count, _DEPTH) if own else item] * count)

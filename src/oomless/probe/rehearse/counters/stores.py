@@ -13,6 +13,7 @@ from . import containers, sizes
 from .attributes import MISSING, class_attribute
 from .expressions import items_of
 from .held import bytes_of_latest
+from .libraries import is_scheduler
 from .operations import length, length_of_slice, operate
 from .scope import Call, Evaluation, Scope, Store, globals_slot
 from .slots import LENGTH, read_field
@@ -110,6 +111,8 @@ def commit(scope: Scope) -> None:
         if predicted.real is UNKNOWN and before is not None and before.moves and type(real) is type(before.real) is int:
             predicted = operate(recording, ast.Add, before, Value(real - before.real)).doubted(predicted.doubts)
         value = recording.settle(predicted, real, site)
+        if holder is not scope and not value.term and type(real) in (float, list) and is_scheduler(scope.code):
+            value = Value(real, None, frozenset([recording.unreadable]))  # a rate, which follows the steps
         recording.write(owner, field, value)
         if field == LENGTH and before is not None and is_number(before.real) and real:
             _note_growth(scope, site, owner, holder, value, real - before.real)
@@ -117,9 +120,10 @@ def commit(scope: Scope) -> None:
 
 def _note_growth(scope: Scope, site: Any, owner: Any, items: Any, count: Value, added: int) -> None:
     """A list that keeps tensors on the GPU is visited at lengths that close in on the GPU's capacity."""
-    size = bytes_of_latest(items) if added > 0 else 0
+    if added <= 0:
+        return
+    size, appended = bytes_of_latest(items), scope.recording.segment.appended
+    before, total = appended.get(owner, (0, 0))
+    appended[owner] = before + added, total + size * added
     if size:
-        appended = scope.recording.segment.appended
-        before, total = appended.get(owner, (0, 0))
-        appended[owner] = before + added, total + size * added
         sizes.note(scope, site, Value(count.real, count.term), size)

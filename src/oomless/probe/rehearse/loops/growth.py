@@ -24,13 +24,15 @@ class ListedBytes:
 
     def __init__(self) -> None:
         self._held: dict[Slot, tuple[int, int]] = {}  # items and bytes
+        self.periods: dict[Slot, int] = {}  # how many items each gained, the last time that it did
 
     @property
     def total(self) -> int:
         return sum(size for _, size in self._held.values())
 
     def update(self, appended: dict[Slot, tuple[int, int]]) -> None:
-        for slot in {*self._held, *(each for each in appended if each.lasts)}:
+        self.periods.update({slot: count for slot, (count, _) in appended.items() if slot.lasts})
+        for slot in {*self._held, *(slot for slot, (_, size) in appended.items() if size and slot.lasts)}:
             count, size = map(sum, zip(self._held.get(slot, (0, 0)), appended.get(slot, (0, 0))))
             length = slot.child(LENGTH).get()
             length = 0 if length is MISSING else length

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Any
 
 import torch
 
 from ...compat import positions
-from ...observe import phases
+from ...observe import phases, recovery
 from .. import budget, keep_running, values
 from ..counters import held
 from ..counters.attributes import MISSING
@@ -23,7 +22,7 @@ from .model import LoopExecution
 from .policy import Outlook
 
 _CHEAP = 0.002  # of the planned time, for a step
-_LONGEST_LIST = 50_000_000
+_LONGEST_LIST, _LONGEST_PERIOD = 50_000_000, 256
 
 
 class TracedDriver(LoopDriver):
@@ -82,10 +81,15 @@ class TracedDriver(LoopDriver):
         return forecast(run.nest.recording.machine, course, limit, exact)
 
     def _resize(self, slot: Slot, length: int, copied: set[int]) -> None:
-        assert slot.parent is not None
-        keep_running.list_padded.send(str(slot.parent.field[1]), held.bytes_on_host(slot.parent.get()), length)
-        with values.paused(), contextlib.suppress(torch.cuda.OutOfMemoryError):  # the job's next step will run out
-            self._run.nest.lists.padded(slot.parent, held.resize(slot.parent.get(), length, copied))
+        home, lists = slot.parent, self._run.nest.lists
+        assert home is not None
+        keep_running.list_padded.send(str(home.field[1]), held.bytes_on_host(home.get()), length)
+        period = min(lists.periods.get(home, 1), _LONGEST_PERIOD)
+        try:
+            with values.paused():
+                lists.padded(home, held.resize(home.get(), length, period, copied))
+        except torch.cuda.OutOfMemoryError:  # it is on record, and the job's next step will run out too
+            recovery.forget()
 
 
 class ComprehensionDriver(LoopDriver):
