@@ -28,6 +28,17 @@ def test_a_leak_runs_out_at_the_step_of_the_real_run(tmp_path, scenario):
     assert report["coverage"]["steps_run"] < 5000
 
 
+@pytest.mark.parametrize(("steps", "kib"), [(8_000, 700), (4_000, 7_000)])
+def test_a_padded_list_reserves_what_its_items_would(tmp_path, steps, kib):
+    def reserved(*options):
+        result = check(SCRIPT, "many_of_one_size", steps, kib, cwd=tmp_path, gpu="80GiB", options=options)
+        return result.report["gpus"][0]["peak_reserved_bytes"], result.report["coverage"]["steps_run"]
+
+    (jumped, ran), (real, _) = reserved("--seconds", 5), reserved("--full")
+    assert ran < steps / 2
+    assert jumped == pytest.approx(real, rel=0.03)
+
+
 def test_what_follows_a_long_validation_gets_all_its_results(tmp_path):
     result = rehearse("joined_after_validation", tmp_path)
     assert (result.status, result.report["failure"]["line"]) == (1, line_of(SCRIPT, "# joined")), result

@@ -1,5 +1,6 @@
 """A job under `oomless run` must not be able to tell, and neither must whoever started it."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -185,7 +186,8 @@ def terminal(tmp_path):
     shell = Terminal(tmp_path)
     yield shell
     for process in [*shell.job(), psutil.Process(shell.pid)]:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     os.waitpid(shell.pid, 0)
     os.close(shell.master)
 

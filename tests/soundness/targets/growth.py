@@ -153,6 +153,13 @@ def bounded():
     print("del", len(kept))
 
 
+def many_of_one_size():
+    kept = []
+    for _ in range(int(sys.argv[2])):
+        step()
+        kept.append(torch.empty(int(sys.argv[3]) << 8, device="cuda"))
+
+
 def on_the_host_now_and_then():
     samples = []
     for number in range(STEPS):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ...inspect.objects import leaves
+from .packing import stride_near
 from .terms import is_array, is_tensor
 
 _BLOCK = 512  # to which the allocator rounds
@@ -80,7 +81,8 @@ def resize(items: Any, length: int, period: int, copied: set[int]) -> int:
     templates = [(items[-back], _own_storages(items, back)) for back in range(real - real % period or real or 1, 0, -1)]
     templates = [(item, {at: size for at, size in own.items() if at not in copied}) for item, own in templates]
     copied.update(address for _, own in templates for address in own)
-    stride, allocated = -(-missing // (_MOST_COPIES * len(templates))), 0
+    sizes = [size for _, own in templates for size in own.values() if size]
+    stride, allocated = stride_near(-(-missing // (_MOST_COPIES * len(templates))), sizes), 0
     for start, (item, own) in zip(range(0, missing, stride), itertools.cycle(templates)):
         count = min(stride, missing - start)
         items.extend([_copy(item, own, count, _DEPTH) if own else item] * count)
