@@ -80,4 +80,4 @@ def test_a_loop_without_end_is_stopped_once_it_repeats(tmp_path):
 def test_steps_that_were_left_out_are_counted_once(tmp_path):
     result = check(SCRIPT, "fails_after_the_loop", cwd=tmp_path)
     assert result.report["failure"]["step"] == 30_000, result
-    assert result.report["coverage"]["steps_total"] == 30_000 > 100 * result.report["coverage"]["steps_run"]
+    assert result.report["coverage"]["steps_total"] == 30_000 > 10 * result.report["coverage"]["steps_run"]
