@@ -14,7 +14,7 @@ from .packing import stride_near
 from .terms import is_array, is_tensor
 
 _BLOCK = 512  # to which the allocator rounds
-_MOST_COPIES = 128  # of one item, beyond which one allocation stands for several items
+_MOST_COPIES = 128  # of one item, unless more are needed to fill the allocator's segments as the items would
 _TEMPLATES = 4  # at least so many of the latest items are repeated in turn
 _DEPTH, _MOST_PARTS = 3, 64
 _PADDING = "_oomless_padding"  # marks a tensor whose storage stands for several

@@ -5,7 +5,7 @@ from __future__ import annotations
 _MIB = 1 << 20
 # PyTorch's caching allocator: blocks up to 1 MiB share segments of 2 MiB, and those below 10 MiB segments of 20 MiB.
 _SMALL_BLOCK, _SMALL_SEGMENT, _LARGE_BLOCK, _LARGE_SEGMENT = _MIB, 2 * _MIB, 10 * _MIB, 20 * _MIB
-_REACH, _CANDIDATES = 32, 256
+_REACH, _CANDIDATES = 32, 256  # how many times shorter than wanted a stride may be, and how many are tried
 _ALIKE = 0.002  # of the reserved bytes
 
 
