@@ -49,6 +49,7 @@ def check(
     scratch: Size | None = None,
     snapshot: bool = False,
     allow_network: bool = False,
+    allow_downloads: bool = False,
     isolation: bool = True,
     cwd: AnyPath | None = None,
     env: Environment | None = None,
@@ -84,6 +85,7 @@ def check(
         scratch_bytes=_bytes(scratch),
         export_snapshot=snapshot,
         allow_network=allow_network,
+        allow_downloads=allow_downloads,
         isolated=isolation,
     )
     from .diagnose.attempts import was_stopped_by_user
@@ -108,6 +110,7 @@ def fit(
     from_record: AnyPath | None = None,
     seconds: float = 60,
     allow_network: bool = False,
+    allow_downloads: bool = False,
     isolation: bool = True,
     cwd: AnyPath | None = None,
     env: Environment | None = None,
@@ -130,7 +133,8 @@ def fit(
 
     if from_record is not None:
         return _stored(*fit_record(Path(from_record), _path(out), _folder(cwd)))
-    config = _config(command, gpu, ram, then, seconds, cwd, env, None, allow_network=allow_network, isolated=isolation)
+    reach = {"allow_network": allow_network, "allow_downloads": allow_downloads, "isolated": isolation}
+    config = _config(command, gpu, ram, then, seconds, cwd, env, None, **reach)
     return _stored(*fit_command(config, total_batch, _path(out), progress or (lambda status: None)))
 
 

@@ -35,6 +35,7 @@ from . import shared
 )  # fmt: skip
 @click.option("--scratch", metavar="SIZE", help="The most that the job may write to files.")
 @shared.snapshot_option
+@shared.downloads_option
 @shared.network_option
 @shared.isolation_option
 @shared.job_argument

@@ -28,6 +28,7 @@ from . import shared
 @shared.json_option
 @shared.out_option
 @shared.seconds_option
+@shared.downloads_option
 @shared.network_option
 @shared.isolation_option
 @shared.job_argument

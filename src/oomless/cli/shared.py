@@ -39,6 +39,9 @@ snapshot_option = click.option(
     "--snapshot", is_flag=True, help="Also export memory snapshots for PyTorch's own viewer. This slows each step."
 )
 network_option = click.option("--allow-network", is_flag=True, help="Let the job reach beyond this machine.")
+downloads_option = click.option(
+    "--allow-downloads", is_flag=True, help="Let the job fetch all but weights from the Hugging Face Hub. No uploads."
+)
 isolation_option = click.option(
     "--no-isolation",
     "isolation",

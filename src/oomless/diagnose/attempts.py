@@ -31,7 +31,8 @@ def next_skip_mode(record: Record, skip_mode: SkipMode) -> SkipMode | None:
 
 
 def is_inconclusive(record: Record) -> bool:
-    return any(stop.reason == "time" for stop in record.of(JobStopped)) and first_incident(record) is None
+    was_cut_off = any(stop.reason in ("time", "interrupt") for stop in record.of(JobStopped))
+    return was_cut_off and first_incident(record) is None
 
 
 def was_stopped_by_user(record: Record) -> bool:

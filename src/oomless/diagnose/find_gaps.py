@@ -21,6 +21,7 @@ from .gaps import gap
 from .host.incidents import machine_gaps
 from .host.usage import usages
 from .model import Gap, Gpu, Report
+from .weights import weight_gaps
 
 
 def find_gaps(record: Record, report: Report) -> list[Gap]:
@@ -53,6 +54,7 @@ def _obstacles(record: Record) -> Iterator[Gap]:
     """What the rehearsal itself put in the job's way. An error that follows one says nothing about the job."""
     for refused in record.of(CallRefused):
         yield gap("cuda_call_refused", symbol=refused.symbol, reason=refused.reason.rstrip("."))
+    yield from weight_gaps(record)
     failed = [ended for ended in record.of(JobEnded) if ended.status]
     if record.first(RetryTimedOut) is not None and failed:
         yield gap("retry_timed_out")

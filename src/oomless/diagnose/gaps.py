@@ -73,7 +73,12 @@ GAPS = {
         "what it keeps. Use --full to be sure."
     ),
     "connection_refused": _excuse(
-        "A download or other connection ({hosts}) was refused. Fetch the files first, or pass --allow-network."
+        "A download or other connection ({hosts}) was refused. Fetch the files first, or pass "
+        "--allow-downloads for the Hugging Face Hub or --allow-network for all hosts."
+    ),
+    "unknown_weights": _excuse(
+        "The weights at {url} are not on disk, and the code at {at} does not show their shapes. "
+        "Fetch them first, or pass --allow-network."
     ),
     "machine_short_of_ram": _excuse(
         "This machine ran short of RAM while the job held {held}, so it is not known whether {limit} is enough. "

@@ -14,6 +14,7 @@ from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
+from . import weights
 from .data_coverage import in_epoch, searches
 from .facts import oldest_architecture
 from .find_gaps import refused_connection
@@ -31,7 +32,7 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
         found.append("The job never used the GPU, so it is judged on the host alone.")
     if any(outcome.recovered for outcome in record.of(OomOutcome)):
         found.append("The job ran out of GPU memory and recovered, which is no failure.")
-    found += [
+    found += weights.notes(record) or [
         refused_connection(ended).summary
         for ended in record.of(JobEnded)
         if ended.refused_connections and not ended.status

@@ -22,6 +22,7 @@ from ..sizes import GIB
 from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
 from .config import RehearsalConfig
 from .host_guard import HostGuard
+from .hub_relay import hub_relay
 from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
@@ -68,8 +69,10 @@ class Attempt:
             channel.emit(JobEnded(status, output_tail(self._folder / layout.OUTPUT), sandbox.refused_connections()))
 
     def _run_job(self, command: list[str], channel: Channel, sandbox: Sandbox, monitors: list[Monitor]) -> int:
-        command, environment = sandbox.wrap(command, self._environment(channel))
-        with logging_to(self._folder / layout.OUTPUT) as output:
+        rehearsal = self._rehearsal
+        relay = hub_relay(rehearsal.environment) if rehearsal.allow_downloads else contextlib.nullcontext({})
+        with relay as to_the_relay, logging_to(self._folder / layout.OUTPUT) as output:
+            command, environment = sandbox.wrap(command, {**self._environment(channel), **to_the_relay})
             tree = ProcessTree(
                 command,
                 environment,

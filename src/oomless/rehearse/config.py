@@ -27,6 +27,7 @@ class RehearsalConfig:
     seconds: float = Settings.seconds
     plan: Plan | None = None
     allow_network: bool = False
+    allow_downloads: bool = False  # from the Hugging Face Hub, weights excepted
     isolated: bool = True
     scratch_bytes: int | None = None
     all_ranks: bool = False

@@ -13,7 +13,7 @@ from ..diagnose.attempts import is_inconclusive, next_skip_mode, was_stopped_by_
 from ..diagnose.fake_ranks import needs_all_ranks
 from ..launch.supervise import Monitor
 from ..probe.channel import EventFile
-from ..probe.events.job import RetryTimedOut
+from ..probe.events.job import JobStopped, RetryTimedOut
 from ..probe.settings import SkipMode
 from ..record import layout
 from ..record.folder import clear_record, mark_as_record
@@ -82,7 +82,7 @@ def _rehearse_command(
                 rehearsal = dataclasses.replace(rehearsal, all_ranks=True)
                 continue
             if skip_mode != "all" and not rehearsal.full and is_inconclusive(record):
-                return _return_to_first(first, results, folder)
+                return _return_to_first(first, results, folder, was_stopped_by_user(record))
             was_first, skip_mode = skip_mode == "all", next_skip_mode(record, skip_mode)
             if skip_mode and was_first:
                 for path in filter(Path.exists, results):
@@ -90,7 +90,7 @@ def _rehearse_command(
     return record
 
 
-def _return_to_first(first: Path, results: list[Path], folder: Path) -> Record:
+def _return_to_first(first: Path, results: list[Path], folder: Path, is_interrupted: bool) -> Record:
     """Restore the first attempt, which went through the whole job where the later one only began it."""
     clear_record(folder)
     for path in results:
@@ -101,6 +101,8 @@ def _return_to_first(first: Path, results: list[Path], folder: Path) -> Record:
     for node in (folder / layout.NODES).iterdir():
         with contextlib.closing(EventFile(str(node))) as events:
             events.emit(RetryTimedOut())
+            if is_interrupted:
+                events.emit(JobStopped("interrupt"))
     return read_record(folder)
 
 

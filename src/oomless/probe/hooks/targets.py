@@ -43,6 +43,20 @@ BATCH_NORM_INIT = Target("torch.nn.modules.batchnorm:_BatchNorm.__init__")
 COMPILE = Target("torch:compile", optional=True)
 LOAD = Target("torch:load")
 SAVE = Target("torch:save")
+LOAD_FROM_URL = Target("torch.hub:load_state_dict_from_url")
+LOAD_STATE_DICT = Target("torch.nn:Module.load_state_dict")
+RANDOM_INITIALISERS = tuple(
+    Target(f"torch.nn.init:{name}_")
+    for name in (
+        "uniform",
+        "normal",
+        "trunc_normal",
+        "kaiming_uniform",
+        "kaiming_normal",
+        "xavier_uniform",
+        "xavier_normal",
+    )
+)
 DISTRIBUTED_SAVE = Target("torch.distributed.checkpoint:save", optional=True)
 
 # Data loading

@@ -41,6 +41,10 @@ class Integration:
     early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
     sized_operators: Mapping[str, SizedOperator] = field(default_factory=dict)  # by the overload's full name
     operator_modules: tuple[str, ...] = ()  # importing these defines operators
+    # Functions that load pretrained weights, each with an interceptor that does without those which are not on disk.
+    stand_ins: Mapping[str, Interceptor] = field(default_factory=dict)
+    # From a URL to a state dict in the shapes of the weights there, or to None if they are not the library's.
+    weights_by_url: Callable[[str], Mapping[str, Any] | None] | None = None
     # Functions that prepare a kernel which only a GPU can run, each with a name for such kernels.
     opaque_kernels: Mapping[str, str] = field(default_factory=dict)
 
@@ -64,6 +68,7 @@ def _observe(integration: Integration) -> None:
 
 
 def _rehearse(integration: Integration) -> None:
+    from ..rehearse import weights
     from ..rehearse.counters import libraries
     from ..rehearse.loops import driver
 
@@ -73,6 +78,10 @@ def _rehearse(integration: Integration) -> None:
         driver.planners.append(guarded(integration.planned_steps))
     if integration.driver is not None:
         driver.factories.append(guarded(integration.driver))
+    for path, interceptor in integration.stand_ins.items():
+        Target(path, optional=True).intercept(interceptor)
+    if integration.weights_by_url is not None:
+        weights.by_url.append(integration.weights_by_url)
     if not torch.version.cuda:
         return
     from ..rehearse import values

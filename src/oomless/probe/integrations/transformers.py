@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from types import FrameType
-from typing import Any
+from typing import Any, Mapping
+
+import torch
 
 from ..compat.variables import local_variables
+from ..hooks.patch import Interceptor
+from ..inspect import sites
 from . import Integration
 
 
@@ -26,7 +31,33 @@ def _planned_steps(frame: FrameType) -> int | None:
     return local_variables(frame)["self"].state.max_steps if is_trainer else None
 
 
+def _find_checkpoint(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
+    """Give `from_pretrained` a file of zeros in the model's shapes, where it has the config and lacks the weights."""
+    from ..rehearse import weights
+
+    try:
+        return proceed(*args, **kwargs)
+    except OSError:
+        caller = local_variables(next(sites.frames()))
+        # The config says too little of the tensors in a quantised checkpoint.
+        if caller.get("gguf_file") or getattr(caller.get("hf_quantizer"), "pre_quantized", False):
+            raise
+    source, config = str(caller["pretrained_model_name_or_path"]), caller["config"]
+    with torch.device("meta"):
+        model = caller["cls"](copy.deepcopy(config)).to(_stored_type(source, caller))
+    untied = {id(tensor): (name, tensor) for name, tensor in reversed(model.state_dict(keep_vars=True).items())}
+    return [weights.empty_safetensors(source, dict(untied.values()))], None
+
+
+def _stored_type(source: str, caller: Mapping[str, Any]) -> torch.dtype:
+    """The type of the checkpoint's weights. The config in hand may already have the one that the job asked for."""
+    where = caller.get("download_kwargs") or {name: caller[name] for name in ("cache_dir", "revision", "subfolder")}
+    stored = type(caller["config"]).get_config_dict(source, **where)[0]
+    return getattr(torch, stored.get("dtype") or stored.get("torch_dtype") or "float32")
+
+
 INTEGRATION = Integration(
+    stand_ins={"transformers.modeling_utils:_get_resolved_checkpoint_files": _find_checkpoint},
     planned_steps=_planned_steps,
     trainers=("transformers", "trl", "peft"),
     host_only=(

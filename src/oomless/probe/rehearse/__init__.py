@@ -13,4 +13,4 @@ def install(settings: Settings) -> None:
     budget.settings = settings
     parts = ["values", "ranks.launchers"] if torch.version.cuda else []
     parts += ["saves"] if settings.full else ["saves", "batches", "loops.tracer", "idle_optimizers"]
-    install_parts(__name__, [*parts, "host", "updates"], settings)
+    install_parts(__name__, [*parts, "weights", "initialisation", "host", "updates"], settings)
