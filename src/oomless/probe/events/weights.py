@@ -1,4 +1,4 @@
-"""Pretrained weights that a rehearsal did without."""
+"""Pretrained weights and kernels that a rehearsal did without."""
 
 from __future__ import annotations
 
@@ -14,3 +14,10 @@ class WeightsReplaced(Event):
     source: str  # a folder, a name on a hub, or a URL
     size_bytes: int | None  # None while their shapes are unknown
     site: Frame | None
+
+
+@dataclass
+class KernelLeftOut(Event):
+    """A compiled kernel could not be fetched from a hub, so PyTorch's own operators did its work."""
+
+    name: str

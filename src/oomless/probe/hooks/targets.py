@@ -100,6 +100,7 @@ NCCL_REDUCE = Target("torch._C:_nccl_reduce", optional=True)
 INIT_PROCESS_GROUP = Target("torch.distributed:init_process_group")
 COLLECTIVES = {name: Target(f"torch.distributed:{name}", optional=True) for name in COLLECTIVE_NAMES}
 SPAWN = Target("torch.multiprocessing:start_processes")
+POPEN = Target("subprocess:Popen.__init__")
 LAUNCH_AGENT = Target("torch.distributed.launcher.api:launch_agent")
 START_RANKS = Target("torch.distributed.elastic.agent.server.local_elastic_agent:start_processes")
 CREATE_STORE = Target("torch.distributed.rendezvous:_create_c10d_store")

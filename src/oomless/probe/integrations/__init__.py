@@ -41,7 +41,9 @@ class Integration:
     early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
     sized_operators: Mapping[str, SizedOperator] = field(default_factory=dict)  # by the overload's full name
     operator_modules: tuple[str, ...] = ()  # importing these defines operators
-    # Functions that load pretrained weights, each with an interceptor that does without those which are not on disk.
+    # The ends of the paths of files that start a process for each rank, with `subprocess.Popen`.
+    rank_launchers: tuple[str, ...] = ()
+    # Functions that fetch weights or kernels, each with an interceptor that does without those which are not on disk.
     stand_ins: Mapping[str, Interceptor] = field(default_factory=dict)
     # From a URL to a state dict in the shapes of the weights there, or to None if they are not the library's.
     weights_by_url: Callable[[str], Mapping[str, Any] | None] | None = None
@@ -85,7 +87,9 @@ def _rehearse(integration: Integration) -> None:
     if not torch.version.cuda:
         return
     from ..rehearse import values
+    from ..rehearse.ranks import launchers
 
+    launchers.by_subprocess.extend(integration.rank_launchers)
     SIZED_OPERATORS.update(integration.sized_operators)
     for module in integration.operator_modules:
         when_imported(module, lambda _: values.register_new_operators())

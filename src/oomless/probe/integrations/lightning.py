@@ -25,6 +25,7 @@ def _planned_steps(frame: FrameType) -> int | None:
 
 INTEGRATION = Integration(
     planned_steps=_planned_steps,
+    rank_launchers=("strategies/launchers/subprocess_script.py",),
     trainers=("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "torchmetrics"),
     host_only=tuple(
         f"{package}.{function}"

@@ -12,6 +12,7 @@ from ..compat.variables import local_variables
 from ..hooks.patch import Interceptor
 from ..inspect import sites
 from . import Integration
+from .kernels import KernelUnreachableError, causes
 
 
 def _ran_out_of_patience(_result: Any, callback: Any, *arguments: Any) -> bool:
@@ -56,8 +57,21 @@ def _stored_type(source: str, caller: Mapping[str, Any]) -> torch.dtype:
     return getattr(torch, stored.get("dtype") or stored.get("torch_dtype") or "float32")
 
 
+def _choose_attention(proceed: Interceptor, model: Any, attn_implementation: Any, *args: Any, **kwargs: Any) -> Any:
+    """Use PyTorch's fused attention in place of a kernel from the Hub."""
+    try:
+        return proceed(model, attn_implementation, *args, **kwargs)
+    except Exception as error:
+        if not any(isinstance(each, KernelUnreachableError) for each in causes(error)):
+            raise
+    return proceed(model, "sdpa", *args, **kwargs)
+
+
 INTEGRATION = Integration(
-    stand_ins={"transformers.modeling_utils:_get_resolved_checkpoint_files": _find_checkpoint},
+    stand_ins={
+        "transformers.modeling_utils:_get_resolved_checkpoint_files": _find_checkpoint,
+        "transformers.modeling_utils:PreTrainedModel._check_and_adjust_attn_implementation": _choose_attention,
+    },
     planned_steps=_planned_steps,
     trainers=("transformers", "trl", "peft"),
     host_only=(

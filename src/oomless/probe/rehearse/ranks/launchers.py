@@ -1,4 +1,4 @@
-"""Makes torchrun and `mp.spawn` start only the first ranks of a large job, all on this machine.
+"""Makes launchers start only the first ranks of a large job, all on this machine.
 
 Each is told the real size of the world, so it shards and samples as it really would. `fake_ranks.py` lets it do so.
 """
@@ -14,10 +14,12 @@ import torch
 from ...channel import emit
 from ...events.ranks import RanksLeftOut
 from ...hooks import targets
+from ...inspect import sites
 from ...settings import Settings
 from . import fake_ranks
 
 _Call = Callable[..., Any]
+by_subprocess: list[str] = []  # see `Integration.rank_launchers`
 
 
 @dataclasses.dataclass
@@ -85,6 +87,19 @@ class _Launchers:
         finally:
             del os.environ[fake_ranks.LIVE_RANKS]
 
+    def popen(self, original: _Call, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
+        variables = kwargs.get("env") or {}
+        if "LOCAL_RANK" in variables and next(sites.frames()).f_code.co_filename.endswith(tuple(by_subprocess)):
+            layout = self._layout or self._lay_out(1, int(variables["WORLD_SIZE"]))
+            if layout is not None:
+                if self._layout is None:
+                    layout.record()
+                self._layout = layout
+                # The launcher itself may go on as the first rank.
+                os.environ[fake_ranks.LIVE_RANKS] = variables[fake_ranks.LIVE_RANKS] = str(layout.live)
+                args = args if int(variables["LOCAL_RANK"]) < layout.live else ["true"]
+        original(process, args, *rest, **kwargs)
+
     def _lay_out(self, nodes: int, per_node: int) -> _RankLayout | None:
         """Choose the live ranks. None where the job is to start as it is, as when ranks lack a GPU."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -103,4 +118,5 @@ def install(settings: Settings) -> None:
     targets.LAUNCH_AGENT.intercept(launchers.launch_agent)
     targets.START_RANKS.intercept(launchers.start_ranks)
     targets.SPAWN.intercept(launchers.spawn)
+    targets.POPEN.intercept(launchers.popen)
     fake_ranks.install()
