@@ -18,10 +18,11 @@ _MOST_RESERVE = 2 * GIB
 _RESERVE = 0.08  # of the limit
 _GRACE = 30.0  # seconds in which a job that is over its limit can show how far, and why
 _HAND_OVER_GRACE = 1.0
+_REST, _REST_WITH_ROOM = 8.0, 24.0  # reading a process's memory holds up its page faults
 
 
 class HostGuard:
-    rest = 8.0
+    rest = _REST
 
     def __init__(self, ram_bytes: int | None) -> None:
         self._ram_bytes = ram_bytes
@@ -40,6 +41,8 @@ class HostGuard:
         if processes and self.is_short(state):
             return JobStopped("host", MACHINE_FULL)
         self._available_before, now = state.available_bytes, time.monotonic()
+        has_room = state.sample and state.sample.needed_bytes * 4 < (self._ram_bytes or state.limits.ram_bytes)
+        self.rest = _REST_WITH_ROOM if has_room else _REST
         if state.sample and self._ram_bytes and state.sample.needed_bytes > self._ram_bytes:
             self._deadline = min(self._deadline, now + _GRACE)
         if any(isinstance(event, HandOverFailed) for event in events):

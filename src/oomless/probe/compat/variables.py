@@ -26,7 +26,7 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
 
 
 def set_variable(frame: FrameType, name: str, value: Any) -> None:
-    """Set a variable of a frame that is stopped in a trace function."""
+    """Set a variable of a frame that is stopped in a trace function or in a call."""
     variables = frame.f_locals
     (variables if name in variables else frame.f_globals)[name] = value
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED:

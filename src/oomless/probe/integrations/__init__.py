@@ -37,6 +37,10 @@ class Integration:
     trainers: tuple[str, ...] = ()
     # Packages and functions that allocate nothing on a GPU, although they import torch.
     host_only: tuple[str, ...] = ()
+    # Names of variables and attributes that change only late in a job. Declaring them saves steps, and nothing else.
+    counters: tuple[str, ...] = ()
+    # Costly functions that neither test nor move a counter, and so need not be followed: "package/file.py:name".
+    opaque: tuple[str, ...] = ()
     # Methods of callbacks that judge a metric, each with `stopped(result, callback, *arguments)`.
     early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
     sized_operators: Mapping[str, SizedOperator] = field(default_factory=dict)  # by the overload's full name
@@ -76,6 +80,8 @@ def _rehearse(integration: Integration) -> None:
 
     libraries.trainers.update(integration.trainers)
     libraries.host_only.update(integration.host_only)
+    libraries.counters.update(integration.counters)
+    libraries.opaque.update(integration.opaque)
     if integration.planned_steps is not None:
         driver.planners.append(guarded(integration.planned_steps))
     if integration.driver is not None:

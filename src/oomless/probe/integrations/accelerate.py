@@ -7,5 +7,7 @@ from . import Integration
 _HOST_ONLY = ("save", "save_state", "save_model", "log", "print", "wait_for_everyone", "unwrap_model", "end_training")
 
 INTEGRATION = Integration(
-    trainers=("accelerate",), host_only=tuple(f"accelerate.accelerator:Accelerator.{name}" for name in _HOST_ONLY)
+    trainers=("accelerate",),
+    counters=("end_of_dataloader", "iteration"),
+    host_only=tuple(f"accelerate.accelerator:Accelerator.{name}" for name in _HOST_ONLY),
 )

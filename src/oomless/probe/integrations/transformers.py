@@ -74,6 +74,14 @@ INTEGRATION = Integration(
     },
     planned_steps=_planned_steps,
     trainers=("transformers", "trl", "peft"),
+    counters=(
+        *("should_evaluate", "should_save", "should_training_stop", "should_epoch_stop"),
+        *("_globalstep_last_logged", "total_flos"),
+    ),
+    opaque=(
+        *(f"transformers/modeling_utils.py:{name}" for name in ("num_parameters", "save_pretrained", "train")),
+        "peft/peft_model.py:save_pretrained",
+    ),
     host_only=(
         "transformers.modeling_utils:PreTrainedModel.save_pretrained",
         "transformers.tokenization_utils_base:PreTrainedTokenizerBase.save_pretrained",

@@ -15,6 +15,7 @@ from ...hooks import loaders
 from ...hooks.epochs import LoaderEpoch
 from ...inspect import sites
 from ...inspect.source import source_of
+from ...observe import phases
 from .. import budget, keep_running, values
 from ..keep_running import Need
 from . import other_ranks
@@ -27,6 +28,13 @@ _HOLD = 0.1  # the share of the planned time that may go on waiting for real bat
 _EXTENSIONS = 3  # times that a stream is read a little further, before it is read as far as can be
 _AHEAD = 8  # batches that a loader's own `__iter__` may fetch beyond its length
 _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CONST")  # the last two precede YIELD_FROM
+
+
+class _Served:
+    last_new = -math.inf  # how many batches the job had taken before the latest training batch that was no repeat
+
+
+served = _Served()
 
 
 class BatchReplayer:
@@ -160,6 +168,8 @@ class BatchReplayer:
         current = self._epoch()
         if current:
             current.origin = "loaded" if kept is None else "largest" if kept in self._cache.worst else "repeated"
+        if (kept is None or kept in self._cache.worst) and self._cache.known.trains is not False:
+            served.last_new = phases.counts.batches
         if kept is None or (kept is not self._last and (self._last is not None or len(self._cache.kept) > 1)):
             values.resume()
         self._last = kept

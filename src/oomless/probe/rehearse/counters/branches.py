@@ -52,6 +52,7 @@ class _Doubted:
     def __init__(self) -> None:
         self.branches: dict[Hashable, Branch] = {}
         self.by_name: dict[Hashable, Doubts] = {}  # the branches whose untaken arm sets a variable or an attribute
+        self.names_set = 0  # rises whenever that changes
         self.sizes: dict[tuple[str, int], Doubts] = {}
         self.unreached: list[Frame] = []  # what follows a loop that could not be ended
         self.reported: tuple[list[Frame], list[Frame]] = ([], [])
@@ -85,6 +86,8 @@ def meet(scope: Scope, node: Any, test: Value, outcome: Any, arms: Sequence[Sequ
         for name in branch.untaken.assigns:
             place = name if name[0] == "." else (scope.code.co_filename, name)
             doubted.by_name[place] = doubted.by_name.get(place, CERTAIN) | {branch}
+            doubted.names_set += 1
+    scope.recording.dependences += branch.may_allocate or bool(branch.untaken and branch.untaken.assigns)
     if branch.may_allocate:
         _make_matter(doubts)
     return frozenset([branch])

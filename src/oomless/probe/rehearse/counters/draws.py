@@ -75,6 +75,7 @@ def draw(scope: Scope, node: Any, function: Any, given: Sequence[Value], named: 
     scope.draws += 1
     if not _is_small(function, arguments, keywords):
         return None if function in _TORCH_DRAWS else Value(doubts=_OF_CHANCE)
+    scope.recording.dependences += 1
     if scope.draws > 1 or not scope.is_user or _is_recomputed():
         return Value(doubts=frozenset([scope.recording.unreadable, CHANCE]))
     start = generator.save()

@@ -40,16 +40,18 @@ class Course(NamedTuple):
     is_outer: bool
     has_end: bool
     is_cheap: bool  # an iteration takes little work
+    accumulates: bool = False  # it is over micro-batches, and an optimizer step is never left out
 
 
 def forecast(machine: Machine, course: Course, limit: float, exact: bool = False) -> Forecast:
     """Look ahead from the head of the loop, by at most `limit` iterations and no further than its end.
 
     It lands one iteration before something new, so that the job computes all that has no formula. An outer loop
-    needs no such lead. With `exact`, sizes are no reason to land sooner.
+    needs no such lead, nor do micro-batches. With `exact`, sizes are no reason to land sooner.
     """
-    loop, is_outer, has_end, _ = course
+    loop, is_outer, has_end, _, accumulates = course
     paths = [path for path in reversed(machine.paths.values()) if path.is_known and loop not in path.segment.left]
+    paths = [path for path in paths if not (accumulates and (path.cost.steps or path.end != loop))]
     if not any(path.start == loop for path in paths):
         return Forecast(None)
     used = {slot for path in paths for slot in (*path.segment.followed, *path.segment.updates)}
@@ -60,7 +62,7 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     horizon = MOST_SEGMENTS if has_end else _horizon(paths, counters, state)
     segments, ending, head, previous, here, extremes = _compiled(program.text)(state, program.bounds, limit, horizon)
     budget.done.terms += segments * sum(len(path.segment.guards) + len(counters) for path in paths) // len(paths)
-    target = here if ending not in ("limit", "horizon") and is_outer and head else previous
+    target = here if ending not in ("limit", "horizon") and ((is_outer and head) or accumulates) else previous
     why = f"{ending}, after {segments:,} paths, at the head of {program.heads[head]}"
     stops = [(target, why), *((each, f"an extreme of {term}") for each, term in zip(extremes, program.extreme_terms))]
     found, why = min(stops, key=lambda stop: stop[0][0] if stop[0] else math.inf)

@@ -16,10 +16,14 @@ from .outline import outline_of
 # Integrations add to these.
 host_only: set[str] = set()  # packages, and functions as "module:Class.method", that allocate nothing on a GPU
 trainers: set[str] = set()  # packages whose own branches on measured figures are known to allocate nothing
+# Variables and attributes that are taken for counters from the start, which saves recording paths again.
+counters: set[str] = {"epoch"}
+opaque: set[str] = set()  # functions, as "package/file.py:name", that have nothing to do with counters
 at_work: set[str] = set()  # packages that are followed even where code that is not followed calls them
 called: set[str] = set()  # those that a followed statement has called, likewise
 
 _NOT_FOLLOWED = ("torch", "numpy", "torchvision", "torchaudio", "torchdata", "triton", "einops", "typing_extensions")
+_OPAQUE = ("<module>", "__torch_function__", "__torch_dispatch__")
 _SCHEDULERS = "/torch/optim/lr_scheduler.py"
 _TORCH_HOST_ONLY = {
     *("save", "is_tensor", "is_grad_enabled", "manual_seed", "get_rng_state", "get_rng_state_all", "no_grad"),
@@ -95,10 +99,16 @@ def is_evaluated(code: types.CodeType) -> bool:
     """As `is_followed`, but not of a library's model, which is large and has no counters."""
     if id(code) not in _evaluated:
         is_own = sites.is_user(code.co_filename)
-        is_wanted = is_followed(code) and (is_own or not (is_model(code) or code.co_name == "<module>"))
+        is_wanted = is_followed(code) and (is_own or not is_opaque(code))
         is_plain = not code.co_flags & _ASYNCHRONOUS and code.co_name not in ("__getattribute__", "__setattr__")
         _evaluated[id(code)] = code, is_wanted and is_plain and outline_of(code) is not None
     return _evaluated[id(code)][1]
+
+
+def is_opaque(code: types.CodeType) -> bool:
+    """Whether no library code is followed below a library's function."""
+    name = f"{code.co_filename.rpartition('-packages/')[2]}:{code.co_name}"
+    return is_model(code) or code.co_name in _OPAQUE or name in opaque
 
 
 def is_model(code: types.CodeType) -> bool:

@@ -7,8 +7,9 @@ import functools
 import re
 import types
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Hashable
+from typing import TYPE_CHECKING, Any, Callable, Collection, Hashable
 
+from . import libraries
 from .attributes import MISSING
 from .paths import Machine, Segment
 from .slots import LENGTH, Field, Slot, read_field, token_of
@@ -102,6 +103,7 @@ class Recording:
         # While a test that may end a loop is evaluated, this takes each comparison's site and difference.
         self.testing_end: Callable[[Hashable, float], None] | None = None
         self.testing_in: Scope | None = None
+        self.dependences = 0  # rises whenever the job uses or changes anything but constants and new objects
         self._roots: dict[Hashable, Slot] = {}
         self._homes: dict[int, Slot] = {}  # by an object's id: the first slot in which it was seen
         self._homeless: dict[Hashable, list[Slot]] = {}
@@ -115,6 +117,7 @@ class Recording:
         self.newborn: dict[int, tuple[Slot, weakref.ref[Any]]] = {}
         self.ranges: dict[tuple[int, int], tuple[Value, Value]] = {}  # start and stop, by the real stop and step
         self.arguments_of: dict[int, dict[str, Value]] = {}  # by a generator's code, until it starts
+        self.constants: list[Slot] = []  # in the order in which they were read
         self._met: collections.Counter[Hashable] = collections.Counter()
 
     def close(self) -> None:
@@ -137,17 +140,22 @@ class Recording:
         fields = self.written.get(owner)
         stored = fields.get(field) if fields else None
         if stored is not None:
+            self.dependences += owner.lasts or stored.term is not None
             return self.settle(stored, real, field)
         if not owner.lasts:
             return self.unexplained(real, field, inherited)
         slot, token = owner.child(field), token_of(real)
+        if slot.last is MISSING and token is not OBJECT and field[1] in libraries.counters:
+            self._move(slot)
         if slot.last is not token and slot.last is not MISSING and not are_same(slot.last, token):
             self._lose(slot, inherited or owner.doubts or frozenset([self.unreadable]))
         slot.last = token
         if slot.moves:
             self.segment.followed.add(slot)
+            self.dependences += 1
         elif self.current is None or not self.current.is_quiet:
             self.segment.fixed.add(slot)
+            self.constants.append(slot)
         term = slot.name if slot.moves and slot.has_formula else None
         if token is not OBJECT:
             return Value(real, term, slot.doubts | owner.doubts if owner.doubts else slot.doubts, slot)
@@ -157,6 +165,11 @@ class Recording:
         is_given = field[0] == "local" and field[1] in owner.parameters and type(real).__weakrefoffset__
         home = (is_given and self.lasting(real).owner) or self._home(real, slot)
         return Value(real, term, home.doubts | inherited, home)
+
+    def take_for_constants(self, slots: Collection[Slot]) -> None:
+        """As if these had been read."""
+        self.segment.fixed.update(slots)
+        self.constants += slots
 
     def settle(self, predicted: Value, real: Any, site: Hashable) -> Value:
         """Join what was predicted of a value to what it turned out to be."""
@@ -182,6 +195,7 @@ class Recording:
     def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
         """A value of unknown origin. It is taken for a constant until it differs between two iterations."""
         if (is_number(real) or type(real) is str) and not doubts:
+            self.dependences += 1
             key = (self.head, site, self.occurrence(site))
             first = self._first_seen.setdefault(key, real)
             if first is MISSING or not are_same(first, real):
@@ -240,11 +254,16 @@ class Recording:
         if real is not UNKNOWN and not is_scalar(real):
             value = value.with_real(_Gone(identity_of(real)))
         self.written.setdefault(owner, {})[field] = value
+        self.dependences += owner.lasts or value.term is not None
         slot = owner.children.get(field)
         if slot is not None and slot.occupant and slot.occupant != identity_of(real):
-            if self._homes.get(slot.occupant) is slot:  # another object may be given that id
-                del self._homes[slot.occupant]
-            slot.occupant = 0
+            self.vacate(slot)
+
+    def vacate(self, slot: Slot) -> None:
+        """The slot's object has left it, and another may be given that id."""
+        if self._homes.get(slot.occupant) is slot:
+            del self._homes[slot.occupant]
+        slot.occupant = 0
 
     def count_on(self, owner: Slot, field: Field) -> None:
         """Take a field for a counter before it has been seen to change, which saves an iteration."""

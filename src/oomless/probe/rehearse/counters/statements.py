@@ -89,6 +89,9 @@ def leave_loop(scope: Scope, node: Any) -> None:
     scope.iterators.pop(node.lineno, None)
     scope.iterable = None
     scope.recording.written.get(scope.slot, {}).pop(("loop", node.lineno), None)
+    if iterator := scope.slot.children.get(("loop", node.lineno)):
+        for slot in (iterator, *iterator.descendants()):
+            scope.recording.vacate(slot)
 
 
 def enter_function(scope: Scope, caller: Scope | None, call: Call | None) -> None:

@@ -72,6 +72,7 @@ def _store_item(scope: Scope, target: Any, value: Value, before: Value | None) -
     index = target.slice.value if type(target.slice).__name__ == "Index" else target.slice
     key = Value() if isinstance(index, ast.Slice) else (yield from scope.evaluate(index))
     if isinstance(holder.real, dict) and not is_plain(value.real) and scope.is_user:
+        recording.dependences += recording.owner_of(holder).lasts
         recording.segment.filled[recording.owner_of(holder)] = bool(key.doubts) and not key.moves
     if not isinstance(holder.real, (dict, list)) or not is_scalar(key.real):
         return

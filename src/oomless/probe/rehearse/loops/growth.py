@@ -33,10 +33,11 @@ class ListedBytes:
     def update(self, appended: dict[Slot, tuple[int, int]]) -> None:
         self.periods.update({slot: count for slot, (count, _) in appended.items() if slot.lasts})
         for slot in {*self._held, *(slot for slot, (_, size) in appended.items() if size and slot.lasts)}:
-            count, size = map(sum, zip(self._held.get(slot, (0, 0)), appended.get(slot, (0, 0))))
+            (count, size), (added, new) = self._held.get(slot, (0, 0)), appended.get(slot, (0, 0))
             length = slot.child(LENGTH).get()
             length = 0 if length is MISSING else length
-            self._held[slot] = length, size * min(length, count) // max(count, 1)
+            older = min(max(length - added, 0), count)  # the latest items are taken to be the ones that stay
+            self._held[slot] = length, size * older // max(count, 1) + new * min(length, added) // max(added, 1)
 
     def padded(self, slot: Slot, allocated: int) -> None:
         count, size = self._held.get(slot, (0, 0))

@@ -47,16 +47,17 @@ class IterationHistory:
         self.count += 1
         # A peak that rose only with what is kept is growth, which is judged apart.
         rose = peak > self.highest + 2 * grown + max(self.highest // 1000, _NOTABLE // 16)
-        if stats.novel or (rose and not stats.resized):
+        if rose and (stats.novel or not stats.resized):
             self.quiet = 0
-        elif rose and self.last_rise < self.count - 1:  # once more, since a step holds parts of the one before
+        elif stats.novel or (rose and self.last_rise < self.count - 1):
+            # Once more, since a step holds parts of the one before, and new code may have set something in motion.
             self.quiet = min(self.quiet, _QUIET - 1)
         else:
             self.quiet += 1
         self.last_rise = self.count if rose else self.last_rise
         self.highest = max(self.highest, peak)
         self.iterations.append(stats)
-        if self.count > 2 and stats.likeness is not None and not (self.varied or stats.novel or self._rising(2)):
+        if self.count > 2 and stats.likeness is not None and not (self.varied or stats.novel or self.rising(2)):
             heights = self._heights.setdefault(stats.likeness, set())
             above = peak - sum(stats.levels)  # what is kept is growth, which is judged apart
             if all(abs(height - above) > max(peak // 100, _NOTABLE) for height in heights):
@@ -77,7 +78,7 @@ class IterationHistory:
         """Whether a cut leaves no doubt. Where peaks vary, none may be new in the later half of the iterations."""
         if self.varied or self.suspect:
             return self.settled() or (self.quiet >= 4 * _QUIET and self.last_rise * 2 <= self.count)
-        return self.quiet >= 1
+        return self.quiet >= 1 and not (self.iterations and self.iterations[-1].novel)
 
     def may_grow(self) -> bool:
         """Whether the level is rising, and it is too early to tell whether it goes on."""
@@ -119,6 +120,6 @@ class IterationHistory:
             latest[stats.work] = now
         return rates
 
-    def _rising(self, count: int) -> bool:
+    def rising(self, count: int) -> bool:
         levels = [sum(stats.levels) for stats in self.iterations][-count - 1 :]
         return len(levels) > count and all(before < after for before, after in zip(levels, levels[1:]))

@@ -82,9 +82,12 @@ class Loop:
         self.works = False  # it runs a model
         self.trains = False
         self.outer = False  # each iteration holds a major loop, as with epochs
+        self.accumulates = False  # its iterations are the micro-batches of one optimizer step
+        self.is_level = self.accumulates_memory = False  # of those: see MicroBatches, and the step's own growth
         self.ends_by_itself: bool | None = None  # by no test on its counters; None until a pass has ended
         self.waited = 0.0  # see LoopState
         self.cuts = 0
+        self.waits_in_vain = 0  # for other ranks
         self.paces: dict[Hashable, float] = {}  # by how much an iteration moves each comparison that may end it
 
     def __str__(self) -> str:
@@ -129,6 +132,7 @@ class LoopExecution:
         self.left_out: dict[Path, int] = {}  # by the last jump
         self._gauges: dict[Hashable, tuple[int, float]] = {}  # the iteration and the difference
         self._last_work = math.inf
+        self._levels: list[int] = []  # after each micro-batch
         self._first_steps = (start.steps or start.backwards) + start.skipped_steps
         self.begin_iteration(start)
 
@@ -137,11 +141,22 @@ class LoopExecution:
         """The optimizer steps for each iteration of this pass, which is a fraction where gradients are accumulated."""
         return (phases.counts.real_steps - self._first_steps) / max(self.ran + self.skipped, 1)
 
+    @property
+    def batches_before(self) -> int:
+        """All that the job had taken when the iteration began."""
+        return self._start.batches
+
+    @property
+    def kind(self) -> Path | None:
+        """The path that tells this iteration from others. Micro-batches split it into several, and the rarest does."""
+        telling = [path for path in self.paths if path.cost.steps or path.end is self.loop] or self.paths[:1]
+        return min(telling, key=lambda path: path.visits, default=None)
+
     def begin_iteration(self, start: Totals) -> None:
         self._start = start
         self.peaks: dict[int, int] = {}
         self.batches: collections.Counter[LoaderInfo | None] = collections.Counter()  # with those left out inside it
-        self.kind: Path | None = None  # the first path of the iteration
+        self.paths: list[Path] = []  # that start at its own head, or at that of its micro-batches
         self.novel = self.held_major = self.resized = False
 
     def estimate(self, by_iterator: float) -> float:
@@ -170,6 +185,17 @@ class LoopExecution:
         ends = [then - difference / paces[site] for site, (then, difference) in self._gauges.items() if paces.get(site)]
         return min((end - now + 1 for end in ends if end >= now - 1), default=math.inf)
 
+    def end_micro_batch(self, level: int) -> Totals:
+        """Return what it did. Batches of unlike sizes come round in a cycle, so the level may come round with them."""
+        done, earlier = Totals.now().since(self._start), self._levels[-budget.CYCLE :]
+        self.ran += 1
+        self.loop.ran += 1
+        self.loop.trains = self.loop.works = True
+        if earlier and not (done.steps or self.skipped or self.novel):
+            self.loop.is_level = level <= max(earlier)
+        self._levels.append(level)
+        return done
+
     def end_iteration(self, usages: dict[int, AllocatorUsage], levels: tuple[int, ...]) -> None:
         """`levels` are the bytes allocated on each GPU, as far as lists do not account for them."""
         loop, done = self.loop, Totals.now().since(self._start)
@@ -187,7 +213,7 @@ class LoopExecution:
             latest = phases.latest_epoch()
             shapes = str(latest.shapes) if latest and done.batches else None
             work = None if self.held_major else (done.steps > 0, done.backwards, shapes)
-            likeness = work and (work, self.kind and self.kind.likeness)
+            likeness = work and (work, frozenset(path.likeness for path in self.paths))
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
             offsets = (level - usage.allocated + usage.padding for level, usage in zip(levels, usages.values()))
             comparable = tuple(map(operator.add, peaks, offsets))

@@ -34,6 +34,7 @@ class Nest:
         self.step_work = math.inf  # the least of any segment that trained
         self._start, self._traffic = Totals.now(), 0
         self._peaks: dict[int, int] = {}
+        self._from_data = 0
 
     def note_peaks(self, usages: dict[int, AllocatorUsage]) -> None:
         for peaks in (self._peaks, *(run.peaks for run in self.runs)):
@@ -42,7 +43,7 @@ class Nest:
 
     def enter(self, run: LoopExecution) -> None:
         for outer in self.runs:
-            outer.held_major = True
+            outer.held_major |= not run.loop.accumulates
         run.nest = self
         self.runs.append(run)
         self.loops.add(run.loop)
@@ -56,7 +57,7 @@ class Nest:
 
     def focus(self) -> None:
         """Tell the recording which loop is the innermost."""
-        for run in self.runs[-1:]:
+        for run in [each for each in self.runs if not each.loop.accumulates][-1:]:
             self.recording.unreadable, self.recording.is_sweeping = run.loop.unreadable, run.loop.outer
 
     def arrive(self, run: LoopExecution) -> dict[int, AllocatorUsage]:
@@ -69,9 +70,7 @@ class Nest:
             if earlier := self.recording.machine.latest(last_head, run.loop, segment):
                 self.recording.check_constants(earlier, segment)
             path, resized = self.recording.machine.add(last_head, run.loop, segment, cost)
-            from_data, epoch = self.dicts.update(path), phases.latest_epoch()
-            if last_head is run.loop and segment.batches and epoch and epoch.origin == "loaded":
-                run.loop.ledger.from_data = from_data if run.loop.passes == 1 else 0
+            self._from_data += self.dicts.update(path)
             debug_log.note_path(path, self.recording.machine.outdated_by)
             self.recording.machine.outdated_by.clear()
             if last_head in segment.left and not segment.is_spoilt:
@@ -79,9 +78,19 @@ class Nest:
             for each in self.runs:
                 each.batches.update(batches_in(segment, cost))
                 each.resized |= resized
-                each.kind = each.kind or (path if each.loop is last_head else None)
+                if each.loop is last_head or (each.paths and last_head.accumulates and not each.held_major):
+                    each.paths.append(path)
+        if not run.loop.accumulates:
+            self._note_from_data(run)
         self.recording.head = run.loop
         return usages
+
+    def _note_from_data(self, run: LoopExecution) -> None:
+        """Give the loop what a whole iteration on real batches has added to dicts."""
+        epoch, took_batches = phases.latest_epoch(), any(path.segment.batches for path in run.paths)
+        if took_batches and not run.held_major and epoch and epoch.origin == "loaded":
+            run.loop.ledger.from_data = self._from_data if run.loop.passes == 1 else 0
+        self._from_data = 0
 
     def resume(self) -> None:
         """The job goes on from the head, so the work of deciding is no part of its next segment."""

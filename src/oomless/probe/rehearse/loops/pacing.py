@@ -42,7 +42,7 @@ def pace(run: LoopExecution, driver: LoopDriver, frame: FrameType | None) -> Non
     """Decide how a major loop goes on, and see to it."""
     loop = run.loop
     remaining = _measure_length(run, driver, frame)
-    if not _may_cut(run) or remaining < 1:
+    if not may_cut(run) or remaining < 1:
         return
     if run.ended_at is not None and run.ran > run.ended_at + 2:
         debug_log.note(run, "went on after its iterator was ended")
@@ -57,13 +57,13 @@ def pace(run: LoopExecution, driver: LoopDriver, frame: FrameType | None) -> Non
     if loop.trains:
         updates.stop_counting()
     if isinstance(agreed, JumpTo):
-        _jump(run, driver, agreed)
+        jump(run, driver, agreed)
     elif agreed.reason is not Reason.ENDLESS or not leaps.to_the_end(run):
         _stop(run, driver, agreed, remaining)
     branches.report()
 
 
-def _may_cut(run: LoopExecution) -> bool:
+def may_cut(run: LoopExecution) -> bool:
     mode = budget.settings.skip_mode
     return not _state.gave_up and (mode == "all" or (mode == "training" and run.loop.trains))
 
@@ -123,7 +123,7 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         length=run.length,
         passes=loop.passes,
         waited=loop.waited,
-        is_uncut=run.is_uncut,
+        is_uncut=run.is_uncut and (loop.trains or loop.passes == 1 or not any(each.cuts for each in run.nest.loops)),
         trains=loop.trains,
         outer=loop.outer,
         ending=run.ended_at is not None,
@@ -137,16 +137,17 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
     )
 
 
-def _jump(run: LoopExecution, driver: LoopDriver, jump: JumpTo) -> None:
+def jump(run: LoopExecution, driver: LoopDriver, decision: JumpTo) -> None:
     run.left_out = {}
     with as_overhead():
-        has_jumped = driver.skip(jump.iterations)
+        has_jumped = driver.skip(decision.iterations)
     if not has_jumped:
         # Other ranks may have jumped. The hang that follows is put down to their cut, and is no firm failure.
-        debug_log.note(run, f"could not jump {jump.iterations:,} ahead")
+        debug_log.note(run, f"could not jump {decision.iterations:,} ahead")
         return
     steps = driver.steps_skipped()
-    _account(run, jump.iterations, jump.iterations * run.steps_each if steps is None else steps, jump.settled)
+    count = decision.iterations
+    _account(run, count, count * run.steps_each if steps is None else steps, decision.settled)
 
 
 def _stop(run: LoopExecution, driver: LoopDriver, stop: Stop, remaining: float) -> None:
@@ -181,8 +182,9 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
         cut.unreadable.is_open = True
     signals.steps_skipped.send(steps)
     signals.iterations_skipped.send(sum(path.cost.backwards * n for path, n in run.left_out.items()) or steps, count)
-    projection.after_cut(run, iterations, steps, is_used_later)
-    loop.history.iterations.clear()
+    if not loop.accumulates:
+        projection.after_cut(run, iterations, steps, is_used_later)
+        loop.history.iterations.clear()
 
 
 def _left_out(run: LoopExecution, count: int) -> LeftOut:

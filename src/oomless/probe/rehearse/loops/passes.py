@@ -15,7 +15,7 @@ from .. import values
 from ..batches.replayer import BatchReplayer
 from ..counters import branches, libraries
 from ..counters.outline import Outline
-from . import projection
+from . import accumulation, projection
 from .driver import LoopDriver, factories
 from .loop_iterator import LoopIterator
 from .model import Loop, LoopExecution, Totals, activity, loop_at
@@ -52,12 +52,18 @@ class Pass:
         self.iterator: Any = None
         self.run: LoopExecution | None = None
 
+    @property
+    def has_worked(self) -> bool:
+        return self.start is not None and any(Totals.now().since(self.start)[2:])
+
 
 class _RunningPasses:
     def __init__(self) -> None:
         self.running: list[Pass] = []  # outermost first, without those that cannot be major
         self.nest: Nest | None = None
         self.blind = 0  # the frames on the stack below which no library is followed
+        self.accumulating: set[ast.AST] = set()  # the loops over micro-batches
+        self.followed = 0  # frames so far
         self.latest_replayer: Callable[[], BatchReplayer | None] = lambda: None
         self.unseen_batches = 0  # fetched with no loop going round
         self.hidden: tuple[LoaderEpoch, LoopExecution] | None = None  # the loop that takes those
@@ -96,8 +102,9 @@ def finish(ended: Pass) -> None:
 def leave(run: LoopExecution) -> None:
     nest = run.nest
     nest.leave(run)
-    values.resume()
-    branches.report()
+    if not run.loop.accumulates:
+        values.resume()
+        branches.report()
     if not nest.runs:
         nest.recording.close()
         state.nest = None
@@ -125,6 +132,9 @@ def go_round(current: Pass, frame: FrameType, iterator: Any) -> None:
     run = current.run
     assert run is not None
     usages = run.nest.arrive(run)
+    if run.loop.accumulates:
+        accumulation.end_micro_batch(run, usages, TracedDriver(run, iterator))
+        return
     supplied = next(filter(None, (factory(frame) for factory in factories)), None)
     end_iteration(run, usages, supplied or TracedDriver(run, iterator), frame)
 
@@ -157,6 +167,10 @@ def _become_major(current: Pass, iterator: Any) -> bool:
     in_model = any(libraries.is_model(each.f_code) for each in sites.frames(current.frame))
     source = LoopIterator(iterator, [])
     is_short = current.iterations + source.remaining() <= (_MINOR_INSIDE if state.nest else _MINOR_LENGTH)
+    if not in_model and not source.is_loader and _accumulates(current, source, is_short):
+        loop = loop_at(current.frame, current.node.lineno)
+        loop.accumulates, is_short = True, False
+        state.accumulating.add(current.node)
     if in_model or phases.current() == "optimizer" or (is_short and not source.is_loader):
         if in_model:
             current.may_be_major = False
@@ -165,9 +179,24 @@ def _become_major(current: Pass, iterator: Any) -> bool:
     begin_runs(state.running[: state.running.index(current) + 1])
     assert current.run is not None
     current.run.ran -= 1  # it is counted as the iteration ends
-    if phases.counts.batches > current.start.batches:
-        current.run.fed_by += filter(None, [state.latest_replayer()])
+    for each in state.running[-2:] if current.run.loop.accumulates else [current]:
+        if each.run and not each.run.fed_by and phases.counts.batches > each.run.batches_before:
+            each.run.fed_by += filter(None, [state.latest_replayer()])
     return True
+
+
+def _accumulates(current: Pass, source: LoopIterator, is_short: bool) -> bool:
+    """Whether a loop has begun with a backward pass and no step, over batches just taken or over a short range."""
+    around = state.running[: state.running.index(current)][-1:]
+    if not around or around[0].start is None or current.start is None or current.iterations > 1:
+        return False
+    if current.node in state.accumulating:
+        return True
+    outside, done = around[0], Totals.now().since(current.start)
+    taken = phases.counts.batches - (outside.run.batches_before if outside.run else around[0].start.batches)
+    is_long = outside.run is not None or LoopIterator(outside.iterator, []).remaining() > _MINOR_LENGTH
+    is_over_batches = taken > source.remaining() or (is_short and type(current.iterator) is type(iter(range(0))))
+    return is_long and is_over_batches and done.backwards > 0 and not done.steps and source.remaining() >= 2
 
 
 def begin_runs(major: list[Pass]) -> Nest:
@@ -175,6 +204,8 @@ def begin_runs(major: list[Pass]) -> Nest:
     for each in major:
         if each.run is None and each.frame is not None and each.start is not None:
             each.run = LoopExecution(loop_at(each.frame, each.node.lineno), each.start, each.iterations)
+            if each.run.loop.accumulates:
+                each.run.loop.unreadable = nest.runs[-1].loop.unreadable
             each.run.may_run_dry = each.iterator is not None and type(each.iterator) is not itertools.count
             nest.enter(each.run)
             nest.major_nodes.add(each.node)

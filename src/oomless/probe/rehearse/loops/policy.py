@@ -66,6 +66,18 @@ class LoopState:
 
 
 @dataclass(frozen=True)
+class MicroBatches:
+    """A loop that accumulates gradients for one optimizer step."""
+
+    remaining: float
+    work: float  # of an iteration
+    in_all: float  # the iterations that remain over all steps
+    has_stepped: bool  # a whole step has been seen
+    is_level: bool  # a micro-batch leaves no more memory behind than the one before
+    batches_pending: bool  # the step has real or worst batches
+
+
+@dataclass(frozen=True)
 class Budget:
     seconds: float  # that the rehearsal plans for
     spent: float = 0.0  # as a fraction of those
@@ -158,6 +170,14 @@ def reason_to_run(state: LoopState, budget: Budget) -> Continue | None:
     if state.may_end_soon and state.ends_by_itself and not state.outer:
         return Continue(Reason.TO_ITS_END)
     return None if state.outer else _reason_in_memory(state, budget)
+
+
+def may_leave_out(state: MicroBatches, budget: Budget) -> bool:
+    """Whether the micro-batches before the last may be jumped over."""
+    is_worth_it = (
+        state.remaining - 1
+    ) * state.work > _TOO_NEAR and state.in_all * state.work > budget.seconds * _IN_FULL
+    return is_worth_it and state.has_stepped and state.is_level and not state.batches_pending
 
 
 def reach(state: LoopState) -> float:

@@ -77,6 +77,7 @@ class TracedDriver(LoopDriver):
             run.loop.outer,
             run.length < math.inf or run.loop.ends_by_itself is False,
             run.nest.step_work < budget.share(_CHEAP),
+            run.loop.accumulates,
         )
         return forecast(run.nest.recording.machine, course, limit, exact)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import inspect
 import os
 import sys
@@ -15,9 +16,11 @@ import torch
 
 from ...compat import dataloader, iterators, modules, positions, variables
 from ...compat.allocator import AllocatorUsage
+from ...compat.dispatcher import has_compiled
 from ...guard import guarded
-from ...hooks import loaders, signals
+from ...hooks import loaders, signals, targets
 from ...hooks.epochs import LoaderEpoch
+from ...hooks.patch import Method
 from ...inspect import sites
 from ...observe import allocator
 from ...settings import Settings
@@ -26,19 +29,22 @@ from ..batches.replayer import replayer_of_epoch
 from ..counters import branches, libraries, statements
 from ..counters.outline import outline_of
 from ..counters.scope import Scope
-from . import passes
+from . import passes, steady_modules
 from .follower import Follower, Watcher
 from .model import module_calls
 from .passes import state
 from .traced_driver import ComprehensionDriver
 
 _MODULE_CALL = modules.call_code()
+_IDLE_CALLS = 20_000
 _UNSEEN_BATCHES = 12  # fetched with no loop going round: a comprehension or a built-in function takes them
 
 
 class _TracerState:
     def __init__(self) -> None:
         self.thread: int | None = None
+        self.is_detached = True
+        self.idle_after = 0  # the count of calls at which the job may have gone back to setting up
 
 
 _state = _TracerState()
@@ -50,9 +56,8 @@ NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING, iterators.FEATU
 
 
 def install(settings: Settings) -> None:
-    signals.optimizer_built.connect(lambda _: _attach(at_work=False))
+    signals.optimizer_built.connect(lambda optimizer: _watch_steps(type(optimizer)))
     signals.epoch_starting.connect(lambda *_: _attach(at_work=False))
-    signals.mode_set.connect(lambda _: _attach(at_work=False) if allocator.devices() else None)
     signals.backward_starting.connect(lambda: _attach(at_work=True))
     signals.epoch_started.connect(_on_epoch_started)
     signals.batch_wanted.connect(_on_batch_wanted)
@@ -61,8 +66,34 @@ def install(settings: Settings) -> None:
     signals.interval_ended.connect(_note_peaks)
     signals.exiting.connect(branches.report)
     statements.gauges.append(_gauge_for)
+    targets.MODULE_CALL.intercept(_call_module)
     atexit.register(sys.settrace, None)
     os.register_at_fork(after_in_child=_forget)
+
+
+def _call_module(proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _state.is_detached and allocator.devices():
+        _attach(at_work=False)
+    if sys.gettrace() is not _on_call or loaders.fetching.active or has_compiled():
+        return proceed(module, *args, **kwargs)
+    return steady_modules.call(proceed, module, *args, **kwargs)
+
+
+@functools.lru_cache(maxsize=None)
+def _watch_steps(kind: Any) -> None:
+    if not sites.is_user(inspect.unwrap(kind.step).__code__.co_filename):
+        Method(kind, "step").intercept(_step)
+
+
+def _step(proceed: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A library's optimizer is not traced, unless a closure leads from it back to the job."""
+    if sys.gettrace() is not _on_call or any(map(callable, (*args, *kwargs.values()))):
+        return proceed(optimizer, *args, **kwargs)
+    sys.settrace(None)
+    try:
+        return proceed(optimizer, *args, **kwargs)
+    finally:
+        sys.settrace(_on_call)
 
 
 def _attach(at_work: bool) -> None:
@@ -89,7 +120,22 @@ def _attach(at_work: bool) -> None:
     if joined:
         followers = [frame.f_trace for frame in callers if isinstance(frame.f_trace, Follower)]
         state.running[:] = [each for follower in followers for each in follower.passes if each.may_be_major]
+    _state.is_detached, _state.idle_after = False, _work.calls + _IDLE_CALLS
     sys.settrace(_on_call)
+
+
+@guarded
+def _detach_if_idle() -> None:
+    """Stop tracing a job that ran a model or a loader once, as for a summary, and has gone on setting up."""
+    _state.idle_after = _work.calls + _IDLE_CALLS
+    if loaders.fetching.active or any(each.has_worked for each in state.running):
+        return
+    for frame in sites.frames():
+        if type(frame.f_trace) in (Follower, Watcher):
+            frame.f_trace, frame.f_trace_lines = None, True
+    state.running.clear()
+    state.blind, _state.is_detached = 0, True
+    sys.settrace(None)
 
 
 def _is_training_thread() -> bool:
@@ -112,6 +158,10 @@ def _on_call(frame: FrameType, _event: str, _argument: Any) -> Any:
         caller = nest.recording.current
         if caller is not None and caller.awaited is not None and caller.awaited.code is code:
             return _start_awaited(frame, caller)
+    elif _work.calls > _state.idle_after:
+        _detach_if_idle()
+        if _state.is_detached:
+            return None
     if id(code) in _ignored:
         return None
     if code is _MODULE_CALL:
@@ -162,14 +212,11 @@ def _is_compiled(frame: FrameType) -> bool:
 
 
 def _blinds(code: CodeType) -> bool:
-    return (
-        not sites.is_user(code.co_filename)
-        and libraries.may_be_followed(code)
-        and (libraries.is_model(code) or code.co_name == "<module>")
-    )
+    return not sites.is_user(code.co_filename) and libraries.may_be_followed(code) and libraries.is_opaque(code)
 
 
 def _follow(frame: FrameType, caller: Scope | None, call: Any) -> Follower:
+    state.followed += 1
     follower, outline = frame.f_trace, outline_of(frame.f_code)
     if not isinstance(follower, Follower):
         assert outline is not None

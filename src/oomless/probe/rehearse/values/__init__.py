@@ -9,7 +9,7 @@ from ...compat import dispatcher
 from ...guard import guarded
 from ...hooks import signals, targets
 from ...settings import Settings
-from . import dispatch, shadow
+from . import dispatch, regions, shadow
 from .dispatch import paused
 from .replay import begin_iteration, resume
 from .taint_events import not_computed
@@ -41,6 +41,8 @@ def install(settings: Settings) -> None:
         return result
 
     targets.CUDA_INIT.intercept(start_after)
+    if not dispatch.state.exact:
+        regions.install()
     overhead.holders.append(_held_after_sweep)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ _CHAIN_LIMIT = 128
 _CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
 _END_TOKENS = 16
+_MUCH = 1 << 15
+_MOST_MADE = 1 << 16
 _VOCABULARY = 4096
 _MOST_SCORES = 1 << 19
 _SUM = 2  # at::Reduction
@@ -133,6 +136,8 @@ class _Capture:
         if is_synthetic and not state.exact:
             self._trace_origins()
             self._choose_recipe(args, kwargs)
+        if is_synthetic and not (op.recipe or state.exact) and self._is_uniform():
+            self._shrink()
         if not op.recipe and self._too_large():
             if not self._shrink():
                 return False
@@ -200,6 +205,8 @@ class _Capture:
         elif op.operator.chooses and (options := self._vocabulary(args, kwargs)):
             picks = op.operator.argument("k", args, kwargs) or op.operator.argument("num_samples", args, kwargs) or 1
             op.recipe = functools.partial(synthetic.best_tokens, first.numel // picks, picks, options, len(op.results))
+        elif op.operator.sums and first.numel == 1 and _is_much_junk(self._operands):
+            op.recipe = functools.partial(synthetic.losses, first.shape)
         elif op.operator.is_loss:
             labels, ignored = self._operands[1:2], op.operator.argument("ignore_index", args, kwargs)
             summed = op.operator.argument("reduction", args, kwargs) == _SUM
@@ -222,6 +229,16 @@ class _Capture:
             too_large(target.size // element_size(target.dtype)) for target in self._op.targets
         )
 
+    def _is_uniform(self) -> bool:
+        """Whether a large result is alike throughout, as a search for NaNs is, and all that is made from it."""
+        op, operands = self._op, self._operands
+        if op.operator.written or not operands or operands[0].numel <= _MUCH or not op.operator.shrinkable:
+            return False
+        if op.operator.compares and origins.tests_for_nan(op.operator, op.args, operands):
+            op.args, op.sources = [_without_values(each) for each in op.args], []
+            return True
+        return all(view.shadow is not None and view.shadow.is_uniform for view in operands)
+
     def _shrink(self) -> bool:
         first = self._places[0]
         self._op.shrunk = self._op.operator.shrinkable
@@ -234,15 +251,29 @@ class _Capture:
             lineage, pins = max(lineage, source.lineage), max(pins, source.pins)
             if source.data is not None:
                 budget.touch(source)
-        for tensor, shadow, _ in self._outputs.values():
+        for address, (tensor, shadow, _) in self._outputs.items():
             shadow.op, shadow.chain, shadow.lineage, shadow.pins = op, chain, lineage + 1, pins
             if is_synthetic:
                 shadow.synthetic, shadow.missing = True, 0
             table.put(tensor, shadow)
+            for region in shadow.regions if shadow.is_telling else ():
+                if not region.is_needed and len(region.made) < _MOST_MADE:
+                    region.made.append((address, weakref.ref(shadow), bool(op.operator.written)))
         # A loss that the script keeps must not keep each batch's labels alive.
         summary = pins > _PINNED_BYTES and op.targets[0].size <= 16
         if state.exact or summary or overdue:
-            materialize(shadow)
+            materialize(shadow, is_asked_for=False)
+
+
+def _without_values(argument: Any) -> Any:
+    if isinstance(argument, ShadowView):
+        argument.shadow = None
+    return argument
+
+
+def _is_much_junk(operands: list[ShadowView]) -> bool:
+    """Whether they are so many floats of no meaning, such as gradients, that computing with them would be slow."""
+    return all(view.origin == origins.RAW and view.dtype.is_floating_point and view.numel > _MUCH for view in operands)
 
 
 def _looks_for_few_tokens(operands: list[ShadowView]) -> bool:

@@ -143,7 +143,7 @@ def flatten(results: Any) -> list[Any]:
     return [results]
 
 
-def materialize(shadow: ShadowStorage) -> None:
+def materialize(shadow: ShadowStorage, is_asked_for: bool = True) -> None:
     """Run the ops that the shadow waits for, oldest first."""
     with lock, on_host():
         waiting = [shadow]
@@ -154,6 +154,8 @@ def materialize(shadow: ShadowStorage) -> None:
                 waiting += sources
                 continue
             if op:
+                if is_asked_for or not op.operator.written:
+                    waiting[-1].note_needed()
                 op.run()
             waiting.pop()
 

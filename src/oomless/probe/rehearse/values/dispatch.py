@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Hashable, Iterator
 
 import torch
 
@@ -20,20 +20,34 @@ _BELOW = dispatcher.key_set(dispatcher.KEY, "AutogradFunctionality", "AutogradOt
 _UNWATCHED = _BELOW | dispatcher.key_set("Python", "PythonTLSSnapshot", "AutocastCPU", "AutocastCUDA")
 
 
+class Region:
+    """The calls of one module or optimizer, or the backward passes. See `regions.py`."""
+
+    def __init__(self) -> None:
+        self.is_needed = False  # it makes values that are read
+        self.is_sealed = False
+        self.calls, self.step = 0, 0  # that the layer has seen, and the step of the last
+        self.reads: set[Hashable] = set()  # the places
+        self.made: list[tuple[int, Any, bool]] = []  # telling shadows: the address, a weak reference, whether in place
+
+
 @dataclass
 class ValuesState:
     exact: bool = False  # --values all
     started: bool = False
     replaying: bool = False
     gpu_operations: int = 0
+    backward: Region | None = None  # while a backward pass runs, which has threads of its own
 
 
-class _Pauses(threading.local):
+class _ThreadState(threading.local):
     pauses = 0
+    regions: tuple[Region, ...] = ()  # that are running, outermost first
+    is_sealed = False  # by the last of those
 
 
 state = ValuesState()
-_thread = _Pauses()
+this_thread = _ThreadState()
 
 
 def interception_off() -> Any:
@@ -64,25 +78,43 @@ def refresh() -> bool:
     """Bring this thread's key up to date, and tell whether it is on."""
     if not state.started:
         return False
-    wanted = not state.replaying and not _thread.pauses
+    wanted = is_wanted()
     dispatcher.set_included(wanted)
     return wanted
+
+
+def is_wanted() -> bool:
+    is_sealed = this_thread.is_sealed or (state.backward is not None and state.backward.is_sealed)
+    return state.started and not (state.replaying or this_thread.pauses or is_sealed)
+
+
+def running_regions() -> tuple[Region, ...]:
+    return this_thread.regions if state.backward is None else (*this_thread.regions, state.backward)
+
+
+def note_read(site: Hashable) -> None:
+    """A sealed region that reads at a new place may have made what it reads, so the layer comes back for good."""
+    for region in running_regions():
+        if region.is_sealed and site not in region.reads:
+            region.is_needed, region.is_sealed, this_thread.is_sealed = True, False, False
+            refresh()
+        region.reads.add(site)
 
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Turn the layer off in this thread. What is computed on the GPU meanwhile counts as synthetic."""
-    _thread.pauses += 1
+    this_thread.pauses += 1
     refresh()
     try:
         yield
     finally:
-        _thread.pauses -= 1
+        this_thread.pauses -= 1
         refresh()
 
 
 def is_paused() -> bool:
-    return _thread.pauses > 0
+    return this_thread.pauses > 0
 
 
 def start() -> None:

@@ -26,6 +26,7 @@ _OVERWRITING = re.compile(r"aten::(copy_|fill_|zero_|normal_|uniform_|bernoulli_
 _OVERFLOWING = re.compile(r"aten::(div|mul|log|log2|log10|log1p|exp|pow|reciprocal|rsqrt|sum|mean|prod|logit)_?")
 _COMPARING = re.compile(r"aten::(eq|ne|gt|ge|lt|le|isin|isnan|isposinf|isneginf)")
 _CHOOSING = re.compile(r"aten::(argmax|argmin|max|min|topk|sort|multinomial)")
+_SUMMING = re.compile(r"aten::(sum|mean|var|std|dot|linalg_vector_norm|norm)")
 _LOSS = re.compile(r"aten::(nll_loss(2d)?_forward|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?)")
 
 
@@ -100,6 +101,10 @@ class Operator:
     def chooses(self) -> bool:
         """Whether its last result may hold indices into its operand."""
         return bool(_CHOOSING.fullmatch(self.name))
+
+    @functools.cached_property
+    def sums(self) -> bool:
+        return bool(_SUMMING.fullmatch(self.name))
 
     @functools.cached_property
     def gathers(self) -> bool:

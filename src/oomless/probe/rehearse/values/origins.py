@@ -47,7 +47,7 @@ def of_result(operator: Operator, args: list[Any], operands: list[ShadowView], r
 def _of_comparison(
     operator: Operator, args: list[Any], operands: list[ShadowView], result: ShadowView, inherited: int
 ) -> int:
-    if _tests_for_nan(operator, args, operands):
+    if tests_for_nan(operator, args, operands):
         return 0  # training is taken not to diverge
     if not inherited:
         return 0
@@ -58,7 +58,7 @@ def _of_comparison(
     return inherited
 
 
-def _tests_for_nan(operator: Operator, args: list[Any], operands: list[ShadowView]) -> bool:
+def tests_for_nan(operator: Operator, args: list[Any], operands: list[ShadowView]) -> bool:
     if operator.name in ("aten::isnan", "aten::isposinf", "aten::isneginf"):
         return True
     if not operator.equates or not operands[0].dtype.is_floating_point:

@@ -38,6 +38,9 @@ class ValueReader:
     def read(self, tensor: Any) -> Any:
         view, frame = view_of(tensor), caller()
         site = frame and (frame.f_code, frame.f_lasti)
+        if view.shadow is not None and view.shadow.is_telling and not dispatch.is_paused():
+            view.shadow.note_needed()
+        dispatch.note_read(site)
         name = None if dispatch.is_paused() else replay.name_read((site, tensor.get_device(), view.dtype, view.shape))
         read = replay.recall(name, view.synthetic) if name else None
         if read is not None:

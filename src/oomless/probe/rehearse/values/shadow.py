@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...compat.dispatcher import address_of, has_expired, hold_address, release_address
-from .dispatch import HOST, state
+from .dispatch import HOST, running_regions, state
 from .origins import RAW
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class ShadowStorage:
         "origin",
         "pins",
         "readers",
+        "regions",
         "steered",
         "synthetic",
     )
@@ -64,6 +65,20 @@ class ShadowStorage:
         self.missing = 0  # elements still unwritten, where a fresh storage is filled piece by piece
         self.origin = RAW  # of its values, if they are synthetic
         self.steered: Steered | None = None
+        self.regions = running_regions()  # that made it
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it says more than that the storage holds any floats."""
+        return not (self.synthetic and self.origin == RAW and self.dtype.is_floating_point)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.op.shrunk if self.op else self.fill is not None
+
+    def note_needed(self) -> None:
+        for region in self.regions:
+            region.is_needed = True
 
     def store(self, data: Any) -> None:
         self.data, self.pins = data, data.nbytes()
