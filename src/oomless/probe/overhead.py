@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, NamedTuple
 
-holders: list[Callable[[], int]] = []  # each tells the heap that one part holds now
+
+class Held(NamedTuple):
+    heap: int
+    mapped: int  # by mappings of the probe's own, which malloc does not know of
+
+
+holders: list[Callable[[], Held]] = []  # each tells the bytes that one part holds now
 left_bytes = 0  # that finished work has left on the heap
 seconds = 0.0  # of long work, such as searching a dataset
 
 
-def heap_bytes() -> int:
-    return left_bytes + sum(held() for held in holders)
+def held() -> Held:
+    parts = [holder() for holder in holders]
+    return Held(left_bytes + sum(each.heap for each in parts), sum(each.mapped for each in parts))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from typing import Any, Iterable
 
 import torch
 from torch.utils.data import DataLoader, dataloader
@@ -47,6 +48,20 @@ def batches_asked(iterator: Any) -> int:
     return iterator._send_idx
 
 
+def batches_awaited(iterator: Any) -> int:
+    """How many of those it has yet to give."""
+    return iterator._send_idx - iterator._rcvd_idx
+
+
+def loads_by_index(iterator: Any) -> bool:
+    return iterator._dataset_kind == dataloader._DatasetKind.Map
+
+
+def take_turns(iterator: Any, workers: Iterable[int]) -> None:
+    """Have it ask these workers for its next batches, in turn."""
+    iterator._worker_queue_idx_cycle = itertools.cycle(list(workers))
+
+
 def early_batches(iterator: Any) -> list[Any]:
     """The batches that came out of turn, and wait in the iterator."""
     return [task[1] for task in list(getattr(iterator, "_task_info", {}).values()) if len(task) == 2]
@@ -66,7 +81,9 @@ def _self_test() -> bool:
     loader = DataLoader(range(3), 2, generator=torch.Generator())
     kind = dataloader._MultiProcessingDataLoaderIter
     names = {name for method in (kind.__init__, kind._reset) for name in method.__code__.co_names}
-    is_known = {"_workers", "_send_idx", "_task_info"} <= names and hasattr(dataloader._utils.worker, "_worker_info")
+    is_known = {"_workers", "_send_idx", "_rcvd_idx", "_task_info", "_worker_queue_idx_cycle"} <= names and hasattr(
+        dataloader._utils.worker, "_worker_info"
+    )
     is_known = is_known and vars(loader)[BUILT] and hasattr(dataloader._BaseDataLoaderIter, "_next_data")
     return is_known and is_iterator(iter(loader)) and is_batched(loader) and [*index_sampler(loader)] == [[0, 1], [2]]
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import dis
+import functools
 import gc
 import sys
 import weakref
-from types import FrameType, GeneratorType
+from types import CodeType, FrameType, GeneratorType
 from typing import Any, Callable, Iterator
 
 from .feature import Feature
@@ -16,6 +17,8 @@ from .tracing import run_traced
 _EXTENDED_ARG = dis.opmap["EXTENDED_ARG"]
 _WRAPPERS = (enumerate, zip, map, GeneratorType, FrameType)
 _WORD = 8
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_LAST_STEPS = ("RETURN_", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE")
 
 
 def next_operation(frame: FrameType) -> str:
@@ -59,6 +62,59 @@ def _read_stack(frame: FrameType) -> Any:
     return ctypes.cast(address, ctypes.py_object).value if address else None
 
 
+def running_iterator(frame: FrameType, line: int) -> Any:
+    """The iterator of the `for` loop that starts at this line, in a frame that is anywhere inside that loop."""
+    code, version = frame.f_code, sys.version_info
+    depth = next((depth for at, end, depth in _loops_in(code).get(line, ()) if at < frame.f_lasti < end), 0)
+    if (
+        not depth
+        or sys.implementation.name != "cpython"
+        or version >= (3, 15)
+        or ctypes.sizeof(ctypes.c_void_p) != _WORD
+    ):
+        return None
+    if version < (3, 11):
+        stack = _word(id(frame) + 8 * _WORD)
+    else:
+        inner = _word(id(frame) + object.__basicsize__ + _WORD)
+        if _word(inner + (5 if version < (3, 12) else 6) * _WORD) != id(frame):
+            return None
+        variables = len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
+        stack = inner + ((9 if version < (3, 14) else 10) + variables) * _WORD
+    address = _word(stack + (depth - 1) * _WORD) & ~3
+    found = ctypes.cast(address, ctypes.py_object).value if address else None
+    return found if hasattr(type(found), "__next__") else None
+
+
+@functools.lru_cache(maxsize=None)
+def _loops_in(code: CodeType) -> dict[int, list[tuple[int, int, int]]]:
+    """By line, where each `for` loop starts and ends in the bytecode, and the stack's depth with its iterator on top.
+
+    Only the code that is reached without an exception is followed.
+    """
+    steps = list(dis.get_instructions(code))
+    index, starts = {step.offset: at for at, step in enumerate(steps)}, dict(dis.findlinestarts(code))
+    first = next((at for at, step in enumerate(steps) if step.opname in ("RESUME", "GEN_START")), 0)
+    depths: dict[int, int] = {}
+    waiting = [(first + (steps[first].opname == "GEN_START"), 0)]
+    while waiting:
+        at, depth = waiting.pop()
+        if at in depths or at >= len(steps):
+            continue
+        step, depths[at] = steps[at], depth
+        if step.opcode in _JUMPS and not step.opname.startswith("SETUP_"):
+            waiting.append((index[step.argval], depth + dis.stack_effect(step.opcode, step.arg, jump=True)))
+        if not step.opname.startswith(_LAST_STEPS):
+            waiting.append((at + 1, depth + dis.stack_effect(step.opcode, step.arg, jump=False)))
+    loops: dict[int, list[tuple[int, int, int]]] = {}
+    line = 0
+    for at, step in enumerate(steps):
+        line = starts.get(step.offset) or line
+        if step.opname == "FOR_ITER" and at in depths:
+            loops.setdefault(line, []).append((step.offset, step.argval, depths[at]))
+    return loops
+
+
 def _word(address: int) -> int:
     return ctypes.c_size_t.from_address(address).value
 
@@ -87,14 +143,18 @@ def generator_of(frame: FrameType) -> Callable[[], FrameType | None]:
 
 
 def _self_test() -> bool:
-    iterator, found = iter([1, 2]), []
+    iterator, found, inside = iter([1, 2]), [], []
 
     def loop() -> None:
         for _ in iterator:
-            pass
+            inside.append(running_iterator(sys._getframe(), loop.__code__.co_firstlineno + 1))
 
     run_traced(loop, lambda frame: found.append(loop_iterator(frame)))
-    return any(each is iterator for each in found) and all(each in (None, iterator) for each in found)
+    return (
+        inside == [iterator] * 2
+        and any(each is iterator for each in found)
+        and all(each in (None, iterator) for each in found)
+    )
 
 
 FEATURE = Feature("loop iterators", _self_test)

@@ -114,7 +114,7 @@ class QueuesFilled(Event):
     """A rehearsal let a loader's workers prefetch, and waits for the launcher to take a sample."""
 
     loader: int
-    missing_batches: int  # that it gave up waiting for
+    missing_batches: int  # that it gave up waiting for, or never asked for
 
 
 @dataclass

@@ -20,5 +20,9 @@ def _planned_steps(frame: FrameType) -> int | None:
 INTEGRATION = Integration(
     planned_steps=_planned_steps,
     trainers=("ultralytics",),
+    opaque=(
+        *(f"ultralytics/utils/tqdm.py:{name}" for name in ("update", "_display", "set_description")),
+        *(f"ultralytics/utils/torch_utils.py:{name}" for name in ("update", "strip_optimizer", "model_info")),
+    ),
     early_stopping={"ultralytics.utils.torch_utils:EarlyStopping.__call__": lambda stops, *_: bool(stops)},
 )

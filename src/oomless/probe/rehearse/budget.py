@@ -18,6 +18,7 @@ _SLOWEST = 1.25  # times the planned seconds, after which they count as spent ho
 
 class _Work:
     calls = statements = allocations = 0
+    reads = 0  # of values on a GPU
     terms = 0  # that forecasts have evaluated
 
 

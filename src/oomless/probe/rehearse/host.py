@@ -11,20 +11,22 @@ from typing import Any, Callable
 from .. import channel, heartbeat
 from ..compat import dataloader
 from ..compat.dataloader import batches_asked, workers_of
-from ..events.host import HELD, SAMPLED, WORKER_STATUS, LeakOwner, QueuesFilled
+from ..events.host import HELD, SAMPLED, LeakOwner, QueuesFilled
 from ..events.loops import LoopCut
 from ..hooks import signals
 from ..hooks.epochs import LoaderEpoch
 from ..observe import heartbeat_writer
 from ..observe.host import trends
 from ..settings import Settings
-from . import budget, keep_running, values
+from . import budget, keep_running, values, worker_status
+from .batches import prefetch
 from .keep_running import LeftOut, Need
+from .worker_status import status_of
 
 _ALL_BATCHES = 10**9
 _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
 _LIKELY_PASSES = 30
-_MOST_LOADERS, _MOST_BATCHES = 12, 64
+_MOST_LOADERS = 12
 _MOST_WRITES = 200
 _NOTABLE_BYTES, _NOTABLE_LIST_BYTES = 4 << 20, 32 << 20
 
@@ -37,7 +39,6 @@ class _RehearsedHost:
     def __init__(self) -> None:
         self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
         self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
-        self.status: channel.ChannelFile | None = None
         self.writes = 0
         self.item_bytes: dict[str, int] = {}  # by list
         self.largest_list: tuple[LeakOwner, int] | None = None
@@ -52,7 +53,7 @@ NEEDS = (dataloader.FEATURE,)
 
 
 def install(settings: Settings) -> None:
-    signals.worker_measured.connect(_write_status)
+    signals.worker_measured.connect(worker_status.write)
     signals.epoch_started.connect(_on_epoch)
     signals.batch_fetched.connect(_on_batch)
     signals.interval_ended.connect(_write_held)
@@ -70,20 +71,6 @@ def _write_held(*_: object) -> None:
     if abs(held - _state.held_bytes) > _NOTABLE_BYTES:
         _state.held_bytes = held
         _state.held.write(b"%20d" % held)
-
-
-def _write_status(batches: int | None, undecided: bool) -> None:
-    if (batches or 0) <= _MOST_BATCHES:
-        _state.status = _state.status or channel.ChannelFile(_path(WORKER_STATUS, os.getpid()))
-        _state.status.write(b"%10d %d" % (_ALL_BATCHES if batches is None else batches, undecided))
-
-
-def _read_status(pid: int) -> tuple[int, bool]:
-    """The batches that a worker has made, which is -1 until it is at work, and whether more would tell more."""
-    with contextlib.suppress(OSError, ValueError), open(_path(WORKER_STATUS, pid), "rb") as file:
-        batches, undecided = map(int, file.read().split())
-        return batches, bool(undecided)
-    return -1, True
 
 
 def _on_epoch(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
@@ -113,7 +100,8 @@ def _on_batch(current: LoaderEpoch, batch: Any) -> None:
         return
     # Of every loader, or the answer would depend on whether a worker or the first step gets to the GPU first.
     _wait(lambda: not any(map(_has_unstarted_workers, _state.iterators.values())), _START_SECONDS)
-    _state.to_repeat[current] = filled = QueuesFilled(current.loader.number, _fill_queues(iterator))
+    missing = _fill_queues(iterator) + _withheld(current, iterator)
+    _state.to_repeat[current] = filled = QueuesFilled(current.loader.number, missing)
     _have_sampled(filled)
 
 
@@ -143,13 +131,12 @@ def _wait(is_done: Callable[[], bool], seconds: float) -> None:
 def _has_unstarted_workers(reference: Callable[[], Any]) -> bool:
     iterator = reference()
     asked = workers_of(iterator)[: batches_asked(iterator)] if iterator is not None else []
-    return any(_read_status(worker.pid)[0] < 0 and worker.is_alive() for worker in asked)
+    return any(status_of(worker.pid).batches < 0 and worker.is_alive() for worker in asked)
 
 
 def _fill_queues(iterator: Any) -> int:
-    """Let the workers prefetch, and return how many batches were still missing."""
+    """Let the workers prefetch, and return how many batches that they were asked for are still missing."""
     workers = workers_of(iterator)
-    shares = [len(range(number, batches_asked(iterator), len(workers))) for number in range(len(workers))]
     missing, started, changed = 0, 0, time.monotonic()
 
     def is_done() -> bool:
@@ -158,15 +145,21 @@ def _fill_queues(iterator: Any) -> int:
         The wait starts anew with each worker's first batch, which may take long.
         """
         nonlocal missing, started, changed
-        made = [max(_read_status(worker.pid)[0], 0) for worker in workers]
-        missing = sum(max(share - count, 0) for share, count in zip(shares, made))
+        made = [max(status_of(worker.pid).batches, 0) for worker in workers]
+        missing = max(batches_asked(iterator) - sum(made), 0)
         if sum(map(bool, made)) > started:
             started, changed = sum(map(bool, made)), time.monotonic()
-        return not missing or time.monotonic() - changed > _PREFETCH_SECONDS
+        are_all_seen = started == len(workers) and prefetch.withheld(iterator) > 0
+        return not missing or are_all_seen or time.monotonic() - changed > _PREFETCH_SECONDS
 
     _wait(is_done, _START_SECONDS)
     time.sleep(0.02)  # for the last batch to reach its queue
     return missing
+
+
+def _withheld(current: LoaderEpoch, iterator: Any) -> int:
+    length = trends.loops.by_loader[current.loader].length
+    return max(min(prefetch.withheld(iterator), (length or _ALL_BATCHES) - batches_asked(iterator)), 0)
 
 
 def _need_of(current: LoaderEpoch | None) -> Need:
@@ -176,8 +169,8 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     if loop.series.on_trial:
         return Need.REQUIRED
     iterator = _iterator_of(current)
-    is_measuring = bool(iterator is not None and current and current.batches < _MOST_BATCHES * 2)
-    wanted = loop.series.undecided or (is_measuring and _read_status(workers_of(iterator)[0].pid)[1])
+    is_measuring = bool(iterator is not None and current and current.batches < worker_status.MOST_BATCHES * 2)
+    wanted = loop.series.undecided or (is_measuring and status_of(workers_of(iterator)[0].pid).undecided)
     return Need.WANTED if wanted else Need.NONE
 
 

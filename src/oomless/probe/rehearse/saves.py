@@ -1,4 +1,4 @@
-"""Checkpoints in a rehearsal: tells the launcher of the first complete one, and spares the time of writing repeats."""
+"""Checkpoints in a rehearsal: tells the launcher of the first complete one, and spares the time of writing them."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import os
 import time
 from typing import Any, Callable
 
+import torch
+
 from .. import channel
+from ..compat import archives
 from ..events.loops import CHECKPOINT_KEPT, CheckpointComplete
 from ..hooks import signals, targets
 from ..inspect import sites
 from ..observe import phases
 from ..settings import Settings
+from . import values
 
 _SLOW_SECONDS = 0.03
 _LONGEST_PAUSE = 600.0
@@ -23,6 +27,8 @@ _unreported = False
 def install(settings: Settings) -> None:
     if not settings.full and settings.skip_mode == "all":
         targets.SAVE.intercept(_save)
+        if settings.values == "small" and torch.version.cuda and archives.CAN_LEAVE_HOLES:
+            targets.WRITE_ARCHIVE.intercept(_write_archive)
     if settings.pause_at_checkpoint:
         signals.checkpoint_saved.connect(_note_checkpoint)
         signals.backward_done.connect(_pause)
@@ -42,6 +48,14 @@ def _save(original: Callable[..., None], content: Any = None, *args: Any, **kwar
         slow = time.monotonic() - start > _SLOW_SECONDS
     _saves[place] = (slow, path)
     return None
+
+
+def _write_archive(proceed: Callable[..., None], content: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
+    """Leave a hole in the file, which reads as zeros, for each large tensor whose values would be synthetic."""
+    if phases.current() != "save":
+        return proceed(content, writer, *args, **kwargs)
+    with values.saving() as unknown:
+        return proceed(content, archives.SparseWriter(writer, unknown), *args, **kwargs)
 
 
 def _can_reuse(last: str, path: str) -> bool:

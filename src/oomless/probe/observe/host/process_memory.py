@@ -27,11 +27,11 @@ if _malloc_info is not None:
 
 def heap_bytes() -> int:
     """The job's heap in use. Resident memory shows it late and noisily, and not at all if it is never written."""
-    ours = overhead.heap_bytes()  # first, since a part may tidy up
+    ours = overhead.held()  # first, since a part may tidy up
     info = _malloc_info() if _malloc_info and "jemalloc" not in os.environ.get("LD_PRELOAD", "") else None
     if info is None:
-        return resident_bytes() - ours
-    return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours
+        return resident_bytes() - sum(ours)
+    return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours.heap
 
 
 @contextlib.contextmanager

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any, Callable
 
 from ...compat import dataloader, tensors
 from ...guard import guarded
 from ...hooks import loaders, signals, targets
 from ...settings import Settings
-from . import own_iter
+from . import own_iter, prefetch
 from .cache import cache_of
 from .loader_parts import LoaderParts
 from .replayer import replayer_of, start_replayer
@@ -25,6 +26,7 @@ def install(settings: Settings) -> None:
     signals.loader_seen.connect(lambda _, loader: cache_of(loader))  # it notes where the loader is built
     signals.epoch_started.connect(start_replayer)
     own_iter.install()
+    prefetch.install()
 
 
 def _make_iterator(original: Callable[[Any], Any], loader: Any) -> Any:
@@ -53,10 +55,11 @@ def _may_keep_its_iterator(loader: Any) -> bool:
 
 def _next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
     replayer = replayer_of(iterator)
-    if replayer is None or vars(iterator).get(_SERVING):
+    if vars(iterator).get(_SERVING):
         return original(iterator)
     vars(iterator)[_SERVING] = True
     try:
-        return replayer.next(iterator, original)
+        load = functools.partial(prefetch.fetch, original)
+        return replayer.next(iterator, load) if replayer else load(iterator)
     finally:
         vars(iterator)[_SERVING] = False

@@ -15,7 +15,8 @@ from ...observe.host.process_memory import as_overhead
 from .. import budget, values
 from ..budget import CYCLE
 from .cached_batch import CachedBatch
-from .loader_parts import LoaderParts
+from .loader_parts import LoaderParts, draws_undone
+from .search import sample_at
 from .survey import DataSurvey
 from .surveyor import surveyor_for, unread
 from .work import varies
@@ -24,6 +25,7 @@ _FIRST_REAL = 4  # batches of a first pass; later passes need fewer
 _LATER_REAL = 2
 _REAL_IF_VARIED = 200  # where no child can read the data
 _OUTGROWN = 1.5  # a real batch this much larger than the worst shows that the data has changed
+_COSTLY = 0.05  # units of work for a batch, above which a later epoch that looks the same gets no real ones
 _QUICK_START = 1.5  # seconds; workers that start this fast are started for the second pass too
 
 
@@ -58,12 +60,32 @@ class BatchCache:
             return False
         if self._witness is None:
             return False
-        is_same = _look_at(parts, self._witness[0]) == self._witness[1]
+        is_same = self.looks_the_same(parts)
+        if is_same and parts.is_plain and self._is_costly():
+            self.real_wanted = 0
         if not is_same and self._steady_witness:
             self._seen.clear()
             self.kept, self.worst, self._witness = [], [], None
             self.survey, self.search_wanted, self._largest = None, True, 0
         return bool(is_same)
+
+    def prepare_for_old_workers(self, parts: LoaderParts) -> None:
+        """Get ready for an epoch of workers that hold the dataset as it was, but for what it shares with them."""
+        is_same = self.may_reuse() and not parts.is_stream and self.looks_the_same(parts)
+        self.real_wanted = int(not parts.is_plain) if is_same and self._is_costly() else _LATER_REAL
+
+    def _is_costly(self) -> bool:
+        searched = self.survey and self.survey.summary.searched
+        return bool(self.survey and searched and self.survey.work / searched * _count(self.kept[0].indices) > _COSTLY)
+
+    def looks_the_same(self, parts: LoaderParts) -> bool:
+        """Where two looks at one sample differ, as when it is mixed with others, its largest part must do."""
+        if self._witness is None:
+            return False
+        now, before = _look_at(parts, self._witness[0]), self._witness[1]
+        if now is None or self._steady_witness or self.survey is None:
+            return bool(now == before)
+        return bool((max(now[0], default=0), *now[1:]) == (max(before[0], default=0), *before[1:]))
 
     def can_do_without_workers(self) -> bool:
         """Whether an epoch of the same data can be served from the batches of earlier ones."""
@@ -192,8 +214,8 @@ def _look_at(parts: LoaderParts, indices: Any) -> Any:
     """What a batch of just the first of these samples looks like now. None if it can be loaded only by a worker."""
     was_fetching, loaders.fetching.active = loaders.fetching.active, True
     try:
-        with values.paused():
-            batch = parts.batch_of([parts.dataset[indices[0] if parts.batched else indices]])
+        with values.paused(), draws_undone():
+            batch = parts.batch_of([sample_at(parts.dataset, indices[0] if parts.batched else indices)])
             return list(sizes.parts(batch)), getattr(parts.index_sampler, "batch_size", None), parts.claimed
     except Exception:
         return None

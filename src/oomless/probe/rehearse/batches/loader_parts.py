@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
 import sys
 import time
-from typing import Any
+from typing import Any, Iterator
 
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils import data
 
 from ...compat.dataloader import index_sampler, is_batched, pose_as_worker
+
+_PLAIN_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
 class LoaderParts:
@@ -24,8 +27,14 @@ class LoaderParts:
         self.batch_size, self.drop_last = loader.batch_size, loader.drop_last
         self.index_sampler, self.batched = index_sampler(loader), is_batched(loader)
         self.workers, self._init_worker = 0 if unaided else loader.num_workers, loader.worker_init_fn
-        self.is_stream = unaided or isinstance(loader.dataset, IterableDataset)
+        self.is_stream = unaided or isinstance(loader.dataset, data.IterableDataset)
         self.claimed = length_of(loader)  # batches
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its sampler is one of torch's own, which give nothing but indices."""
+        sampler = self.index_sampler.sampler if type(self.index_sampler) is data.BatchSampler else self.index_sampler
+        return type(sampler) in _PLAIN_SAMPLERS
 
     def act_as_worker(self, number: int = 0) -> None:
         """Prepare a forked child to load samples. It does not wait for them, since that tells nothing of their size."""
@@ -53,3 +62,17 @@ def seed_all(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed)
+
+
+@contextlib.contextmanager
+def draws_undone() -> Iterator[None]:
+    """Put back the generators that `seed_all` sets."""
+    arrays = sys.modules.get("numpy.random")
+    states = random.getstate(), torch.default_generator.get_state(), arrays and arrays.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        torch.default_generator.set_state(states[1])
+        if arrays:
+            arrays.set_state(states[2])

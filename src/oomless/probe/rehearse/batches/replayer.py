@@ -276,6 +276,8 @@ def start_replayer(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
     has_old_workers = bool(workers_of(iterator)) and iterator in _used  # they hold the dataset as it was
     if not cache.is_prepared and not has_old_workers and not (current.continues and parts.is_stream):
         cache.prepare(parts)
+    elif has_old_workers:
+        cache.prepare_for_old_workers(parts)
     cache.is_prepared = False
     _replayers[current] = BatchReplayer(current, parts, cache, iterator)
     _used.add(iterator)

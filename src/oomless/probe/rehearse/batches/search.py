@@ -30,7 +30,6 @@ _MOST_CHILDREN = 8
 _FIRST_WORK, _FIRST_SAMPLES = 0.3, 32  # these show what a sample costs
 _END = 64  # samples
 _UNEVEN = 1.25
-_PLAIN_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
 def search(parts: LoaderParts, deadline: float, scale: float) -> DataSurvey | None:
@@ -38,7 +37,7 @@ def search(parts: LoaderParts, deadline: float, scale: float) -> DataSurvey | No
 
     The tables of indices and sizes stay in a child, or they would count as the job's host memory.
     """
-    if _is_table(parts.dataset) and _is_plain(parts):
+    if _is_table(parts.dataset) and parts.is_plain:
         count = len(parts.dataset)
         return DataSurvey(summary_of({size_of(parts.dataset[0]).bytes: count}, count))
     ranks = other_ranks.world_size() if other_ranks.some_are_absent() else 1
@@ -59,11 +58,6 @@ def _is_table(dataset: Any) -> bool:
         return _is_table(dataset.dataset)
     columns = dataset.tensors if type(dataset) is data.TensorDataset else [dataset]
     return all(type(column) is torch.Tensor and not column.is_nested for column in columns)
-
-
-def _is_plain(parts: LoaderParts) -> bool:
-    sampler = parts.index_sampler.sampler if type(parts.index_sampler) is data.BatchSampler else parts.index_sampler
-    return type(sampler) in _PLAIN_SAMPLERS
 
 
 def _choose_batches(

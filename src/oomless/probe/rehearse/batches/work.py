@@ -16,6 +16,8 @@ WHOLE = 12.0  # if that may reach the end
 THOROUGH = 30.0  # where sizes vary
 
 _ITEM, _CALL, _BYTE_MADE, _BYTE_READ = 30e-6, 1e-6, 0.5e-9, 20e-9
+_BYTE_DECODED = 60e-9  # of a compressed picture
+_DECODERS = ("_getdecoder", "imread", "imdecode", "decode_image", "decode_jpeg", "decode_png")
 _PROFILED = 8  # items whose calls are counted; the rest are taken to make as many
 _READ_EVERY = 16
 _PILE = 20
@@ -26,6 +28,7 @@ class WorkMeter:
 
     def __init__(self) -> None:
         self._items = self._calls = self._made = self._read = self._read_before = 0
+        self._decodes = False
 
     def load(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._items += 1
@@ -41,8 +44,10 @@ class WorkMeter:
         finally:
             sys.setprofile(None)
 
-    def _count(self, _frame: Any, event: str, _argument: Any) -> None:
+    def _count(self, frame: Any, event: str, argument: Any) -> None:
         self._calls += event.endswith("call")
+        name = getattr(argument, "__name__", "") if event == "c_call" else frame.f_code.co_name
+        self._decodes |= name in _DECODERS
 
     def add(self, size: int) -> None:
         """Count the bytes of what was loaded."""
@@ -51,7 +56,8 @@ class WorkMeter:
     @property
     def spent(self) -> float:
         calls = self._calls / max(min(self._items - 1, _PROFILED), 1)
-        return self._items * (_ITEM + calls * _CALL) + self._made * _BYTE_MADE + self._read * _BYTE_READ
+        reading = self._read * (_BYTE_DECODED if self._decodes else _BYTE_READ)
+        return self._items * (_ITEM + calls * _CALL) + self._made * _BYTE_MADE + reading
 
 
 def _bytes_read() -> int:

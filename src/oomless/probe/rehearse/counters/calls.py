@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from .. import budget
 from . import clock, containers, draws, libraries, sizes
 from .attributes import MISSING, class_attribute, look_up
 from .expressions import METADATA, collection, fixed_item, items_of, load_attribute
@@ -162,7 +163,12 @@ def _wait_for(scope: Scope, node: Any, function: Any, given: list[Value], named:
         doubts = _hand_over(scope, node, given, named, may_allocate=not libraries.is_host_only(function)).doubts
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             return Value(doubts=doubts)
+        reads = budget.done.reads
         result: Value = yield Call(function.__code__, {})
+        if libraries.is_model(function.__code__) and reads == budget.done.reads:
+            # The numbers that a model returns without having read a tensor come from shapes, or from its arguments.
+            plain = [each for each in (*given, *named.values()) if is_scalar(each.real)]
+            doubts = doubts - OF_VALUES | doubts_of(scope.recording, plain)
         return (
             scope.recording.unexplained(result.real, node, doubts | result.doubts)
             if type(result.real) is not TensorOutline

@@ -127,7 +127,8 @@ def _rank(outcome: Any) -> Any:
 
 
 def _steer(scope: Scope, node: Any, generator: _Generator, call: Callable[[], Any], arguments: str) -> None:
-    site = _sites.get(node) or _sites.setdefault(node, _DrawSite())
+    key = (node, scope.caller and scope.caller.node)  # as with branches, each caller has its own
+    site = _sites.get(key) or _sites.setdefault(key, _DrawSite())
     site.draws += 1
     tries = int(min(odds.expected * min(site.draws / odds.ran, 1) / _CERTAINTY, _MOST_DRAWS))
     is_first, is_resized, site.arguments = site.arguments is None, site.arguments not in (None, arguments), arguments

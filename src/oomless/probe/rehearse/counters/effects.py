@@ -11,6 +11,7 @@ import collections
 import functools
 import inspect
 import io
+import math
 import pathlib
 import sys
 import types
@@ -24,6 +25,7 @@ from .outline import body_of
 from .terms import UNKNOWN, Marker, is_scalar, is_tensor
 
 _HOST = Marker("HOST")  # an object that a host-only library made
+_LEEWAY = 8  # for a size in a variable, which may have another value when the branch is taken
 _DEEPEST, _MOST_FUNCTIONS = 6, 60
 _NOTABLE_BYTES = 1 << 20
 # Reductions, views and copies to the host.
@@ -31,6 +33,8 @@ _LIGHT_METHODS = {
     *("item", "tolist", "cpu", "numpy", "detach", "size", "dim", "numel", "view", "squeeze", "unsqueeze", "permute"),
     *("mean", "sum", "max", "min", "norm", "std", "var", "any", "all", "argmax", "isnan", "isinf", "isfinite"),
 }
+_FACTORIES = {prefix + name for prefix in ("", "new_") for name in ("zeros", "ones", "empty", "full")}
+_CONVERSIONS = {"bool", "long", "int", "float", "half", "to", "type_as", "cuda"}
 _BUILT_IN_METHODS = {
     name
     for kind in (str, list, dict, set, float, collections.deque, io.TextIOWrapper, pathlib.Path)
@@ -195,7 +199,24 @@ class _EffectReader:
         elif isinstance(target, ast.Subscript):
             effects.assigns.add(f".{self.read(target.slice)}")
 
+    def _makes_small_tensor(self, node: ast.Call) -> bool:
+        """Whether it is like `x.new_zeros((0, 4))` or `torch.ones(n).bool()`, with sizes that are known and small."""
+        if not isinstance(node.func, ast.Attribute):
+            return False
+        if node.func.attr in _CONVERSIONS:
+            return isinstance(node.func.value, ast.Call) and self._makes_small_tensor(node.func.value)
+        holder = self.read(node.func.value) if node.func.attr in _FACTORIES and node.args else None
+        if holder is not torch and not is_tensor(holder):
+            return False
+        sizes = [self.read(each) for each in getattr(node.args[0], "elts", node.args)]
+        is_known = all(type(each) is int for each in sizes)
+        is_fixed = all(isinstance(each, ast.Constant) for each in getattr(node.args[0], "elts", node.args))
+        most = _NOTABLE_BYTES if is_fixed else _NOTABLE_BYTES // _LEEWAY
+        return is_known and math.prod(sizes) * 4 <= most
+
     def _call(self, node: ast.Call) -> Any:
+        if self._makes_small_tensor(node):
+            return UNKNOWN
         function = self.read(node.func)
         given = [self.read(each) for each in node.args]
         named = {each.arg: self.read(each.value) for each in node.keywords}

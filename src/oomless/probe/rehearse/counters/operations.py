@@ -133,10 +133,16 @@ def compare(recording: Recording, site: Hashable, kind: type, left: Value, right
             return Value((left.real in right.real) == (kind is ast.In), doubts=left.doubts)
         right = Value(frozenset(right.real)) if is_table else right
     result = operate(recording, kind, left, right)
+    if kind in (ast.In, ast.NotIn) and type(left.real) is str and not left.doubts and _is_record(right.real):
+        result.doubts -= OF_VALUES  # which fields a batch has is a matter of its size, which the search sees
     if all(VALUES in each.doubts and isinstance(each.real, float) for each in (left, right)):
         result.term = None  # two measured figures, as in `accuracy > best`
         recording.unreadable.compares_figures = True
     return truth(recording, site, result) if is_scalar(result.real) else result
+
+
+def _is_record(real: Any) -> bool:
+    return real is not UNKNOWN and not is_plain(real) and not isinstance(real, (list, tuple, set))
 
 
 def _compare_identity(recording: Recording, site: Hashable, same: bool, left: Value, right: Value) -> Value:

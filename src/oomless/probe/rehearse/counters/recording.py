@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import functools
 import re
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _NUMBERS = re.compile(r"[-+()\d.e]+")
 _ADOPTED_DEPTH = 4
+_IDLE_CALLS = 12
 _MOST_HOMES, _MOST_ALIASES = 50_000, 16
 
 
@@ -118,6 +120,7 @@ class Recording:
         self.ranges: dict[tuple[int, int], tuple[Value, Value]] = {}  # start and stop, by the real stop and step
         self.arguments_of: dict[int, dict[str, Value]] = {}  # by a generator's code, until it starts
         self.constants: list[Slot] = []  # in the order in which they were read
+        self._idle_calls: dict[Hashable, int] = {}  # how many in a row, by the function and the calling statement
         self._met: collections.Counter[Hashable] = collections.Counter()
 
     def close(self) -> None:
@@ -132,6 +135,15 @@ class Recording:
         """How often this was asked of the site before, since the last loop head."""
         self._met[site] += 1
         return self._met[site] - 1
+
+    def note_call(self, code: types.CodeType, caller: Hashable, is_idle: bool) -> None:
+        """A call is idle if it ran no model, and had nothing to do with counters."""
+        key = (id(code), caller)
+        self._idle_calls[key] = self._idle_calls.get(key, 0) + 1 if is_idle else -_MOST_HOMES
+
+    def is_idle(self, code: types.CodeType, caller: Hashable) -> bool:
+        """Whether the statement has made so many idle calls in this segment, as for each sample, that more tell nothing."""
+        return self._idle_calls.get((id(code), caller), 0) >= _IDLE_CALLS
 
     def read(self, owner: Slot, field: Field, real: Any, inherited: Doubts = CERTAIN) -> Value:
         """The value of a field that holds `real`. `inherited` are the doubts about its owner."""
@@ -194,7 +206,8 @@ class Recording:
 
     def unexplained(self, real: Any, site: Hashable, doubts: Doubts = CERTAIN) -> Value:
         """A value of unknown origin. It is taken for a constant until it differs between two iterations."""
-        if (is_number(real) or type(real) is str) and not doubts:
+        is_of_shapes = self.current is not None and self.current.is_in_model and not isinstance(site, ast.Call)
+        if (is_number(real) or type(real) is str) and not doubts and not is_of_shapes:
             self.dependences += 1
             key = (self.head, site, self.occurrence(site))
             first = self._first_seen.setdefault(key, real)

@@ -65,6 +65,7 @@ class Scope:
         self.globals = frame.f_globals
         self.is_user = sites.is_user(code.co_filename)
         self.is_quiet = not self.is_user and libraries.is_progress_bar(code)
+        self.is_in_model = libraries.is_model(code)  # set for its callees too, as each begins
         self.caller: Scope | None = None
         self.function: Any = None
         self.line = frame.f_lineno

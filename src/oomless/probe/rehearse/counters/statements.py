@@ -9,6 +9,8 @@ import inspect
 import weakref
 from typing import Any, Callable, Hashable
 
+from torch.autograd.function import FunctionCtx
+
 from ...compat import positions
 from ...guard import guarded
 from . import branches, calls, comprehensions, containers, sizes, stores, subscripts
@@ -122,9 +124,10 @@ def enter_function(scope: Scope, caller: Scope | None, call: Call | None) -> Non
 
 
 def _receiver(scope: Scope, real: Any) -> Value:
-    """A method's `self`, which outlasts the iteration unless it is only being built."""
+    """A method's `self`, which outlasts the iteration unless it is only being built, or is autograd's context."""
     recording = scope.recording
-    if scope.code.co_name not in ("__init__", "__post_init__") or not type(real).__weakrefoffset__:
+    is_new = scope.code.co_name in ("__init__", "__post_init__") or isinstance(real, FunctionCtx)
+    if not is_new or not type(real).__weakrefoffset__:
         return recording.lasting(real)
     value = recording.unexplained(real, None)
     recording.newborn[id(real)] = recording.owner_of(value), weakref.ref(real)

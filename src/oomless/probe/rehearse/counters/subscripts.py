@@ -93,7 +93,7 @@ def _sliced(scope: Scope, container: Value, parts: list[Any]) -> Evaluation[Valu
 def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, upper: Value, step: Value) -> None:
     """With both ends, only the distance between them is a size."""
     recording, real = scope.recording, container.real
-    if real is not UNKNOWN and is_plain(real) and not is_array(real):
+    if (real is not UNKNOWN and is_plain(real) and not is_array(real)) or _copies_a_part(scope.node):
         return
     if lower.real is None or upper.real is None:
         ends = [lower, upper]
@@ -102,6 +102,14 @@ def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, u
         ends = [recording.unexplained(distance.real, node) if distance.doubts else distance]
     for each in (*ends, step):
         sizes.note(scope, node, each)
+
+
+def _copies_a_part(statement: Any) -> bool:
+    """Whether it is like `a[..., i:j] = b[..., i:j]`, which makes nothing larger than what is there already."""
+    if not isinstance(statement, ast.Assign) or not isinstance(statement.value, (ast.Subscript, ast.Constant)):
+        return False
+    is_into_slice = all("Slice(" in ast.dump(each) and isinstance(each, ast.Subscript) for each in statement.targets)
+    return is_into_slice and not any(isinstance(each, ast.Call) for each in ast.walk(statement))
 
 
 def _shortened(scope: Scope, items: Value, size: Value, bounds: list[Value]) -> Value:

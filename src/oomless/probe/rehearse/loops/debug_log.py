@@ -57,7 +57,7 @@ def note_decision(run: LoopExecution, decision: Decision | None, is_own: bool) -
     """A reason to go on is written only when it changes. None is a cut for which other ranks are not ready."""
     if decision is None:
         return
-    before, run.reason = run.reason, decision.reason
+    before, run.reason = run.reason, decision.reason if run.ran > 1 else None
     if isinstance(decision, Continue):
         if decision.reason is not before and run.ran > 1:
             note(run, f"goes on: {decision.reason.value}")

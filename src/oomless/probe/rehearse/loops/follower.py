@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import inspect
 from types import FrameType
 from typing import Any
@@ -14,14 +15,17 @@ from ..counters import statements
 from ..counters.attributes import MISSING
 from ..counters.outline import Outline
 from ..counters.scope import Call, Scope
-from ..counters.terms import Value, outlined
+from ..counters.terms import Value, is_scalar, outlined
 from . import passes
+from .model import activity
 from .passes import Pass
 
 _MOST_IDLE = 48  # iterations without work, after which a small loop is no longer evaluated
+_THOROUGH_PASSES, _MOST_IDLE_LATER = 3, 4  # and in its later passes
 _YIELDS = ("YIELD_VALUE", "YIELD_FROM", "LOAD_CONST", "SEND", "RESUME")  # where a generator stands, by Python's version
 
 _lines_run: dict[str, set[int]] = {}
+_times_muted: collections.Counter[ast.AST] = collections.Counter()
 
 
 class Follower:
@@ -37,6 +41,7 @@ class Follower:
         self._muted: Pass | None = None
         self._has_raised = False
         self._is_awaited = False
+        self._dependences = self._activity = -1  # as it began
         self.passes: list[Pass] = []
         self.scope: Scope | None = None
 
@@ -44,6 +49,8 @@ class Follower:
         """Follow a frame that is already running."""
         self._statements = self._outline.statements_at.get(self._line)
         self._cross(frame, self._outline.loops_at.get(self._line, ()))
+        for each in self.passes:
+            each.iterator = iterators.running_iterator(frame, each.node.lineno)
 
     @guarded
     def begin(self, frame: FrameType, caller: Scope | None, call: Call | None) -> None:
@@ -52,10 +59,12 @@ class Follower:
         if nest is None:
             return
         is_resumed = self._statements is not None
+        self._dependences, self._activity = nest.recording.dependences, activity()
         if self.scope is None or self.scope.recording is not nest.recording:
             self.scope = Scope(nest.recording, frame, self._outline, is_new=not is_resumed)
         scope = nest.recording.current = self.scope
         scope.caller, scope.frame = caller, lambda: frame
+        scope.is_in_model = scope.is_in_model or (caller is not None and caller.is_in_model)
         if is_resumed:
             statements.resume_generator(scope)
         else:
@@ -134,10 +143,11 @@ class Follower:
         passes.go_round(current, frame, iterator)
         if (
             self._muted is None
-            and current.idle > _MOST_IDLE
+            and current.idle > (_MOST_IDLE if _times_muted[current.node] < _THOROUGH_PASSES else _MOST_IDLE_LATER)
             and current.run is None
             and not passes.yields(current.node)
         ):
+            _times_muted[current.node] += 1
             self._mute(current)
         elif self._muted is current and not current.idle:
             self._mute(None)
@@ -172,6 +182,9 @@ class Follower:
             caller = scope.recording.current = scope.caller
             if caller is not None:
                 _hand_back(caller, frame, value, self._is_awaited)
+            if caller is not None and not is_yield:
+                is_idle = self._dependences == scope.recording.dependences and not (value and value.term)
+                scope.recording.note_call(frame.f_code, caller.node, is_idle and self._activity == activity())
         if not is_yield:
             self._cross(frame, ())
         if scope is not None and is_yield:
@@ -192,9 +205,12 @@ def _hand_back(caller: Scope, frame: FrameType, value: Value | None, is_awaited:
 class Watcher:
     """The trace function of a frame that is not followed, but whose result or end the recorder needs."""
 
-    def __init__(self, frame: FrameType, caller: Scope | None, is_awaited: bool, blinds: bool) -> None:
-        """With `blinds`, no library code that it calls is followed."""
-        self._caller, self._is_awaited, self._blinds = caller, is_awaited, blinds
+    def __init__(
+        self, frame: FrameType, caller: Scope | None, is_awaited: bool, blinds: bool, mutes: bool = False
+    ) -> None:
+        """With `blinds`, no library code that it calls is followed. With `mutes`, none at all is."""
+        self._caller, self._is_awaited, self._blinds, self._mutes = caller, is_awaited, blinds, mutes
+        passes.state.muted += mutes
         frame.f_trace_lines = False
         passes.state.blind += blinds
 
@@ -207,9 +223,12 @@ class Watcher:
     def _on_return(self, frame: FrameType, result: Any) -> None:
         caller, self._caller = self._caller, None
         passes.state.blind -= self._blinds
-        self._blinds, frame.f_trace = False, None
+        passes.state.muted -= self._mutes
+        is_muted, self._blinds, self._mutes, frame.f_trace = self._mutes, False, False, None
         if caller is not None and self._is_awaited and caller.recording.is_open:
             operation = iterators.next_operation(frame)
             has_result = operation.startswith("RETURN") or (result is not None and operation in _YIELDS)
             caller.recording.current = caller
-            _hand_back(caller, frame, Value(outlined(result)) if has_result else None, is_awaited=True)
+            has_home = is_muted and not is_scalar(result)
+            value = caller.recording.unexplained(result, None) if has_home else Value(outlined(result))
+            _hand_back(caller, frame, value if has_result else None, is_awaited=True)

@@ -11,6 +11,7 @@ from ..budget import CYCLE
 _QUIET = 3  # iterations with nothing new, after which a loop has settled
 _QUIET_IF_VARIED = 1000  # where like batches take unlike memory, the largest may be rare
 _VARIED = 4  # so many different peaks for like batches
+_KINDS = 64
 _NOTABLE = 1 << 20  # bytes
 _WINDOW = CYCLE  # iterations over which growth is measured, so that differences between batches cancel
 
@@ -35,6 +36,8 @@ class IterationHistory:
         self.highest = 0
         self.varied = False
         self._heights: dict[Any, set[int]] = {}
+        self._levels: dict[Any, tuple[int, ...]] = {}  # after the latest of each kind, however long ago
+        self._is_as_before = False
 
     def begin_pass(self) -> None:
         """The next pass may be of another model, so its peaks are not compared with the last one's."""
@@ -57,6 +60,8 @@ class IterationHistory:
         self.last_rise = self.count if rose else self.last_rise
         self.highest = max(self.highest, peak)
         self.iterations.append(stats)
+        self._is_as_before = stats.likeness is not None and self._levels.get(stats.likeness) == stats.levels
+        self._levels = {**dict(list(self._levels.items())[-_KINDS:]), stats.likeness: stats.levels}
         if self.count > 2 and stats.likeness is not None and not (self.varied or stats.novel or self.rising(2)):
             heights = self._heights.setdefault(stats.likeness, set())
             above = peak - sum(stats.levels)  # what is kept is growth, which is judged apart
@@ -83,7 +88,7 @@ class IterationHistory:
     def may_grow(self) -> bool:
         """Whether the level is rising, and it is too early to tell whether it goes on."""
         levels = [sum(stats.levels) for stats in self.iterations]
-        if len(levels) < 2 or len(levels) == self.iterations.maxlen:
+        if len(levels) < 2 or len(levels) == self.iterations.maxlen or self._is_as_before:
             return False
         like = self._rates_between_like(levels)
         if levels[-1] != levels[-2] and (not like or like[-1] > 0):

@@ -62,6 +62,7 @@ class _RunningPasses:
         self.running: list[Pass] = []  # outermost first, without those that cannot be major
         self.nest: Nest | None = None
         self.blind = 0  # the frames on the stack below which no library is followed
+        self.muted = 0  # and those below which nothing is
         self.accumulating: set[ast.AST] = set()  # the loops over micro-batches
         self.followed = 0  # frames so far
         self.latest_replayer: Callable[[], BatchReplayer | None] = lambda: None

@@ -74,7 +74,7 @@ def install(settings: Settings) -> None:
 def _call_module(proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _state.is_detached and allocator.devices():
         _attach(at_work=False)
-    if sys.gettrace() is not _on_call or loaders.fetching.active or has_compiled():
+    if sys.gettrace() is not _on_call or state.muted or loaders.fetching.active or has_compiled():
         return proceed(module, *args, **kwargs)
     return steady_modules.call(proceed, module, *args, **kwargs)
 
@@ -134,7 +134,7 @@ def _detach_if_idle() -> None:
         if type(frame.f_trace) in (Follower, Watcher):
             frame.f_trace, frame.f_trace_lines = None, True
     state.running.clear()
-    state.blind, _state.is_detached = 0, True
+    state.blind, state.muted, _state.is_detached = 0, 0, True
     sys.settrace(None)
 
 
@@ -154,6 +154,9 @@ def _is_wanted(code: CodeType) -> bool:
 def _on_call(frame: FrameType, _event: str, _argument: Any) -> Any:
     _work.calls += 1
     code, nest = frame.f_code, state.nest
+    if state.muted:
+        module_calls.count += code is _MODULE_CALL
+        return None
     if nest is not None:
         caller = nest.recording.current
         if caller is not None and caller.awaited is not None and caller.awaited.code is code:
@@ -176,6 +179,8 @@ def _start_awaited(frame: FrameType, caller: Scope) -> Any:
     statements.call_started(caller)
     if not libraries.is_evaluated(frame.f_code):
         return Watcher(frame, caller, is_awaited=True, blinds=_blinds(frame.f_code))
+    if caller.recording.is_idle(frame.f_code, caller.node):
+        return Watcher(frame, caller, is_awaited=True, blinds=False, mutes=True)
     libraries.called.add(libraries.package_of(frame.f_code.co_filename))
     return _follow(frame, caller, call)
 
@@ -201,6 +206,8 @@ def _start_frame(frame: FrameType) -> Any:
     is_called = nest is not None and libraries.package_of(code.co_filename) in libraries.called
     if not (is_called and libraries.is_evaluated(code)) and not _is_wanted(code):
         return None
+    if caller is not None and caller.recording.is_idle(code, caller.node):
+        return Watcher(frame, caller, is_awaited=False, blinds=False, mutes=True)
     outline = outline_of(code)
     return _follow(frame, caller, None) if outline and (nest or is_user or outline.has_loops) else None
 

@@ -10,6 +10,7 @@ from ...guard import guarded
 from ...hooks import signals, targets
 from ...settings import Settings
 from . import dispatch, regions, shadow
+from .copies import saving
 from .dispatch import paused
 from .replay import begin_iteration, resume
 from .taint_events import not_computed
@@ -25,6 +26,7 @@ __all__ = [
     "register_new_operators",
     "report_early_stop",
     "resume",
+    "saving",
 ]
 
 
@@ -51,10 +53,10 @@ def held_bytes() -> int:
     return shadow.budget.used
 
 
-def _held_after_sweep() -> int:
+def _held_after_sweep() -> overhead.Held:
     """The shadows of freed tensors pile up between sweeps, which would pass for a leak of the job's."""
     shadow.table.sweep()
-    return held_bytes()
+    return overhead.Held(shadow.budget.used - shadow.budget.mapped, shadow.budget.mapped)
 
 
 def register_new_operators() -> None:

@@ -13,6 +13,7 @@ from ...compat.autograd import backward_pass
 from ...compat.dispatcher import address_of, element_size, kernel_at
 from ...guard import report_fault
 from ...inspect import sites
+from ...observe import phases
 from . import host, origins, replay, synthetic, taint_events
 from .deferred import DeferredOp, OutputStorage, OutputView, flatten, materialize, too_large, values_of
 from .dispatch import HOST, interception_off, interception_on, on_host, state
@@ -27,6 +28,7 @@ _CHAIN_LIMIT = 128
 _CARRIED_LIMIT = 1
 _PINNED_BYTES = 1 << 20
 _END_TOKENS = 16
+_THRESHOLDS = {"aten::gt": True, "aten::ge": True, "aten::lt": False, "aten::le": False}  # true for a high score
 _MUCH = 1 << 15
 _MOST_MADE = 1 << 16
 _VOCABULARY = 4096
@@ -198,6 +200,8 @@ class _Capture:
             guesses = [view for view in self._operands if view.synthetic and view.numel == first.numel]
             if labels and guesses and all(view.dtype is torch.int64 for view in self._operands):
                 op.recipe = functools.partial(synthetic.matches, first.shape, labels[0])
+        elif op.operator.name in _THRESHOLDS and _are_scores(self._operands):
+            op.recipe = functools.partial(synthetic.few_pass, first.numel, _THRESHOLDS[op.operator.name])
         elif op.operator.name == "aten::isin" and _looks_for_few_tokens(self._operands):
             op.recipe = functools.partial(mask_of, 1, bool(op.operator.argument("invert", args, kwargs)))
             if any(frame.f_code.co_name == "generate" for frame in sites.frames()):
@@ -263,6 +267,14 @@ class _Capture:
         summary = pins > _PINNED_BYTES and op.targets[0].size <= 16
         if state.exact or summary or overdue:
             materialize(shadow, is_asked_for=False)
+
+
+def _are_scores(operands: list[ShadowView]) -> bool:
+    """Whether a trained model's many scores meet a threshold. Most would be near zero."""
+    scores = operands[0]
+    is_evaluating = phases.current() == "validation" and not torch.is_grad_enabled()
+    is_raw = bool(scores.origin & origins.RAW) and scores.dtype.is_floating_point
+    return is_evaluating and len(operands) == 1 and is_raw and scores.numel > SMALL_ELEMENTS
 
 
 def _without_values(argument: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import threading
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
@@ -17,6 +18,7 @@ from .operators import Operator
 from .reads import ValueReader
 from .shadow import covers, table
 
+_LARGE_BYTES = 1 << 16
 _copy = kernel_at(torch.ops.aten.copy_.default, "CompositeExplicitAutograd")
 _advise = ctypes.CDLL(None).madvise
 _advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -24,9 +26,25 @@ _advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 class _Copying(threading.local):
     copying = False
+    unknown: set[int] | None = None  # see `saving`
 
 
 _thread = _Copying()
+
+
+@contextlib.contextmanager
+def saving() -> Iterator[set[int]]:
+    """A context in which large synthetic tensors reach the host as zeros. It collects their addresses there."""
+    _thread.unknown = unknown = set()
+    try:
+        yield unknown
+    finally:
+        _thread.unknown = None
+
+
+def _is_large_and_unknown(tensor: Any) -> bool:
+    shadow = table.get(tensor)
+    return tensor.numel() * tensor.element_size() > _LARGE_BYTES and (shadow is None or not shadow.is_telling)
 
 
 def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -47,7 +65,11 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         state.gpu_operations += 1
         if target.is_meta or source.is_meta or not target.numel():
             return target
-        if reader is not None:
+        if reader is not None and _thread.unknown is not None and _is_large_and_unknown(source):
+            _thread.unknown.add(target.data_ptr())
+            with on_host():
+                target.zero_()  # which takes the host's pages, as the real copy does
+        elif reader is not None:
             with on_host():
                 target.copy_(reader.read(source))
             reader.hand_to_program()

@@ -13,6 +13,7 @@ import torch
 
 from ...guard import guarded
 from ...inspect.sites import is_probe
+from .. import budget
 from . import capture, dispatch, generation, policy, replay, size_events, taint_events
 from .deferred import values_of
 from .dispatch import HOST, interception_off, on_host, state
@@ -41,6 +42,7 @@ class ValueReader:
         if view.shadow is not None and view.shadow.is_telling and not dispatch.is_paused():
             view.shadow.note_needed()
         dispatch.note_read(site)
+        budget.done.reads += 1
         name = None if dispatch.is_paused() else replay.name_read((site, tensor.get_device(), view.dtype, view.shape))
         read = replay.recall(name, view.synthetic) if name else None
         if read is not None:

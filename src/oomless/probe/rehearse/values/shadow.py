@@ -118,6 +118,7 @@ class ShadowBudget:
 
     def __init__(self) -> None:
         self.used = 0
+        self.mapped = 0  # of those, the bytes that are not on the heap
         self._since_sweep = 0
         self._shadows: OrderedDict[int, tuple[weakref.ref[ShadowStorage], int]] = OrderedDict()
 
@@ -127,7 +128,7 @@ class ShadowBudget:
             return
         with lock:
             self._shadows[key] = weakref.ref(shadow, lambda _: self.release(key)), size
-            self.used += size
+            self._count(size, 1)
             self._since_sweep += size
             if self._since_sweep > _SWEEP_BYTES:
                 self._since_sweep = 0
@@ -142,11 +143,15 @@ class ShadowBudget:
                     self._shadows.move_to_end(id(shadow))
 
     def release(self, key: int) -> None:
-        self.used -= self._shadows.pop(key, (None, 0))[1]
+        self._count(self._shadows.pop(key, (None, 0))[1], -1)
+
+    def _count(self, size: int, sign: int) -> None:
+        self.used += sign * size
+        self.mapped += sign * size * (size >= _MAPPED_BYTES)
 
     def _evict(self) -> None:
         _, (reference, size) = self._shadows.popitem(last=False)
-        self.used -= size
+        self._count(size, -1)
         shadow = reference()
         if shadow is not None:
             shadow.data, shadow.pins, shadow.synthetic = None, 0, True

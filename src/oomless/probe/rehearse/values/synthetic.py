@@ -17,6 +17,7 @@ _PERIOD = 65521  # a prime, so that rows of any width differ
 _LOW, _HIGH = 0.05, 0.95  # valid as a probability, and safe to divide by or take the logarithm of
 _BYTE = 0x3C  # small and positive in every floating type, for storages that are copied as bytes
 _HALFWAY_STEPS = 200
+_PASSING = 32
 
 
 class TrainingProgress:
@@ -98,3 +99,10 @@ def best_tokens(rows: int, picks: int, options: int, results: int) -> list[Any]:
     indices = (torch.arange(1, rows + 1, device=HOST)[:, None] * _PERIOD + torch.arange(picks, device=HOST)) % options
     scores = torch.linspace(_HIGH, _LOW, picks + 2, device=HOST)[1:-1].repeat(rows, 1)
     return [scores, indices][-results:]
+
+
+def few_pass(count: int, outcome: bool) -> Any:
+    """A flat mask that has the outcome at a few evenly spread places."""
+    mask = torch.full((count,), not outcome, dtype=torch.bool, device=HOST)
+    mask[:: count // _PASSING + 1] = outcome
+    return mask
