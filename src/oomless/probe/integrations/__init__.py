@@ -39,7 +39,7 @@ class Integration:
     host_only: tuple[str, ...] = ()
     # Names of variables and attributes that change only late in a job. Declaring them saves steps, and nothing else.
     counters: tuple[str, ...] = ()
-    # Costly functions that neither test nor move a counter, and so need not be followed: "package/file.py:name".
+    # Costly functions that neither test nor move a counter, and so need not be followed.
     opaque: tuple[str, ...] = ()
     # Methods of callbacks that judge a metric, each with `stopped(result, callback, *arguments)`.
     early_stopping: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
@@ -76,12 +76,13 @@ def _observe(integration: Integration) -> None:
 def _rehearse(integration: Integration) -> None:
     from ..rehearse import weights
     from ..rehearse.counters import libraries
-    from ..rehearse.loops import driver
+    from ..rehearse.loops import driver, tracer
 
     libraries.trainers.update(integration.trainers)
     libraries.host_only.update(integration.host_only)
     libraries.counters.update(integration.counters)
-    libraries.opaque.update(integration.opaque)
+    for path in integration.opaque:
+        tracer.leave_untraced(path)
     if integration.planned_steps is not None:
         driver.planners.append(guarded(integration.planned_steps))
     if integration.driver is not None:

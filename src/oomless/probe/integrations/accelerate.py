@@ -9,5 +9,10 @@ _HOST_ONLY = ("save", "save_state", "save_model", "log", "print", "wait_for_ever
 INTEGRATION = Integration(
     trainers=("accelerate",),
     counters=("end_of_dataloader", "iteration"),
+    opaque=(
+        "accelerate.state:PartialState.__init__",
+        "accelerate.accelerator:Accelerator.clip_grad_norm_",
+        "accelerate.accelerator:Accelerator.gather",
+    ),
     host_only=tuple(f"accelerate.accelerator:Accelerator.{name}" for name in _HOST_ONLY),
 )

@@ -29,9 +29,12 @@ INTEGRATION = Integration(
     stand_ins={"deepspeed.ops.op_builder.builder:OpBuilder.load": _load_extension},
     rank_launchers=("deepspeed/launcher/launch.py",),
     trainers=("deepspeed",),
-    opaque=tuple(
-        f"deepspeed/runtime/zero/{file}.py:{name}"
-        for file in ("stage_1_and_2", "stage3")
-        for name in ("step", "zero_grad", "overlapping_partition_gradients_reduce_epilogue")
+    opaque=(
+        *(
+            f"deepspeed.runtime.zero.{optimizer}.{name}"
+            for optimizer in ("stage_1_and_2:DeepSpeedZeroOptimizer", "stage3:DeepSpeedZeroOptimizer_Stage3")
+            for name in ("step", "zero_grad", "overlapping_partition_gradients_reduce_epilogue")
+        ),
+        "deepspeed.runtime.engine:DeepSpeedEngine.save_checkpoint",
     ),
 )

@@ -27,6 +27,11 @@ INTEGRATION = Integration(
     planned_steps=_planned_steps,
     rank_launchers=("strategies/launchers/subprocess_script.py",),
     trainers=("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "torchmetrics"),
+    opaque=tuple(
+        f"{package}.{function}"
+        for package in _PACKAGES
+        for function in ("trainer.trainer:Trainer.save_checkpoint", "utilities.model_helpers:is_overridden")
+    ),
     host_only=tuple(
         f"{package}.{function}"
         for package in _PACKAGES

@@ -18,6 +18,7 @@ def _planned_steps(frame: FrameType) -> int | None:
 
 INTEGRATION = Integration(
     planned_steps=_planned_steps,
+    opaque=("mmengine.runner.runner:Runner.save_checkpoint",),
     trainers=("mmengine",),
     host_only=("mmengine.runner.runner:Runner.save_checkpoint", "mmengine.logging.logger:print_log"),
     early_stopping={

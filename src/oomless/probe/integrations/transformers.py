@@ -79,8 +79,12 @@ INTEGRATION = Integration(
         *("_globalstep_last_logged", "total_flos"),
     ),
     opaque=(
-        *(f"transformers/modeling_utils.py:{name}" for name in ("num_parameters", "save_pretrained", "train")),
-        "peft/peft_model.py:save_pretrained",
+        "transformers.modeling_utils:ModuleUtilsMixin.num_parameters",
+        "transformers.modeling_utils:PreTrainedModel.save_pretrained",
+        "transformers.modeling_utils:PreTrainedModel.train",
+        "transformers.tokenization_utils_base:PreTrainedTokenizerBase.batch_decode",
+        "peft.peft_model:PeftModel.save_pretrained",
+        "trl.trainer.base_trainer:_BaseTrainer.create_model_card",
     ),
     host_only=(
         "transformers.modeling_utils:PreTrainedModel.save_pretrained",

@@ -21,8 +21,9 @@ INTEGRATION = Integration(
     planned_steps=_planned_steps,
     trainers=("ultralytics",),
     opaque=(
-        *(f"ultralytics/utils/tqdm.py:{name}" for name in ("update", "_display", "set_description")),
-        *(f"ultralytics/utils/torch_utils.py:{name}" for name in ("update", "strip_optimizer", "model_info")),
+        *(f"ultralytics.utils.tqdm:TQDM.{name}" for name in ("update", "_display", "set_description", "close")),
+        "ultralytics.utils.torch_utils:ModelEMA.update",
+        "ultralytics.engine.trainer:BaseTrainer.save_model",
     ),
     early_stopping={"ultralytics.utils.torch_utils:EarlyStopping.__call__": lambda stops, *_: bool(stops)},
 )

@@ -13,11 +13,13 @@ from ..settings import Settings
 
 CYCLE = 4  # batches of unlike shapes that are kept, and served in turn
 _CALL, _STATEMENT, _ALLOCATION, _TERM = 2e-6, 4e-5, 3e-5, 4e-8  # nominal seconds
+_CAPTURE, _BYTE = 4e-5, 5e-10
 _SLOWEST = 1.25  # times the planned seconds, after which they count as spent however little was done
 
 
 class _Work:
     calls = statements = allocations = 0
+    captured = computed = 0  # operators whose values are noted, and the bytes of those that are worked out
     reads = 0  # of values on a GPU
     terms = 0  # that forecasts have evaluated
 
@@ -28,7 +30,9 @@ _start: tuple[float, float] | None = None
 
 
 def work() -> float:
-    return done.calls * _CALL + done.statements * _STATEMENT + done.allocations * _ALLOCATION + done.terms * _TERM
+    values = done.captured * _CAPTURE + done.computed * _BYTE
+    recording = done.statements * _STATEMENT + done.terms * _TERM
+    return done.calls * _CALL + done.allocations * _ALLOCATION + recording + values
 
 
 def start() -> None:

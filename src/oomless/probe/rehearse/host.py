@@ -28,6 +28,7 @@ _START_SECONDS, _PREFETCH_SECONDS, _SAMPLE_SECONDS = 60.0, 4.0, 3.0
 _LIKELY_PASSES = 30
 _MOST_LOADERS = 12
 _MOST_WRITES = 200
+_LITTLE_BYTES = 256 << 20
 _NOTABLE_BYTES, _NOTABLE_LIST_BYTES = 4 << 20, 32 << 20
 
 
@@ -166,12 +167,21 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
     if loop is None or loop.epochs > 1:
         return Need.NONE
+    if _collects_little(loop):
+        return Need.NONE
     if loop.series.on_trial:
         return Need.REQUIRED
     iterator = _iterator_of(current)
     is_measuring = bool(iterator is not None and current and current.batches < worker_status.MOST_BATCHES * 2)
     wanted = loop.series.undecided or (is_measuring and status_of(workers_of(iterator)[0].pid).undecided)
     return Need.WANTED if wanted else Need.NONE
+
+
+def _collects_little(loop: trends.LoopGrowth) -> bool:
+    """Whether it is a validation whose results, at the rate so far, are too small to be worth more batches."""
+    rates = loop.series.rates
+    is_known = not loop.trains and loop.length is not None and loop.series.hinted and not any(rates[1:])
+    return is_known and rates[0] * (loop.length or 0) < _LITTLE_BYTES
 
 
 def _on_padded(name: str, item_bytes: int, length: int) -> None:
@@ -187,7 +197,7 @@ def _on_cut(cut: LoopCut, left_out: LeftOut) -> None:
     for loader, count in left_out.items():
         loop = trends.loops.by_loader.get(loader) if loader else trends.loops.without_loader
         if loop is not None and count:
-            loop.series.cut_short = loop.series.cut_short or (loop.series.on_trial and budget.spent() >= 1)
+            loop.series.cut_short |= loop.series.on_trial and (budget.spent() >= 1 or _collects_little(loop))
             if _state.largest_list and not any(each.kept and each is not loop for each in trends.loops.all):
                 loop.kept = _state.largest_list
             loop.add(count, is_in_pass=not cut.outer)

@@ -53,6 +53,7 @@ class Series:
         self.readings: list[HostReading] = []
         self.expected = 1000  # iterations, at least
         self.hinted = self.is_rising = False
+        self.rates = [0.0, 0.0, 0.0]  # of heap, shared memory and descriptors, by the latest readings
         self._stride = 1
         self.in_first_epoch = True
         self._real = self._last_repeat = 0
@@ -126,7 +127,7 @@ class Series:
         ahead = max(iterations[-1], self.expected)
         slopes = [steady_rate(iterations, values) for values in figures]
         slopes = [rate if rate > noise and rate * ahead > least else 0 for rate, (noise, least) in zip(slopes, _FLOORS)]
-        self.hinted = any(slopes)
+        self.hinted, self.rates = any(slopes), list(slopes)
         self.is_rising = any(slopes) and len(self.readings) >= _SURE
         if self.is_rising:
             # The allocator may leave a gap beside each block that is kept.

@@ -43,6 +43,7 @@ class BatchCache:
         self.start_seconds = self.loading_seconds = 0.0
         self._clone = self._owes_worst = self._showed_worst = False
         self._seen: collections.Counter[int] = collections.Counter()  # real batches of full length, by their bytes
+        self.latest_bytes = 0  # of those
         self._surveyed_in = 0  # the epoch
         self._largest = 0  # of those and the worst
         self._witness: Any = None  # the indices of one batch, and what its first sample looked like
@@ -122,6 +123,7 @@ class BatchCache:
 
     def _note_size(self, parts: LoaderParts, size: int) -> None:
         self._seen[size] += 1
+        self.latest_bytes = size
         if self.survey and not self.survey.is_read:
             is_news = not self.survey.varies and varies(self._seen)
             summary = self.survey.summary
@@ -131,6 +133,10 @@ class BatchCache:
         elif self.survey and not parts.is_stream and size > self._largest * _OUTGROWN:
             self.search_wanted = True
         self._largest = max(self._largest, size)
+
+    @property
+    def sizes_vary(self) -> bool:
+        return bool(self.worst) or varies(self._seen)
 
     def _count_seen(self) -> int:
         return sum(self._seen.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
 import math
 import time
@@ -31,6 +32,7 @@ _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CON
 
 
 class _Served:
+    sizes: collections.deque[int] = collections.deque(maxlen=3)  # of the latest batches, or 0 where all are alike
     last_new = -math.inf  # how many batches the job had taken before the latest training batch that was no repeat
 
 
@@ -127,6 +129,7 @@ class BatchReplayer:
                 if kept is None:
                     raise
         self._note_origin(kept)
+        self._note_size(kept.bytes)
         loaders.drawn_indices(iterator).appendleft(kept.indices)
         return kept.serve()
 
@@ -246,6 +249,10 @@ class BatchReplayer:
         drawn = loaders.drawn_indices(iterator)
         with values.paused():
             self._cache.keep(self._parts, drawn[0] if drawn else None, batch)
+        self._note_size(self._cache.latest_bytes)
+
+    def _note_size(self, size: int) -> None:
+        served.sizes.append(size if self._cache.sizes_vary else 0)
 
 
 def _expects_an_end() -> bool:

@@ -54,7 +54,9 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
     paths = [path for path in paths if not (accumulates and (path.cost.steps or path.end != loop))]
     if not any(path.start == loop for path in paths):
         return Forecast(None)
-    used = {slot for path in paths for slot in (*path.segment.followed, *path.segment.updates)}
+    # What is only written and cannot be set, as an item of a tuple, is put right by the next iteration that runs.
+    used = {slot for path in paths for slot in path.segment.followed}
+    used |= {slot for path in paths for slot in path.segment.updates if not _is_in_tuple(slot)}
     counters = sorted((slot for slot in used if slot.is_counter), key=lambda slot: int(slot.name[1:]))
     now = [token_of(slot.get()) for slot in counters]
     program = _Program(course, paths, counters, now, exact)
@@ -70,6 +72,10 @@ def forecast(machine: Machine, course: Course, limit: float, exact: bool = False
         return Forecast(None, why=why)
     landing = Landing(found[0], dict(zip(counters, found[1])), dict(zip(paths, found[2])))
     return Forecast(landing, is_endless=ending == "horizon" and not has_end, why=why)
+
+
+def _is_in_tuple(slot: Slot) -> bool:
+    return slot.is_counter and slot.parent is not None and isinstance(slot.parent.get(), tuple)
 
 
 def _horizon(paths: list[Path], counters: list[Slot], state: list[Any]) -> int:

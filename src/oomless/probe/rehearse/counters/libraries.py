@@ -18,7 +18,7 @@ host_only: set[str] = set()  # packages, and functions as "module:Class.method",
 trainers: set[str] = set()  # packages whose own branches on measured figures are known to allocate nothing
 # Variables and attributes that are taken for counters from the start, which saves recording paths again.
 counters: set[str] = {"epoch"}
-opaque: set[str] = set()  # functions, as "package/file.py:name", that have nothing to do with counters
+opaque: set[str] = set()  # functions, as "package/file:name", that have nothing to do with counters
 at_work: set[str] = set()  # packages that are followed even where code that is not followed calls them
 called: set[str] = set()  # those that a followed statement has called, likewise
 
@@ -107,7 +107,7 @@ def is_evaluated(code: types.CodeType) -> bool:
 
 def is_opaque(code: types.CodeType) -> bool:
     """Whether no library code is followed below a library's function."""
-    name = f"{code.co_filename.rpartition('-packages/')[2]}:{code.co_name}"
+    name = f"{code.co_filename.rpartition('-packages/')[2][:-3]}:{code.co_name}"
     return is_model(code) or code.co_name in _OPAQUE or name in opaque
 
 

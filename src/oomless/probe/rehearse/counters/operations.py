@@ -134,7 +134,7 @@ def compare(recording: Recording, site: Hashable, kind: type, left: Value, right
         right = Value(frozenset(right.real)) if is_table else right
     result = operate(recording, kind, left, right)
     if kind in (ast.In, ast.NotIn) and type(left.real) is str and not left.doubts and _is_record(right.real):
-        result.doubts -= OF_VALUES  # which fields a batch has is a matter of its size, which the search sees
+        result.doubts -= {VALUES, recording.unreadable}  # a sample with more fields is larger, which the search sees
     if all(VALUES in each.doubts and isinstance(each.real, float) for each in (left, right)):
         result.term = None  # two measured figures, as in `accuracy > best`
         recording.unreadable.compares_figures = True

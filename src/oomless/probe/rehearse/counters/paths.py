@@ -9,6 +9,7 @@ from typing import Any, Callable, Hashable, Iterable, NamedTuple
 from .slots import Slot
 
 VISITS = 2  # of each path: the second validation shows what the first one left behind
+_CHANGES_FOR_EACH_STAY = 6
 _MOST_STEPS, _MOST_CHEAP_STEPS = 12, 80
 # How far a size may rise between two visits, as a factor. Its largest value is visited whatever these are.
 _LEAST_STRIDE, _STRIDE, _STRIDE_IF_IDLE = 1.003, 4, 32
@@ -69,10 +70,15 @@ class Extent:
     def __init__(self, seen: SizeSeen, cost: Cost) -> None:
         self.high = self.low = self.latest = seen.real
         self.stride_to = seen.real
-        self.is_stepwise = False  # it has stayed the same between two visits
+        self._stays = self._changes = 0  # from one visit to the next
         self.takes_memory = seen.is_stored
         self._first = seen.real or 1
         self._at_high = cost
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether it stays the same between visits, more often than an index does that each epoch starts anew."""
+        return self._stays * _CHANGES_FOR_EACH_STAY >= max(self._changes, 1)
 
     @property
     def is_idle(self) -> bool:
@@ -83,7 +89,7 @@ class Extent:
         """Take in a visit, and tell whether the size changed."""
         real, before = seen.real, self._at_high
         changed, self.latest = real != self.latest, real
-        self.is_stepwise |= not changed
+        self._stays, self._changes = self._stays + (not changed), self._changes + changed
         self.low = min(self.low, real)
         if real > self.high:
             rise = cost.peak - before.peak if cost.peak > before.peak else cost.traffic - before.traffic

@@ -16,7 +16,7 @@ from ...hooks.epochs import LoaderInfo
 from ...inspect import sites
 from ...observe import phases
 from .. import budget
-from ..batches.replayer import BatchReplayer
+from ..batches.replayer import BatchReplayer, served
 from ..counters.paths import Path
 from ..counters.recording import Unreadable
 from .growth import GrowthLedger
@@ -213,7 +213,9 @@ class LoopExecution:
             latest = phases.latest_epoch()
             shapes = str(latest.shapes) if latest and done.batches else None
             work = None if self.held_major else (done.steps > 0, done.backwards, shapes)
-            likeness = work and (work, frozenset(path.likeness for path in self.paths))
+            # The job may fetch a batch ahead, and a step holds parts of the one before.
+            batches = tuple(served.sizes) if done.batches else ()
+            likeness = work and (work, batches, frozenset(path.likeness for path in self.paths))
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
             offsets = (level - usage.allocated + usage.padding for level, usage in zip(levels, usages.values()))
             comparable = tuple(map(operator.add, peaks, offsets))

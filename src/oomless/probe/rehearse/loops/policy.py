@@ -16,6 +16,7 @@ _POINTS = 4  # spread over a loop's first pass, for what depends on its counters
 _TOO_NEAR = 0.005  # nominal seconds, which are not worth a jump
 # Shares of the planned time.
 _IN_FULL = 0.08  # for loops that could be jumped, and need not be
+_FIRST_VALIDATION = 0.02  # likewise, once the job has been cut anyway
 _PATIENCE = 0.1  # for which a loop may go on in the hope of something new
 _TO_SETTLE_GROWTH = 0.5  # for a loop whose memory grows, if that takes it to its end or to the GPU's
 _LAST_CALL = 1.6  # after which loops are ended, whatever they have yet to show
@@ -52,6 +53,7 @@ class LoopState:
     passes: int = 1
     waited: float = 0.0  # the work for which it has gone on only in the hope of something new
     is_uncut: bool = True  # nothing in this pass has been left out
+    is_job_cut: bool = False  # something in another loop has
     trains: bool = True
     outer: bool = False  # each iteration holds a shortened loop, as with epochs
     ending: bool = False  # it has been told to end
@@ -189,7 +191,10 @@ def _is_affordable(state: LoopState, budget: Budget) -> bool:
     """The first validation may run in full where the others cannot, since what follows it may need its results."""
     left = budget.seconds * _IN_FULL - budget.in_full
     is_first_validation = state.passes == 1 and not state.trains and not state.outer
-    return state.is_uncut and (state.remaining if is_first_validation else state.in_all) * state.work <= left
+    if is_first_validation and state.is_job_cut:
+        left = min(left, budget.seconds * _FIRST_VALIDATION)
+    is_worth_it = state.is_uncut and (is_first_validation or state.trains or not state.is_job_cut)
+    return is_worth_it and (state.remaining if is_first_validation else state.in_all) * state.work <= left
 
 
 def _reason_in_memory(state: LoopState, budget: Budget) -> Continue | None:

@@ -20,7 +20,7 @@ from ...compat.dispatcher import has_compiled
 from ...guard import guarded
 from ...hooks import loaders, signals, targets
 from ...hooks.epochs import LoaderEpoch
-from ...hooks.patch import Method
+from ...hooks.patch import Method, Target
 from ...inspect import sites
 from ...observe import allocator
 from ...settings import Settings
@@ -87,11 +87,24 @@ def _watch_steps(kind: Any) -> None:
 
 def _step(proceed: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A library's optimizer is not traced, unless a closure leads from it back to the job."""
-    if sys.gettrace() is not _on_call or any(map(callable, (*args, *kwargs.values()))):
+    if any(map(callable, (*args, *kwargs.values()))):
         return proceed(optimizer, *args, **kwargs)
+    return _untraced(proceed, optimizer, *args, **kwargs)
+
+
+def leave_untraced(path: str) -> None:
+    """Never trace a library's function, which is named as "module:Class.method"."""
+    module, _, name = path.partition(":")
+    libraries.opaque.add(f"{module.replace('.', '/')}:{name.rpartition('.')[2]}")
+    Target(path, optional=True).intercept(_untraced)
+
+
+def _untraced(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if sys.gettrace() is not _on_call:
+        return proceed(*args, **kwargs)
     sys.settrace(None)
     try:
-        return proceed(optimizer, *args, **kwargs)
+        return proceed(*args, **kwargs)
     finally:
         sys.settrace(_on_call)
 

@@ -14,6 +14,7 @@ from ...compat.dispatcher import address_of, element_size, kernel_at
 from ...guard import report_fault
 from ...inspect import sites
 from ...observe import phases
+from ..budget import done as work
 from . import host, origins, replay, synthetic, taint_events
 from .deferred import DeferredOp, OutputStorage, OutputView, flatten, materialize, too_large, values_of
 from .dispatch import HOST, interception_off, interception_on, on_host, state
@@ -97,13 +98,21 @@ def _worth_keeping(operator: Operator, operands: list[Any], outputs: list[Any]) 
         synthetic.TrainingProgress.steps = max(synthetic.TrainingProgress.steps, backward_pass() + 1)
         return not outputs[0].dtype.is_floating_point
     if not operator.heavy:
-        return not _is_weight(outputs[0])
+        return not _is_weight(outputs[0]) and not _stays_junk(operator, operands, outputs)
     for tensor in operands:
         shadow = table.get(tensor)
         if tensor.is_cuda and (shadow is None or shadow.synthetic):
             return False
     sizes = sorted(tensor.numel() for tensor in operands)[-2:]
     return math.prod(sizes) * outputs[0].numel() <= _HEAVY_WORK**2 and len(outputs) <= 8
+
+
+def _stays_junk(operator: Operator, operands: list[Any], outputs: list[Any]) -> bool:
+    """Whether it works element by element on many floats of which nothing is known, so that its result is no better."""
+    result = outputs[0]
+    if not operator.maps_elements or result.numel() <= _MUCH or not result.dtype.is_floating_point:
+        return False
+    return all(each.is_cuda and each.dtype.is_floating_point and table.get(each) is None for each in operands)
 
 
 def makes_gradients() -> bool:
@@ -250,6 +259,7 @@ class _Capture:
 
     def _publish(self, is_synthetic: bool, chain: int, overdue: bool) -> None:
         op, lineage, pins = self._op, 0, 0
+        work.captured += 1
         for source in op.sources:
             source.readers += 1
             lineage, pins = max(lineage, source.lineage), max(pins, source.pins)
@@ -285,7 +295,7 @@ def _without_values(argument: Any) -> Any:
 
 def _is_much_junk(operands: list[ShadowView]) -> bool:
     """Whether they are so many floats of no meaning, such as gradients, that computing with them would be slow."""
-    return all(view.origin == origins.RAW and view.dtype.is_floating_point and view.numel > _MUCH for view in operands)
+    return all(view.origin & origins.RAW and view.dtype.is_floating_point and view.numel > _MUCH for view in operands)
 
 
 def _looks_for_few_tokens(operands: list[ShadowView]) -> bool:

@@ -13,6 +13,7 @@ import torch
 from ... import heartbeat
 from ...compat.dispatcher import element_size
 from ...observe import heartbeat_writer
+from ..budget import done as work
 from . import host, synthetic, taint_events
 from .dispatch import HOST, on_host, state
 from .operators import Operator
@@ -124,6 +125,7 @@ class DeferredOp:
             written.append(view.within(data[view.target]))
             return written[-1]
 
+        work.computed += sum(target.size for target in self.targets)
         lost = any(source.synthetic and not source.missing for source in self.sources)  # perhaps to the budget
         for place, result in zip(self.results, self._call(convert)):
             if place is not None and place.numel and result is not None and result.numel():

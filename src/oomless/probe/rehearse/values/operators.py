@@ -80,6 +80,12 @@ class Operator:
         return torch.Tag.pointwise in self.overload.tags or bool(_SHRINKABLE.fullmatch(self.name))
 
     @functools.cached_property
+    def maps_elements(self) -> bool:
+        """Whether each element of its result follows from those of its operands, and not from a constant alone."""
+        is_copy = self.name in ("aten::copy_", "aten::clone")
+        return is_copy or (torch.Tag.pointwise in self.overload.tags and "fill" not in self.name and not self.random)
+
+    @functools.cached_property
     def overwrites(self) -> bool:
         """Whether it ignores what the arguments that it changes held before."""
         return bool(_OVERWRITING.fullmatch(self.name)) or any(argument.is_out for argument in self.arguments)
