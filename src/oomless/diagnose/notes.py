@@ -14,7 +14,7 @@ from ..probe.events.process import TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
-from . import weights
+from . import managed, weights
 from .data_coverage import in_epoch, searches
 from .facts import oldest_architecture
 from .find_gaps import refused_connection
@@ -37,7 +37,7 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
         for ended in record.of(JobEnded)
         if ended.refused_connections and not ended.status
     ]
-    found += [*_search_notes(record), *_architecture_notes(record)]
+    found += [*managed.notes(record), *_search_notes(record), *_architecture_notes(record)]
     found += [f"A snapshot for https://pytorch.org/memory_viz is in {each.path}" for each in record.of(SnapshotWritten)]
     saved = record.first(CheckpointSaved)
     if saved and record.job.rehearsal and not record.then and not record.job.resumes:

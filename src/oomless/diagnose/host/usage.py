@@ -12,6 +12,7 @@ from ...probe.events.ranks import RankAssigned, RanksLeftOut
 from ...record.model import Record
 from ..facts import fact
 from ..fixes import extra_host_bytes
+from ..managed import paged_out_bytes
 from .worker_pools import WorkerPool, is_shortened, latest_loops, worker_pools
 
 _MARGIN = 0.05  # of a limit
@@ -120,7 +121,8 @@ class _HostProjection:
             of_ranks = self._of_ranks(sample) + (sample.unmapped_shm_bytes if with_queues else 0)
             return figure(sample) + later * self._scale + of_ranks * (self._scale - 1)
 
-        projected = max(map(whole, self._samples)) + extra_host_bytes(self._record) * self._scale
+        elsewhere = extra_host_bytes(self._record) + paged_out_bytes(self._record)
+        projected = max(map(whole, self._samples)) + elsewhere * self._scale
         doubtful = int((doubtful_heap + doubtful_shm) * self._scale)
         return Demand(max(map(figure, self._samples)), int(projected), limit, doubtful)
 

@@ -66,3 +66,10 @@ class OomOutcome(Event):
     number: int
     recovered: bool
     dropped_batches: int  # so far
+
+
+@dataclass
+class ManagedMemory(Event):
+    """A block of managed memory was allocated, as for a paged optimizer's state."""
+
+    size_bytes: int

@@ -68,6 +68,11 @@ def _step(original: Interceptor, optimizer: Any, *args: Any, **kwargs: Any) -> A
         return result
 
 
+def step_through(original: Interceptor, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    """The step of an object that holds an optimizer, and may call that once for each group of parameters."""
+    return _step(lambda _, *rest, **named: original(wrapper, *rest, **named), wrapper.optimizer, *args, **kwargs)
+
+
 def _outermost_then(send: Callable[[Any], object]) -> Interceptor:
     nesting = Nesting()
 

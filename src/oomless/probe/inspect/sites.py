@@ -69,8 +69,15 @@ def stack_of(trace: TracebackType | None) -> list[Frame]:
 
 
 def user_site(frame: FrameType | None = None) -> Frame | None:
-    """The innermost frame in the user's code."""
-    return next((describe(each) for each in frames(frame) if is_user(each.f_code.co_filename)), None)
+    """The innermost frame in the user's code. Of a program that is itself installed, the innermost outside torch."""
+    own = next((each for each in frames(frame) if is_user(each.f_code.co_filename)), None)
+    if own is None and not is_user(getattr(sys.modules.get("__main__"), "__file__", None) or "<string>"):
+        own = next((each for each in frames(frame) if _is_above_torch(each.f_code.co_filename)), None)
+    return own and describe(own)
+
+
+def _is_above_torch(file: str) -> bool:
+    return is_installed(file) and "-packages/torch/" not in file
 
 
 def _trimmed(described: Iterable[Frame]) -> list[Frame]:

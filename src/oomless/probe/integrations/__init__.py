@@ -30,6 +30,8 @@ class Integration:
     # Functions that read and write checkpoints, with arguments like those of `torch.load` and `torch.save`.
     checkpoint_loaders: tuple[str, ...] = ()
     checkpoint_savers: tuple[str, ...] = ()
+    # The `step` methods of objects that hold an `optimizer`, and step it several times for one update.
+    optimizer_steps: tuple[str, ...] = ()
     # The rest matters only in a rehearsal.
     driver: DriverFactory | None = None
     planned_steps: StepPlanner | None = None
@@ -47,7 +49,7 @@ class Integration:
     operator_modules: tuple[str, ...] = ()  # importing these defines operators
     # The ends of the paths of files that start a process for each rank, with `subprocess.Popen`.
     rank_launchers: tuple[str, ...] = ()
-    # Functions that fetch weights or kernels, each with an interceptor that does without those which are not on disk.
+    # Functions that a rehearsal does in its own way, such as those that fetch weights, each with an interceptor.
     stand_ins: Mapping[str, Interceptor] = field(default_factory=dict)
     # From a URL to a state dict in the shapes of the weights there, or to None if they are not the library's.
     weights_by_url: Callable[[str], Mapping[str, Any] | None] | None = None
@@ -71,6 +73,8 @@ def _observe(integration: Integration) -> None:
         Target(path).intercept(training.load_checkpoint)
     for path in integration.checkpoint_savers:
         Target(path).intercept(training.save_checkpoint)
+    for path in integration.optimizer_steps:
+        Target(path, optional=True).intercept(training.step_through)
 
 
 def _rehearse(integration: Integration) -> None:

@@ -7,6 +7,10 @@ from typing import Any, Callable
 from ..hooks.patch import Interceptor
 from . import Integration
 
+_ZERO = (
+    "deepspeed.runtime.zero.stage_1_and_2:DeepSpeedZeroOptimizer",
+    "deepspeed.runtime.zero.stage3:DeepSpeedZeroOptimizer_Stage3",
+)
 _IN_PLACE = ("cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "fused_lion")
 
 
@@ -27,12 +31,13 @@ def _load_extension(proceed: Interceptor, builder: Any, *args: Any, **kwargs: An
 
 INTEGRATION = Integration(
     stand_ins={"deepspeed.ops.op_builder.builder:OpBuilder.load": _load_extension},
+    optimizer_steps=tuple(f"{optimizer}.step" for optimizer in _ZERO),
     rank_launchers=("deepspeed/launcher/launch.py",),
     trainers=("deepspeed",),
     opaque=(
         *(
-            f"deepspeed.runtime.zero.{optimizer}.{name}"
-            for optimizer in ("stage_1_and_2:DeepSpeedZeroOptimizer", "stage3:DeepSpeedZeroOptimizer_Stage3")
+            f"{optimizer}.{name}"
+            for optimizer in _ZERO
             for name in ("step", "zero_grad", "overlapping_partition_gradients_reduce_epilogue")
         ),
         "deepspeed.runtime.engine:DeepSpeedEngine.save_checkpoint",

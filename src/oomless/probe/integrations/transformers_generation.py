@@ -27,9 +27,8 @@ def _after_token(proceed: Interceptor, model: Any, outputs: Any, model_kwargs: A
     from ..rehearse import budget
 
     model_kwargs = proceed(model, outputs, model_kwargs, *args, **kwargs)
-    frame, settings = next(sites.frames()), budget.settings
-    is_shortened = not settings.full and settings.skip_mode == "all" and settings.values == "small"
-    if not is_shortened or frame.f_code.co_name not in ("_sample", "_beam_search"):
+    frame = next(sites.frames())
+    if not budget.cuts_inner_loops() or frame.f_code.co_name not in ("_sample", "_beam_search"):
         return model_kwargs
     loop = local_variables(frame)
     criteria = loop["stopping_criteria"]

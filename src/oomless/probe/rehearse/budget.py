@@ -35,6 +35,11 @@ def work() -> float:
     return done.calls * _CALL + done.allocations * _ALLOCATION + recording + values
 
 
+def cuts_inner_loops() -> bool:
+    """Whether loops inside a model's call, such as those over tokens, may be shortened."""
+    return not settings.full and settings.skip_mode == "all" and settings.values == "small"
+
+
 def start() -> None:
     global _start
     _start = _start or (time.monotonic() - overhead.seconds, work())

@@ -169,12 +169,16 @@ def _need_of(current: LoaderEpoch | None) -> Need:
         return Need.NONE
     if _collects_little(loop):
         return Need.NONE
-    if loop.series.on_trial:
+    is_faint = loop.series.is_faint and not loop.has_owner
+    if loop.series.on_trial and not is_faint:
         return Need.REQUIRED
     iterator = _iterator_of(current)
     is_measuring = bool(iterator is not None and current and current.batches < worker_status.MOST_BATCHES * 2)
-    wanted = loop.series.undecided or (is_measuring and status_of(workers_of(iterator)[0].pid).undecided)
-    return Need.WANTED if wanted else Need.NONE
+    if is_measuring and status_of(workers_of(iterator)[0].pid).undecided:
+        return Need.WANTED
+    if is_faint:
+        return Need.NONE if loop.series.is_rising or not loop.series.hinted else Need.STEPS
+    return Need.WANTED if loop.series.undecided else Need.NONE
 
 
 def _collects_little(loop: trends.LoopGrowth) -> bool:

@@ -19,8 +19,9 @@ class Need(IntEnum):
     """How much more real iterations are needed."""
 
     NONE = 0
-    WANTED = 1  # they would tell more, so they get some of the planned time
-    REQUIRED = 2  # the verdict rests on a count of them, so only the end of the planned time stops them
+    STEPS = 1  # more iterations would tell more, but batches that are served again will do
+    WANTED = 2  # they would tell more, so they get some of the planned time
+    REQUIRED = 3  # the verdict rests on a count of them, so only the end of the planned time stops them
 
 
 # The batches of each loader that a cut left out, and under None the backward passes that no loader feeds.

@@ -21,6 +21,7 @@ _GAP = 1.25  # between later readings, as a ratio of iterations, so that a quick
 # many iterations or bytes, and is worth following for longer.
 _TRIAL_ITERATIONS, _TRIAL_BYTES, _FOLLOWED_ITERATIONS = 128, 256 << 20, 2000
 _NOISE_BYTES = 2 << 20
+_FAINT_BYTES = 32 << 10  # in one iteration
 _MOST_WASTE = 2.5  # resident bytes for each byte of heap
 # For heap, shared memory and descriptors: the noise in one iteration, and the least that matters over all of them.
 _FLOORS = ((4096, 32 << 20), (0, 1 << 20), (0.2, 32))
@@ -68,6 +69,11 @@ class Series:
         if not any(self._confirmed):
             return self._real < (_SURE if self.hinted else _HINT)
         return self._may_level_off(_FOLLOWED_ITERATIONS)
+
+    @property
+    def is_faint(self) -> bool:
+        """Whether the heap alone rises, and by so little that caches which are being filled could explain it."""
+        return 0 < max(self.rates[0], self._confirmed[0]) < _FAINT_BYTES and not any(self.rates[1:])
 
     @property
     def on_trial(self) -> bool:

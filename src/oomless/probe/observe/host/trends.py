@@ -40,6 +40,11 @@ class LoopGrowth:
         self._last_pass: tuple[HostReading, HostReading] | None = None
         self._outlives_pass: bool | None = None
 
+    @property
+    def has_owner(self) -> bool:
+        """Whether a container has been seen to grow with the loop."""
+        return self._owner is not None
+
     def start_epoch(self, data_loader: Any) -> None:
         self.epochs += 1
         self.series.in_first_epoch = self.epochs == 1

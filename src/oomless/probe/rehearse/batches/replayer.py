@@ -199,7 +199,7 @@ class BatchReplayer:
         if self._worst and (cache.known.trains or budget.settings.skip_mode == "all"):
             return self._worst.pop(0)
         self._worst = []
-        if self._may_fetch and (self._must_find_the_end() or cache.wants_real_batches() or self.need()):
+        if self._may_fetch and (self._must_find_the_end() or cache.wants_real_batches() or self.need() > Need.STEPS):
             return None
         if cache.last and self.position == self.length and not self.outlives_epoch:
             return cache.last

@@ -53,7 +53,7 @@ class LoopState:
     passes: int = 1
     waited: float = 0.0  # the work for which it has gone on only in the hope of something new
     is_uncut: bool = True  # nothing in this pass has been left out
-    is_job_cut: bool = False  # something in another loop has
+    is_job_cut: bool = False  # something in an earlier pass or in another loop has
     trains: bool = True
     outer: bool = False  # each iteration holds a shortened loop, as with epochs
     ending: bool = False  # it has been told to end
@@ -193,7 +193,7 @@ def _is_affordable(state: LoopState, budget: Budget) -> bool:
     is_first_validation = state.passes == 1 and not state.trains and not state.outer
     if is_first_validation and state.is_job_cut:
         left = min(left, budget.seconds * _FIRST_VALIDATION)
-    is_worth_it = state.is_uncut and (is_first_validation or state.trains or not state.is_job_cut)
+    is_worth_it = state.is_uncut and (is_first_validation or not state.is_job_cut)
     return is_worth_it and (state.remaining if is_first_validation else state.in_all) * state.work <= left
 
 

@@ -109,6 +109,7 @@ def _run_backward(proceed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
         return proceed(*args, **kwargs)
     finally:
         _backward.calls += 1
+        _backward.made.clear()
         synthetic.TrainingProgress.steps += _backward.is_sealed
         state.backward = None
         dispatch.refresh()

@@ -49,11 +49,13 @@ static void post(Operation *operation) {
     size_t bytes = piece_bytes(operation) * (has_piece_for_each(operation->kind) ? communicator->size : 1);
     bool has_data = is_carried(operation) && contribution(operation);
     char path[PATH_MAX];
-    if (has_data && communicator->live > 1) {
+    const char *data = contribution(operation);
+    bool is_zero = has_data && !data[0] && memcmp(data, data + 1, bytes - 1) == 0;
+    if (has_data && !is_zero && communicator->live > 1) {
         has_data = write_file(contribution_path(path, operation, seat), 0, contribution(operation), bytes);
     }
     *entry_at(operation, seat) =
-        (Entry){operation->kind, operation->root, piece_bytes(operation), has_data, operation->scale};
+        (Entry){operation->kind, operation->root, piece_bytes(operation), has_data, is_zero, operation->scale};
     bool is_last = ++communicator->board->arrivals[operation->ticket % 2] % communicator->live == 0;
     if (is_last && communicator->live > 1) ring_bell();
 }
@@ -64,6 +66,7 @@ static bool fetch(const Operation *operation, int seat, char *piece) {
     size_t offset = has_piece_for_each(operation->kind) ? bytes * operation->communicator->rank : 0;
     char path[PATH_MAX];
     if (!entry_at(operation, seat)->has_data) return false;
+    if (entry_at(operation, seat)->is_zero) return memset(piece, 0, bytes);
     if (operation->communicator->live > 1)
         return read_file(contribution_path(path, operation, seat), offset, piece, bytes);
     return memcpy(piece, contribution(operation) + offset, bytes);
@@ -71,6 +74,9 @@ static bool fetch(const Operation *operation, int seat, char *piece) {
 
 static bool fetch_reduced(const Operation *operation, char *piece) {
     const Communicator *communicator = operation->communicator;
+    int zeros = 0;
+    for (int seat = 0; seat < communicator->live; seat++) zeros += entry_at(operation, seat)->is_zero;
+    if (zeros == communicator->live) return memset(piece, 0, piece_bytes(operation));
     Number *totals = malloc(operation->count * sizeof *totals);
     if (!totals) abort();
     int seat = 0;

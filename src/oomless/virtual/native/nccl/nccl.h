@@ -35,6 +35,7 @@ typedef struct {
     int root;
     size_t bytes;
     bool has_data;
+    bool is_zero;  // as nearly all gradients are, since no kernel writes them
     double scale;
 } Entry;
 

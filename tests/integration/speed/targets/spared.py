@@ -1,0 +1,121 @@
+"""Jobs in which a rehearsal spares work. Each prints what it did, or hides a failure behind what is spared."""
+
+import os
+import sys
+import time
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(6)))
+        self.is_wide, self.calls = False, 0
+
+    def forward(self, rows):
+        if self.is_wide:
+            self.calls += 1
+            if self.calls == 70_000:
+                torch.empty(1 << 40, device="cuda")  # late in a module
+        return self.layers(rows)
+
+
+model = Block().cuda()
+optimizer = torch.optim.Adam(model.parameters())
+
+
+def backward(rows=64):
+    model(torch.ones(rows, 256, device="cuda")).sum().backward()
+
+
+def update():
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def module_that_begins_to_count():
+    for step in range(200_000):
+        if step == 50_000:
+            model.is_wide = True
+        backward()
+        update()
+
+
+def micro_batches():
+    for _ in range(10_000):
+        for micro in range(8):
+            backward()
+            print("micro-batch", micro)
+        update()
+
+
+def leak_in_micro_batches():
+    kept = {}
+    for step in range(100_000):
+        for micro in range(8):
+            backward()
+            kept[step, micro] = torch.empty(1 << 14, device="cuda")
+        update()
+
+
+def late_micro_batch():
+    seen = 0
+    for _ in range(10_000):
+        for _ in range(8):
+            backward()
+            seen += 1
+            if seen == 50_003:
+                torch.empty(1 << 40, device="cuda")  # late in a step
+        update()
+
+
+def read_in_a_module():
+    """The module first reads its argument once it has been running without the values layer."""
+
+    class Trimming(nn.Module):
+        def forward(self, rows, lengths):
+            return model(rows[: int((lengths + 1).max())] if len(rows) > 64 else rows)
+
+    trimming = Trimming()
+    for step in range(8):
+        count = 64 if step < 6 else 128
+        output = trimming(torch.ones(count, 256, device="cuda"), torch.full((4,), 99, device="cuda"))
+        output.sum().backward()
+    print("rows", len(output))
+
+
+class Slow(Dataset):
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, index):
+        if torch.utils.data.get_worker_info() and os.getppid() == MAIN:
+            os.write(1, b"loaded\n")
+            end = time.process_time() + 0.03
+            while time.process_time() < end:
+                pass
+        return torch.zeros(1 << 18)
+
+
+def slow_loader():
+    loader = DataLoader(Slow(), 8, num_workers=6, prefetch_factor=8, persistent_workers=True)
+    for _ in range(5):
+        for rows in loader:
+            model(rows.cuda().view(-1, 256)).sum().backward()
+            update()
+
+
+def checkpoint():
+    large = nn.Linear(4096, 4096).cuda()
+    backward()
+    torch.save({"large": large.state_dict(), "count": torch.tensor([7, 8], device="cuda")}, "last.pt")
+    status, loaded = os.stat("last.pt"), torch.load("last.pt")
+    large.load_state_dict(loaded["large"])
+    print("saved", status.st_size >> 20, status.st_blocks * 512 >> 20, loaded["count"].tolist())
+
+
+MAIN = os.getpid()
+globals()[sys.argv[1]]()
