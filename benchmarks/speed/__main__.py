@@ -1,18 +1,24 @@
 """How fast a rehearsal is. Usage: python benchmarks/speed"""
 
+import os
+import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from oomless.virtual.catalog import parse_spec
+from oomless.virtual.machine import VirtualMachine
+
 JOB = [sys.executable, str(Path(__file__).with_name("job.py"))]
 
 
-def rehearse(*arguments):
+def rehearse(*arguments, options=()):
     """The wall time of `oomless check`, and what the job printed."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "oomless", "check", "--gpu", "rtx3090", "--out", folder, "--"]
+        command = [sys.executable, "-m", "oomless", "check", "--gpu", "rtx3090", "--out", folder, *options, "--"]
         start = time.perf_counter()
         done = subprocess.run([*command, *JOB, *map(str, arguments)], capture_output=True, text=True)
         if done.returncode:
@@ -21,13 +27,22 @@ def rehearse(*arguments):
 
 
 def printed_seconds(output):
-    return float(output.rpartition("seconds")[2].split()[0])
+    return statistics.median(map(float, re.findall(r"seconds (\S+)", output)[-25:]))
+
+
+def on_bare_gpu(*arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        environment = VirtualMachine(parse_spec("rtx3090"), Path(folder)).environment(os.environ)
+        return subprocess.check_output([*JOB, *arguments], env=environment, text=True)
 
 
 def main():
-    ours = printed_seconds(rehearse("steady")[1])
+    for name in ("llama", "resnet50"):
+        ours = printed_seconds(rehearse("steady", name, options=["--seconds", "600"])[1])
+        bare = printed_seconds(on_bare_gpu("steady", name))
+        print(f"{name}: {ours * 1000:.1f} ms; bare {bare * 1000:.1f} ms; {ours / bare:.2f} times (target 1.3 at most)")
     peer = printed_seconds(subprocess.run([*JOB, "tracked"], capture_output=True, text=True, check=True).stdout)
-    print(f"A steady step: {ours * 1000:.1f} ms; MemTracker {peer * 1000:.0f} ms; {peer / ours:.0f} times (target 30)")
+    print(f"MemTracker: {peer * 1000:.0f} ms; {peer / ours:.0f} times the rehearsed step (target 80)")
     base, _ = rehearse("whole", 100_000, 10)
     print(f"100,000 samples, 10 epochs: {base:.1f} s")
     for label, samples, epochs in (("Ten times the samples", 1_000_000, 10), ("Ten times the epochs", 100_000, 100)):

@@ -1,4 +1,4 @@
-"""ResNet-50 training jobs for the speed benchmark."""
+"""Training jobs for the speed benchmark."""
 
 import statistics
 import sys
@@ -33,16 +33,35 @@ def build(device):
     return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
 
-def steady():
-    """So short a loop over `next` is fast-forwarded but not cut, so each of its steps can be timed."""
-    model, optimizer = build("cuda")
-    batches, times = iter(DataLoader(Images(100_000), BATCH, num_workers=2)), []
-    for _ in range(60):
+def steady(name):
+    """Print the time of each step. The rehearsal is given the time to run them all."""
+    if name == "resnet50":
+        model, optimizer = build("cuda")
+        inputs, labels = torch.rand(BATCH, 3, 224, 224), torch.randint(1000, (BATCH,))
+    else:
+        model, optimizer = build_llama()
+        inputs = labels = torch.randint(128_000, (4, 512))
+    for _ in range(40):
         start = time.perf_counter()
-        images, labels = next(batches)
-        train_step(model, optimizer, images.cuda(), labels.cuda())
-        times.append(time.perf_counter() - start)
-    print("seconds", statistics.median(times[-25:]))
+        optimizer.zero_grad()
+        if name == "resnet50":
+            loss = torch.nn.functional.cross_entropy(model(inputs.cuda()), labels.cuda())
+        else:
+            loss = model(inputs.cuda(), labels=labels.cuda()).loss
+        loss.backward()
+        optimizer.step()
+        print("seconds", time.perf_counter() - start)
+
+
+def build_llama():
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8}
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=128_256, **sizes), dtype=torch.bfloat16)
+    model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
+    return model, torch.optim.AdamW(each for each in model.parameters() if each.requires_grad)
 
 
 def tracked():

@@ -70,7 +70,8 @@ class Attempt:
 
     def _run_job(self, command: list[str], channel: Channel, sandbox: Sandbox, monitors: list[Monitor]) -> int:
         rehearsal = self._rehearsal
-        relay = hub_relay(rehearsal.environment) if rehearsal.allow_downloads else contextlib.nullcontext({})
+        relay: contextlib.AbstractContextManager[dict[str, str]] = contextlib.nullcontext({})
+        relay = hub_relay(rehearsal.environment) if rehearsal.allow_downloads else relay
         with relay as to_the_relay, logging_to(self._folder / layout.OUTPUT) as output:
             command, environment = sandbox.wrap(command, {**self._environment(channel), **to_the_relay})
             tree = ProcessTree(

@@ -51,7 +51,7 @@ def _find_weights(proceed: Interceptor, source: Any, *, weights_name: str, **kwa
 
 
 def _register_modules(proceed: Interceptor, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
-    _shorten_calls(type(pipeline))
+    _shorten_calls(pipeline.__class__)
     return proceed(pipeline, *args, **kwargs)
 
 

@@ -42,7 +42,8 @@ _SAFETENSORS_TYPES = {
 class Placeholders(collections.OrderedDict):  # type: ignore[type-arg]
     """A state dict that could not be downloaded. It takes the shapes of the module that it is loaded into."""
 
-    url, device = "", None
+    url = ""
+    device: Any = None
 
     def __missing__(self, key: Any) -> Placeholders:
         """Take any key that it lacks for a wrapper around the weights, as in `checkpoint["model"]`."""
@@ -98,7 +99,7 @@ def empty_safetensors(source: str, weights: StateDict) -> str:
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     folder, owner = tempfile.mkdtemp(prefix="oomless-weights-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     path = os.path.join(folder, "model.safetensors")
     with open(path, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)

@@ -32,8 +32,9 @@ _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CON
 
 
 class _Served:
-    sizes: collections.deque[int] = collections.deque(maxlen=3)  # of the latest batches, or 0 where all are alike
-    last_new = -math.inf  # how many batches the job had taken before the latest training batch that was no repeat
+    def __init__(self) -> None:
+        self.sizes: collections.deque[int] = collections.deque(maxlen=3)  # of the latest batches; 0 if all are alike
+        self.last_new = -math.inf  # how many the job had taken before the latest training batch that was no repeat
 
 
 served = _Served()

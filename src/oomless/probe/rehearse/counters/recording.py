@@ -142,7 +142,7 @@ class Recording:
         self._idle_calls[key] = self._idle_calls.get(key, 0) + 1 if is_idle else -_MOST_HOMES
 
     def is_idle(self, code: types.CodeType, caller: Hashable) -> bool:
-        """Whether the statement has made so many idle calls in this segment, as for each sample, that more tell nothing."""
+        """Whether the statement has made so many idle calls in this segment that more would tell nothing."""
         return self._idle_calls.get((id(code), caller), 0) >= _IDLE_CALLS
 
     def read(self, owner: Slot, field: Field, real: Any, inherited: Doubts = CERTAIN) -> Value:

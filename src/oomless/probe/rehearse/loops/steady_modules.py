@@ -81,7 +81,7 @@ def call(proceed: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any)
 @guarded
 def _look_up(module: Any, caller: Scope | None, args: Any, kwargs: dict[str, Any]) -> _ModuleCalls | None:
     plain = [each if type(each) in (bool, int, str) else type(each) for each in (*args, *kwargs.values())]
-    key = (id(module), module.training, caller and caller.node, *plain)
+    key: Any = (id(module), module.training, caller and caller.node, *plain)
     known = _known.get(key)
     if known is None or known.module() is not module:
         if len(_known) > _MOST_KINDS:

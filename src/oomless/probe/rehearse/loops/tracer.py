@@ -56,7 +56,7 @@ NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING, iterators.FEATU
 
 
 def install(settings: Settings) -> None:
-    signals.optimizer_built.connect(lambda optimizer: _watch_steps(type(optimizer)))
+    signals.optimizer_built.connect(lambda optimizer: _watch_steps(optimizer.__class__))
     signals.epoch_starting.connect(lambda *_: _attach(at_work=False))
     signals.backward_starting.connect(lambda: _attach(at_work=True))
     signals.epoch_started.connect(_on_epoch_started)

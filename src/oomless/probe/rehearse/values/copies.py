@@ -35,7 +35,8 @@ _thread = _Copying()
 @contextlib.contextmanager
 def saving() -> Iterator[set[int]]:
     """A context in which large synthetic tensors reach the host as zeros. It collects their addresses there."""
-    _thread.unknown = unknown = set()
+    unknown: set[int] = set()
+    _thread.unknown = unknown
     try:
         yield unknown
     finally:

@@ -31,7 +31,7 @@ _backward = Region()
 def install() -> None:
     targets.MODULE_CALL.intercept(_call)
     targets.BACKWARD.intercept(_run_backward)
-    signals.optimizer_built.connect(lambda optimizer: _watch_steps(type(optimizer)))
+    signals.optimizer_built.connect(lambda optimizer: _watch_steps(optimizer.__class__))
 
 
 @functools.lru_cache(maxsize=None)
@@ -84,7 +84,7 @@ def _seal(region: Region) -> bool:
     if not region.calls or (region.step == policy.current.step and not is_repeated):
         return False
     made = [(address, shadow(), in_place) for address, shadow, in_place in region.made]
-    left = [
+    left: list[tuple[Any, bool]] = [
         (shadow, in_place)
         for address, shadow, in_place in made
         if shadow is not None and table.shadows.get(address) is shadow and not has_expired(address)
