@@ -39,7 +39,7 @@ def refusal(method: str, path: str) -> str | None:
 @contextlib.contextmanager
 def hub_relay(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """Serve meanwhile, and give the variables that lead the job there."""
-    with _Relay(environment) as server:
+    with _HubRelay(environment) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield {"HF_ENDPOINT": server.address, "HF_HUB_DISABLE_XET": "1"}
@@ -52,16 +52,16 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-class _Relay(ThreadingHTTPServer):
+class _HubRelay(ThreadingHTTPServer):
     def __init__(self, environment: Mapping[str, str]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _HubRequest)
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.hub = environment.get("HF_ENDPOINT", _DEFAULT_HUB).rstrip("/")
         self.opener = build_opener(ProxyHandler(), _NoRedirects())
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Relay
+class _HubRequest(BaseHTTPRequestHandler):
+    server: _HubRelay
 
     def _answer(self) -> None:
         if reason := refusal(self.command, self.path):

@@ -73,6 +73,12 @@ def test_two_ranks_stand_for_four_that_shard_a_model(tmp_path, env, launcher, fa
     assert held == pytest.approx(sizes, abs=0.1)
 
 
+def test_two_ranks_stand_for_those_that_lightning_would_start(tmp_path):
+    result = check(VISION, "lightning", cwd=tmp_path, gpu="t4:4")
+    assert result.status == 0, result
+    assert sorted(re.findall(r"started rank (\d) of 4", result.output)) == ["0", "1"]
+
+
 def test_diffusers_needs_no_weights_and_few_denoising_steps(tmp_path, env):
     result = check(VISION, "diffusers", cwd=tmp_path, env=env)
     assert result.status == 0, result

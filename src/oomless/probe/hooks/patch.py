@@ -124,3 +124,9 @@ class Overrides:
             self._methods[owner] = method = Method(owner, self._name)
             for interceptor in self._interceptors:
                 method.intercept(interceptor)
+
+
+@functools.lru_cache(maxsize=None)
+def target_at(path: str) -> Target:
+    """The one target for a library's function, which not every release need have."""
+    return Target(path, optional=True)

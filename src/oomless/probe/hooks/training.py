@@ -14,7 +14,9 @@ from .nesting import Nesting
 from .patch import Interceptor, Method
 
 _in_backward, _in_step = Nesting(), Nesting()
-_stepping_classes: set[type] = set()
+_steps: dict[type, Method] = {}
+# Each is given a class of optimizers, and returns what is to intercept its `step`, if anything.
+around_steps: list[Callable[[Any], Interceptor | None]] = []
 
 
 def install() -> None:
@@ -53,9 +55,12 @@ def _build_optimizer(original: Interceptor, optimizer: Any, *args: Any, **kwargs
 
 @guarded
 def _watch_steps(kind: type) -> None:
-    if kind not in _stepping_classes:
-        _stepping_classes.add(kind)
-        Method(kind, "step").intercept(_step)
+    if kind not in _steps:
+        _steps[kind] = Method(kind, "step")
+        _steps[kind].intercept(_step)
+        for choose in around_steps:
+            if interceptor := choose(kind):
+                _steps[kind].intercept(interceptor)
 
 
 def _step(original: Interceptor, optimizer: Any, *args: Any, **kwargs: Any) -> Any:

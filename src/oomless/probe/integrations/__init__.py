@@ -14,7 +14,7 @@ import torch
 
 from ..guard import guarded, report_fault
 from ..hooks import training
-from ..hooks.patch import Interceptor, Target
+from ..hooks.patch import Interceptor, Target, target_at
 from ..imports import when_imported
 from ..settings import Settings
 from ..sized_operators import SIZED_OPERATORS, SizedOperator
@@ -74,7 +74,7 @@ def _observe(integration: Integration) -> None:
     for path in integration.checkpoint_savers:
         Target(path).intercept(training.save_checkpoint)
     for path in integration.optimizer_steps:
-        Target(path, optional=True).intercept(training.step_through)
+        target_at(path).intercept(training.step_through)
 
 
 def _rehearse(integration: Integration) -> None:
@@ -92,7 +92,7 @@ def _rehearse(integration: Integration) -> None:
     if integration.driver is not None:
         driver.factories.append(guarded(integration.driver))
     for path, interceptor in integration.stand_ins.items():
-        Target(path, optional=True).intercept(interceptor)
+        target_at(path).intercept(interceptor)
     if integration.weights_by_url is not None:
         weights.by_url.append(integration.weights_by_url)
     if not torch.version.cuda:

@@ -1,4 +1,4 @@
-"""Small image models under diffusers and mmengine."""
+"""Small image models under diffusers, Lightning and mmengine."""
 
 import sys
 
@@ -16,6 +16,27 @@ def diffusers():
     unet.register_forward_hook(lambda *_: calls.append(None))
     images = DDPMPipeline(unet, DDPMScheduler())(batch_size=2, num_inference_steps=1000).images
     print("made", len(images), "images in", len(calls), "steps")
+
+
+def lightning():
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(8, 8)
+
+        def on_train_start(self):
+            print(f"started rank {self.global_rank} of {self.trainer.world_size}", flush=True)
+
+        def training_step(self, batch):
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    trainer = lightning.Trainer(max_epochs=1, logger=False, enable_progress_bar=False)
+    trainer.fit(Model(), DataLoader(torch.zeros(64, 8), 4))
 
 
 def mmengine():

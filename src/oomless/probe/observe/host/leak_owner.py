@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 import torch
 
+from ...compat.tensors import no_torch_function
 from ...compat.variables import local_variables
 from ...events.host import LeakOwner
 from ...inspect import sites
@@ -90,7 +91,8 @@ def _graphs(nodes: list[Reached]) -> Iterator[tuple[Reached, int]]:
     """The tensors that have a graph, each with the nodes in it that no earlier one has."""
     seen: set[Any] = set()
     for node in nodes:
-        waiting, before = [node.value.grad_fn] if issubclass(type(node.value), torch.Tensor) else [], len(seen)
+        with no_torch_function():  # a subclass may take the question for a use, and allocate
+            waiting, before = [node.value.grad_fn] if issubclass(type(node.value), torch.Tensor) else [], len(seen)
         while waiting and len(seen) < _MOST_GRAPH_NODES:
             function = waiting.pop()
             if function is not None and function not in seen:

@@ -26,7 +26,7 @@ _LEAST_WORK = 1e-4  # nominal seconds, below which switching the tracer saves no
 _MOST_KINDS = 20_000
 
 
-class _ModuleCalls:
+class _CallsOfModule:
     """What is known of the calls of one module from one statement, with the same plain arguments."""
 
     def __init__(self, module: Any) -> None:
@@ -54,7 +54,7 @@ def _mark(slot: Slot) -> Any:
     return real if is_scalar(real) else 0 if is_tensor(real) else id(real)
 
 
-_known: dict[Hashable, _ModuleCalls] = {}
+_known: dict[Hashable, _CallsOfModule] = {}
 
 
 def call(proceed: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -79,19 +79,19 @@ def call(proceed: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any)
 
 
 @guarded
-def _look_up(module: Any, caller: Scope | None, args: Any, kwargs: dict[str, Any]) -> _ModuleCalls | None:
+def _look_up(module: Any, caller: Scope | None, args: Any, kwargs: dict[str, Any]) -> _CallsOfModule | None:
     plain = [each if type(each) in (bool, int, str) else type(each) for each in (*args, *kwargs.values())]
     key: Any = (id(module), module.training, caller and caller.node, *plain)
     known = _known.get(key)
     if known is None or known.module() is not module:
         if len(_known) > _MOST_KINDS:
             _known.clear()
-        known = _known[key] = _ModuleCalls(module)
+        known = _known[key] = _CallsOfModule(module)
     return None if known.matters else known
 
 
 @guarded
-def _begin_steady(known: _ModuleCalls, recording: Recording | None, caller: Scope | None) -> bool:
+def _begin_steady(known: _CallsOfModule, recording: Recording | None, caller: Scope | None) -> bool:
     """Give the recorder all that the call would have, if it is still as it was."""
     if not known.still_holds(recording):
         known.is_steady, known.constants = False, {}
@@ -110,7 +110,7 @@ def _begin_steady(known: _ModuleCalls, recording: Recording | None, caller: Scop
 
 
 @guarded
-def _end_steady(known: _ModuleCalls, caller: Scope | None, result: Any) -> None:
+def _end_steady(known: _CallsOfModule, caller: Scope | None, result: Any) -> None:
     if caller is not None and caller.awaited is not None and caller.awaited.code is known.awaited:
         statements.call_returned(caller, Value(outlined(result)))
 
@@ -118,7 +118,7 @@ def _end_steady(known: _ModuleCalls, caller: Scope | None, result: Any) -> None:
 class _Lesson:
     """One call that is traced."""
 
-    def __init__(self, known: _ModuleCalls, recording: Recording | None, caller: Scope | None) -> None:
+    def __init__(self, known: _CallsOfModule, recording: Recording | None, caller: Scope | None) -> None:
         self._known, self._recording, self._caller = known, recording, caller
         self._awaited = caller.awaited if caller else None
         self._work, self._calls, self._followed = budget.work(), budget.done.calls, state.followed

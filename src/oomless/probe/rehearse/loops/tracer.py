@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import inspect
 import os
 import sys
@@ -18,9 +17,9 @@ from ...compat import dataloader, iterators, modules, positions, variables
 from ...compat.allocator import AllocatorUsage
 from ...compat.dispatcher import has_compiled
 from ...guard import guarded
-from ...hooks import loaders, signals, targets
+from ...hooks import loaders, signals, targets, training
 from ...hooks.epochs import LoaderEpoch
-from ...hooks.patch import Method, Target
+from ...hooks.patch import Interceptor, target_at
 from ...inspect import sites
 from ...observe import allocator
 from ...settings import Settings
@@ -56,7 +55,7 @@ NEEDS = (dataloader.FEATURE, modules.FEATURE, variables.SETTING, iterators.FEATU
 
 
 def install(settings: Settings) -> None:
-    signals.optimizer_built.connect(lambda optimizer: _watch_steps(optimizer.__class__))
+    training.around_steps.append(_around_step)
     signals.epoch_starting.connect(lambda *_: _attach(at_work=False))
     signals.backward_starting.connect(lambda: _attach(at_work=True))
     signals.epoch_started.connect(_on_epoch_started)
@@ -79,10 +78,9 @@ def _call_module(proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any
     return steady_modules.call(proceed, module, *args, **kwargs)
 
 
-@functools.lru_cache(maxsize=None)
-def _watch_steps(kind: Any) -> None:
-    if not sites.is_user(inspect.unwrap(kind.step).__code__.co_filename):
-        Method(kind, "step").intercept(_step)
+def _around_step(kind: Any) -> Interceptor | None:
+    code = getattr(inspect.unwrap(kind.step), "__code__", None)
+    return None if code is None or sites.is_user(code.co_filename) else _step
 
 
 def _step(proceed: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +94,7 @@ def leave_untraced(path: str) -> None:
     """Never trace a library's function, which is named as "module:Class.method"."""
     module, _, name = path.partition(":")
     libraries.opaque.add(f"{module.replace('.', '/')}:{name.rpartition('.')[2]}")
-    Target(path, optional=True).intercept(_untraced)
+    target_at(path).intercept(_untraced)
 
 
 def _untraced(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -209,7 +209,7 @@ class _Capture:
             guesses = [view for view in self._operands if view.synthetic and view.numel == first.numel]
             if labels and guesses and all(view.dtype is torch.int64 for view in self._operands):
                 op.recipe = functools.partial(synthetic.matches, first.shape, labels[0])
-        elif op.operator.name in _THRESHOLDS and _are_scores(self._operands):
+        elif op.operator.name in _THRESHOLDS and _are_scores(self._operands, args[1]):
             op.recipe = functools.partial(synthetic.few_pass, first.numel, _THRESHOLDS[op.operator.name])
         elif op.operator.name == "aten::isin" and _looks_for_few_tokens(self._operands):
             op.recipe = functools.partial(mask_of, 1, bool(op.operator.argument("invert", args, kwargs)))
@@ -279,12 +279,14 @@ class _Capture:
             materialize(shadow, is_asked_for=False)
 
 
-def _are_scores(operands: list[ShadowView]) -> bool:
+def _are_scores(operands: list[ShadowView], threshold: Any) -> bool:
     """Whether a trained model's many scores meet a threshold. Most would be near zero."""
     scores = operands[0]
     is_evaluating = phases.current() == "validation" and not torch.is_grad_enabled()
     is_raw = bool(scores.origin & origins.RAW) and scores.dtype.is_floating_point
-    return is_evaluating and len(operands) == 1 and is_raw and scores.numel > SMALL_ELEMENTS
+    is_score = scores.shadow is None or (scores.shadow.op is not None and scores.shadow.op.operator.scores)
+    is_probability = type(threshold) is float and 0 < threshold < 1
+    return is_evaluating and is_raw and is_score and is_probability and scores.numel > SMALL_ELEMENTS
 
 
 def _without_values(argument: Any) -> Any:

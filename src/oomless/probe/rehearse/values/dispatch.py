@@ -20,7 +20,7 @@ _BELOW = dispatcher.key_set(dispatcher.KEY, "AutogradFunctionality", "AutogradOt
 _UNWATCHED = _BELOW | dispatcher.key_set("Python", "PythonTLSSnapshot", "AutocastCPU", "AutocastCUDA")
 
 
-class Region:
+class CodeRegion:
     """The calls of one module or optimizer, or the backward passes. See `regions.py`."""
 
     def __init__(self) -> None:
@@ -37,12 +37,12 @@ class ValuesState:
     started: bool = False
     replaying: bool = False
     gpu_operations: int = 0
-    backward: Region | None = None  # while a backward pass runs, which has threads of its own
+    backward: CodeRegion | None = None  # while a backward pass runs, which has threads of its own
 
 
 class _ThreadState(threading.local):
     pauses = 0
-    regions: tuple[Region, ...] = ()  # that are running, outermost first
+    regions: tuple[CodeRegion, ...] = ()  # that are running, outermost first
     is_sealed = False  # by the last of those
 
 
@@ -88,7 +88,7 @@ def is_wanted() -> bool:
     return state.started and not (state.replaying or this_thread.pauses or is_sealed)
 
 
-def running_regions() -> tuple[Region, ...]:
+def running_regions() -> tuple[CodeRegion, ...]:
     return this_thread.regions if state.backward is None else (*this_thread.regions, state.backward)
 
 

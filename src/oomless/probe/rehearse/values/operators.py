@@ -27,6 +27,7 @@ _OVERFLOWING = re.compile(r"aten::(div|mul|log|log2|log10|log1p|exp|pow|reciproc
 _COMPARING = re.compile(r"aten::(eq|ne|gt|ge|lt|le|isin|isnan|isposinf|isneginf)")
 _CHOOSING = re.compile(r"aten::(argmax|argmin|max|min|topk|sort|multinomial)")
 _SUMMING = re.compile(r"aten::(sum|mean|var|std|dot|linalg_vector_norm|norm)")
+_SCORING = re.compile(r"aten::(sigmoid|_softmax|a?max|mul|cat|clone|copy|index)_?")
 _LOSS = re.compile(r"aten::(nll_loss(2d)?_forward|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?)")
 
 
@@ -107,6 +108,11 @@ class Operator:
     def chooses(self) -> bool:
         """Whether its last result may hold indices into its operand."""
         return bool(_CHOOSING.fullmatch(self.name))
+
+    @functools.cached_property
+    def scores(self) -> bool:
+        """Whether its result may be probabilities. A difference, such as a box's width, is none."""
+        return bool(_SCORING.fullmatch(self.name))
 
     @functools.cached_property
     def sums(self) -> bool:

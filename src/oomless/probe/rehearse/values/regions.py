@@ -5,38 +5,33 @@ Nothing that such a region makes is read, and it leaves only floats behind that 
 
 from __future__ import annotations
 
-import functools
+import collections
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Hashable
 
 import torch
 
 from ...compat.autograd import backward_pass
 from ...compat.dispatcher import has_compiled, has_expired
 from ...guard import guarded
-from ...hooks import signals, targets
-from ...hooks.patch import Method
+from ...hooks import targets, training
+from ...inspect import sites
 from ...inspect.sizes import tensors_in
 from . import dispatch, policy, synthetic
 from .deferred import materialize
-from .dispatch import Region, state, this_thread
+from .dispatch import CodeRegion, state, this_thread
 from .shadow import table
 
 _CALLS_WITHOUT_GRADIENTS = 8  # these stand for a whole step where there is no backward pass, as in generation
 
-_regions: dict[int, Region] = {}  # by the id of a module or an optimizer
-_backward = Region()
+_regions: dict[int, CodeRegion] = {}  # by the id of a module or an optimizer
+_backward_passes: dict[Hashable, CodeRegion] = collections.defaultdict(CodeRegion)  # by their callers
 
 
 def install() -> None:
     targets.MODULE_CALL.intercept(_call)
     targets.BACKWARD.intercept(_run_backward)
-    signals.optimizer_built.connect(lambda optimizer: _watch_steps(optimizer.__class__))
-
-
-@functools.lru_cache(maxsize=None)
-def _watch_steps(kind: type) -> None:
-    Method(kind, "step").intercept(_call)
+    training.around_steps.append(lambda _: _call)
 
 
 def _call(proceed: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -61,14 +56,14 @@ def _call(proceed: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any)
         dispatch.refresh()
 
 
-def _new_region(owner: Any) -> Region:
-    region = _regions[id(owner)] = Region()
+def _new_region(owner: Any) -> CodeRegion:
+    region = _regions[id(owner)] = CodeRegion()
     weakref.finalize(owner, _regions.pop, id(owner), None).atexit = False
     return region
 
 
 @guarded
-def _learn(region: Region, result: Any, step: int) -> None:
+def _learn(region: CodeRegion, result: Any, step: int) -> None:
     """A call that holds a whole training step, as an optimizer's with a closure does, stays in sight."""
     region.calls, region.step = region.calls + 1, step
     region.is_needed |= step != policy.current.step
@@ -78,7 +73,7 @@ def _learn(region: Region, result: Any, step: int) -> None:
 
 
 @guarded
-def _seal(region: Region) -> bool:
+def _seal(region: CodeRegion) -> bool:
     """Seal the region if a step has passed since its last call, and nothing that tells something has outlived that."""
     is_repeated = region.calls >= _CALLS_WITHOUT_GRADIENTS and not torch.is_grad_enabled()
     if not region.calls or (region.step == policy.current.step and not is_repeated):
@@ -103,13 +98,15 @@ def _run_backward(proceed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     """Gradients are never computed, so a backward pass needs the layer only if it reads what it makes."""
     if backward_pass() >= 0 or state.backward is not None or not dispatch.is_wanted() or has_compiled():
         return proceed(*args, **kwargs)
-    state.backward, _backward.is_sealed = _backward, _backward.calls > 0 and not _backward.is_needed
+    callers = (each for each in sites.frames() if sites.is_user(each.f_code.co_filename))
+    region = _backward_passes[tuple((id(each.f_code), each.f_lineno) for each in callers)]
+    state.backward, region.is_sealed = region, region.calls > 0 and not region.is_needed
     dispatch.refresh()
     try:
         return proceed(*args, **kwargs)
     finally:
-        _backward.calls += 1
-        _backward.made.clear()
-        synthetic.TrainingProgress.steps += _backward.is_sealed
+        region.calls += 1
+        region.made.clear()
+        synthetic.TrainingProgress.steps += region.is_sealed
         state.backward = None
         dispatch.refresh()
