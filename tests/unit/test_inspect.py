@@ -83,3 +83,9 @@ def test_a_steady_rise_is_measured_and_a_jump_or_a_level_is_none(exact):
         assert steady_rate(steps, [rate * step + noise[step] for step in steps], exact) == pytest.approx(rate, rel=0.05)
         assert steady_rate(steps, [rate * (step >= at) for step in steps], exact) == 0
         assert steady_rate(steps, [rate * min(step, count // 3) for step in steps], exact) == 0
+
+
+def test_a_rise_is_seen_in_readings_that_jumps_have_left_in_clusters():
+    steps = [1, 2, 3, 50, 100, 550, 1100, *range(1400, 1440)]
+    assert steady_rate(steps, [step // 50 * 5000 for step in steps], exact=True) == pytest.approx(100, rel=0.1)
+    assert steady_rate(steps, [5000 * (step > 500) for step in steps], exact=True) == 0

@@ -1,10 +1,22 @@
-"""Runs a self-test's function under a trace function, as the tracer runs the job's."""
+"""Runs a self-test's function under a trace function, as the tracer runs the job's, and the probe's own under none."""
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Any trace function doubles the time of Python code, even of code that it passes over."""
+    before = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
 def run_traced(function: Callable[[], Any], on_line: Callable[[FrameType], None]) -> Any:

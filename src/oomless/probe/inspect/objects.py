@@ -118,9 +118,16 @@ def _attributes(owner: Any) -> Iterator[tuple[str, Any, Callable[[Any], None] | 
         if attributes is not owner:
             for name, part in list(attributes.items()):
                 yield f".{name}", part, functools.partial(attributes.__setitem__, name)
-    for base in type(owner).__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, types.MemberDescriptorType) and name != "__dict__":
-                with contextlib.suppress(AttributeError):  # an empty slot
-                    place = functools.partial(slot.__set__, owner) if "__slots__" in vars(base) else None
-                    yield f".{name}", slot.__get__(owner), place
+    for name, slot, can_be_set in _slots_of(type(owner)):  # type: ignore[arg-type]
+        with contextlib.suppress(AttributeError):  # an empty slot
+            yield f".{name}", slot.__get__(owner), functools.partial(slot.__set__, owner) if can_be_set else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots_of(kind: type) -> list[tuple[str, Any, bool]]:
+    return [
+        (name, slot, "__slots__" in vars(base))
+        for base in kind.__mro__
+        for name, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType) and name != "__dict__"
+    ]

@@ -5,6 +5,7 @@ A rise is steady only if it lasts through all three thirds of the readings, whic
 
 from __future__ import annotations
 
+import bisect
 from typing import Sequence
 
 _LEAST_BETWEEN_JUMPS = 0.2  # of the rate; with less, a batch or two were kept once
@@ -22,8 +23,16 @@ def steady_rate(iterations: Sequence[int], values: Sequence[int], exact: bool = 
 
 
 def rates_by_third(iterations: Sequence[int], values: Sequence[int]) -> list[float]:
-    """The rise per iteration in each third of the readings. Empty with fewer than four."""
-    ends = [(len(values) - 1) * third // 3 for third in range(4)] if len(values) > 3 else []
+    """The rise per iteration in each third of the iterations. Empty with fewer than four readings.
+
+    Jumps leave the readings in clusters, so a third of the readings may span next to nothing.
+    """
+    if len(values) < 4:
+        return []
+    ends = [0, 0, 0, len(values) - 1]
+    for third in (1, 2):
+        reached = bisect.bisect_right(iterations, iterations[0] + (iterations[-1] - iterations[0]) * third // 3) - 1
+        ends[third] = min(max(reached, ends[third - 1] + 1), len(values) - 4 + third)
     return [(values[end] - values[start]) / (iterations[end] - iterations[start]) for start, end in zip(ends, ends[1:])]
 
 

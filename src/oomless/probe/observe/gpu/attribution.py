@@ -15,6 +15,7 @@ import torch
 from ...channel import emit
 from ...compat import autograd, modules
 from ...compat.tensors import no_torch_function
+from ...compat.tracing import untraced
 from ...compat.variables import READING
 from ...events.base import Frame
 from ...events.census import Census, Share, TensorHolder
@@ -85,7 +86,7 @@ def take(device: int, phase: str, frame: FrameType | None) -> Census | None:
     """Attribute a GPU's memory to its holders. `frame` is where the thread that uses the GPU stands."""
     if getattr(torch.cuda, "get_allocator_backend", lambda: "native")() != "native":
         return None
-    with no_torch_function():
+    with untraced(), no_torch_function():
         return MemoryAttribution(device, phase, list(sites.frames(frame)) if frame else []).result()
 
 

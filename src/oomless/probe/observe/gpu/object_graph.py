@@ -16,6 +16,7 @@ from ...inspect.objects import Reached, is_open, parts_of, walk
 
 _MOST_VISITS = 150_000
 _GLANCE = 40  # items, in which a long container must show a tensor to be searched further
+_PLAIN = (str, bool, int, float, type(None))
 _INTERNAL = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 
 
@@ -36,7 +37,12 @@ class TensorFinder:
 
 def _children(owner: Reached) -> Iterator[Reached]:
     if not issubclass(type(owner.value), torch.Tensor) and _is_worth_entering(owner.value):
-        yield from (Reached(owner.path + step, part) for step, part in _parts(owner.value) if type(part) is not str)
+        yield from (Reached(owner.path + step, part) for step, part in _parts(owner.value) if _may_hold_any(part))
+
+
+def _may_hold_any(value: Any) -> bool:
+    """Each module has a dozen empty containers for hooks."""
+    return bool(value) if type(value) in (dict, collections.OrderedDict, set) else type(value) not in _PLAIN
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ from typing import Any, Iterable
 
 import torch
 
+from ...compat.tensors import no_torch_function
 from .object_graph import CONTAINERS, length
 
 _NESTED_ITEMS = 6
@@ -60,7 +61,8 @@ class DeepSize:
         """The size of the object itself, some of its parts, and how many parts each of those stands for."""
         kind = type(value)
         if issubclass(kind, torch.Tensor):
-            self._add_tensor(value, copies)
+            with no_torch_function():  # a subclass may take a question for a use, and allocate
+                self._add_tensor(value, copies)
             return _TENSOR_HEADER, [], 1
         if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
             self.buffers += value.nbytes * copies

@@ -11,6 +11,7 @@ from typing import Any, Iterator
 import torch
 
 from ...compat.dispatcher import kernel_at
+from ...observe import phases
 from . import capture, dispatch, replay
 from .deferred import too_large
 from .dispatch import HOST, interception_off, on_host, state
@@ -19,6 +20,7 @@ from .reads import ValueReader
 from .shadow import covers, table
 
 _LARGE_BYTES = 1 << 16
+_MATRIX_ELEMENTS = 1 << 19
 _copy = kernel_at(torch.ops.aten.copy_.default, "CompositeExplicitAutograd")
 _advise = ctypes.CDLL(None).madvise
 _advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -84,14 +86,19 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 def _copy_to_gpu(target: Any, source: Any, seen: bool) -> None:
     uploaded = not source.is_cuda
     small = source.numel() <= capture.SMALL_ELEMENTS
-    weight = not state.exact and not small and uploaded and (source.requires_grad or target.requires_grad)
-    if weight or not (seen or (uploaded and small)):
+    if (uploaded and not (small or state.exact) and _are_weights(target, source)) or not (seen or (uploaded and small)):
         table.forget(target)
     elif uploaded and covers(target) and not too_large(target.numel()):
         replay.note_writes([target])
         capture.assign(target, source, is_synthetic=state.replaying)
     else:
         capture.note_copy(target, source)
+
+
+def _are_weights(target: Any, source: Any) -> bool:
+    """Libraries load a pretrained model as plain tensors, which only their type and the moment tell from data."""
+    is_loading = source.dtype in (torch.bfloat16, torch.float16) and phases.current() in ("setup", "resume")
+    return bool(source.requires_grad or target.requires_grad or (is_loading and source.numel() > _MATRIX_ELEMENTS))
 
 
 def _release_pages(tensor: Any) -> None:
