@@ -18,7 +18,11 @@ def _planned_steps(frame: FrameType) -> int | None:
 
 INTEGRATION = Integration(
     planned_steps=_planned_steps,
-    opaque=("mmengine.runner.runner:Runner.save_checkpoint",),
+    opaque=(
+        "mmengine.runner.runner:Runner.save_checkpoint",
+        "mmengine.optim.scheduler.param_scheduler:_ParamScheduler.step",
+        "mmengine.optim.optimizer.base:BaseOptimWrapper.get_lr",
+    ),
     trainers=("mmengine",),
     host_only=("mmengine.runner.runner:Runner.save_checkpoint", "mmengine.logging.logger:print_log"),
     early_stopping={

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import numbers
 from typing import Any, Iterator
 
 import torch
@@ -18,6 +19,7 @@ from .object_graph import length, name_of, reachable, site_of
 _SECONDS = 0.05
 _ITEMS = 8
 _PROBES = 32
+_NUMBER_BYTES = 200  # far more than one takes
 _LONGEST_TABLE = 5_000_000
 _MOST_GRAPH_NODES = 200_000
 _DATASET = "dataset"
@@ -36,13 +38,17 @@ class ContainerCounts:
         self._counts = {node.path: _count(node.value) for node in nodes}
         self._graph_nodes = sum(count for _, count in _graphs(nodes))
 
-    def find_owner(self, iteration: int, dataset: Any) -> LeakOwner | None:
-        """The container that has gained the most bytes since."""
+    def find_owner(self, iteration: int, dataset: Any, rate: float = 0) -> LeakOwner | None:
+        """The container that has gained the most bytes since. `rate` is what the heap gains in an iteration."""
         nodes, in_dataset = self._nodes(dataset)
         gains = []
         for node in nodes:
             count, before = _count(node.value), self._counts.get(node.path)
             if count is not None and before is not None and count > before:
+                if _holds_numbers(node.value) and (count - before) * _NUMBER_BYTES < rate * (
+                    iteration - self._iteration
+                ):
+                    continue  # most jobs keep a history of their losses
                 weight = DeepSize(node.value, _ITEMS) if not _is_cache(node.value) else None
                 size = weight.total / count if weight else float("inf")
                 gains.append((size * (count - before), count - before, node, weight))
@@ -100,6 +106,10 @@ def _graphs(nodes: list[Reached]) -> Iterator[tuple[Reached, int]]:
                 waiting += [each for each, _ in function.next_functions]
         if len(seen) > before:
             yield node, len(seen) - before
+
+
+def _holds_numbers(value: Any) -> bool:
+    return type(value) is list and isinstance(value[-1], numbers.Number)
 
 
 def _is_cache(value: Any) -> bool:

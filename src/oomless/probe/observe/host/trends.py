@@ -86,7 +86,7 @@ class LoopGrowth:
     def write(self) -> None:
         (heap, shm, descriptors), sure = self.series.rises()
         if self._owner is None and self._containers and any(rise.per_iteration for rise in (heap, shm, descriptors)):
-            self._owner = self._containers.find_owner(self.ran, self._dataset())
+            self._owner = self._containers.find_owner(self.ran, self._dataset(), heap.per_iteration)
         # Libraries fill caches of their own, for each new shape for instance, and those have bounds.
         sure = sure and (self._owner is not None or not 0 < heap.per_iteration < _UNEXPLAINED_BYTES)
         owner, outlives_pass = self._owner, self._outlives_pass

@@ -142,6 +142,7 @@ def _measure(
 ) -> tuple[dict[Any, Size], int, float]:
     """Measure samples up to the `most` work. Return their sizes, how many were tried, and the work."""
     parts.act_as_worker()
+    work.WorkMeter.wants_only_sizes = True
     sizes: dict[Any, Size] = {}
     meter, tried = work.WorkMeter(), 0
     for key in keys:

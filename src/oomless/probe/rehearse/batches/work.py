@@ -26,6 +26,8 @@ _PILE = 20
 class WorkMeter:
     """The first item is left out, since it also imports modules and opens files."""
 
+    wants_only_sizes = False  # this process measures samples and throws them away
+
     def __init__(self) -> None:
         self._items = self._calls = self._made = self._read = self._read_before = 0
         self._decodes = False

@@ -19,10 +19,10 @@ from .. import budget, keep_running, updates
 from ..counters import branches, draws
 from ..counters.effects import effects_of
 from ..counters.outline import outline_of
-from ..keep_running import LeftOut
+from ..keep_running import LeftOut, Need
 from . import debug_log, leaps, policy, projection
 from .driver import LoopDriver, planners
-from .model import LoopExecution
+from .model import Loop, LoopExecution
 from .nest import batches_in
 from .policy import Budget, Continue, Decision, JumpTo, LoopState, Memory, Reason, Stop
 from .rank_sync import decide_for_all_ranks
@@ -130,12 +130,17 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         ending=run.ended_at is not None,
         counting_updates=loop.trains and updates.are_awaited(),
         batches_pending=any(replayer.has_more_to_show() for replayer in replayers),
-        need=max(replayer.need() for replayer in replayers) if replayers else keep_running.need_of(None),
+        need=max((replayer.need() for replayer in replayers), default=_need_without_loader(loop)),
         may_end_soon=math.isinf(run.length) and not replayers and loop.ends_by_itself is not False,
         ends_by_itself=bool(loop.ends_by_itself),
         unreadable=loop.unreadable.matters,
         by_chance=branches.may_turn_by_chance(),
     )
+
+
+def _need_without_loader(loop: Loop) -> Need:
+    """The host is then read at backward passes, so a loop with none has nothing to add."""
+    return keep_running.need_of(None) if loop.trains else Need.NONE
 
 
 def jump(run: LoopExecution, driver: LoopDriver, decision: JumpTo) -> None:

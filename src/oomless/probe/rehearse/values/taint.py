@@ -15,7 +15,8 @@ from ...inspect.source import called_name
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_KEEPS_ARGUMENT = re.compile(r"append|extend|add|update|step|push|put|record|register|check.*")
+_KEEPS_ARGUMENT = re.compile(r"append|extend|add|update|push|put|record|register")
+_JUDGES_ARGUMENT = re.compile(r"step|check.*")
 _STOPPER = re.compile(r".*(stop|patience).*|es", re.IGNORECASE)
 
 
@@ -144,7 +145,7 @@ class TaintAnalysis:
         is_stopper = not self._direct and _STOPPER.fullmatch(name)
         if is_stopper:
             self._mark(statement.function, receiver)
-        if _KEEPS_ARGUMENT.fullmatch(name) or is_stopper:
+        if _KEEPS_ARGUMENT.fullmatch(name) or is_stopper or (not self._direct and _JUDGES_ARGUMENT.fullmatch(name)):
             self._mark(statement.function, receiver[:-1])
         if name in self._definitions:
             definition = self._definitions[name]
