@@ -65,7 +65,9 @@ class ContainerCounts:
     def _growing_graph(self, nodes: list[Reached], iteration: int) -> LeakOwner | None:
         """A tensor that each iteration chains to its own graph, as a running mean that is not detached does."""
         graphs = list(_graphs(nodes))
-        if sum(count for _, count in graphs) - self._graph_nodes < max(iteration - self._iteration, _ITEMS):
+        total = sum(count for _, count in graphs)
+        self._graph_nodes = self._graph_nodes or total  # they were first counted where none is built, as in validation
+        if total - self._graph_nodes < max(iteration - self._iteration, _ITEMS):
             return None
         node = max(graphs, key=lambda each: each[1])[0]
         return LeakOwner(name_of(node), site_of(node), False, True, None)

@@ -58,6 +58,8 @@ class Series:
         self._stride = 1
         self.in_first_epoch = True
         self._real = self._last_repeat = 0
+        self._is_new_pass = False
+        self._of_others = 0  # the heap that other loops and the probe have added between its passes
         self.cut_short = False  # the loop was ended while a rise was on trial
         self._confirmed = [0.0, 0.0, 0.0]
         # A batch that is served again costs nothing to keep, so a rise may end with the real ones.
@@ -88,13 +90,26 @@ class Series:
     def has_risen(self) -> bool:
         return any(self._confirmed) or any(self._suspected)
 
+    def start_pass(self, is_first: bool) -> None:
+        self.in_first_epoch, self._is_new_pass = is_first, True
+
+    def read(self, iteration: int, iterator: Any) -> HostReading:
+        reading = read(iteration, iterator)
+        return reading._replace(heap=reading.heap - self._of_others)
+
     def sample(self, iteration: int, real: bool, iterator: Any) -> bool:
         """Take a reading if one is due, and tell whether it was. That depends on iterations alone, not on time."""
         last = self.readings[-1].iteration if self.readings else _WARM_UP
         self._last_repeat = self._last_repeat if real else iteration
         if iteration - last < self._stride or (len(self.readings) >= _SURE and iteration < last * _GAP):
             return False
-        self.readings.append(read(iteration, iterator))
+        reading = self.read(iteration, iterator)
+        was_level = self._is_new_pass and len(self.readings) >= _HINT and not self.hinted
+        if was_level and abs(between := reading.heap - self.readings[-1].heap) < _NOISE_BYTES:
+            self._of_others += between
+            reading = reading._replace(heap=reading.heap - between)
+        self._is_new_pass = False
+        self.readings.append(reading)
         self._real += real
         if len(self.readings) > _MOST_READINGS:
             self.readings = self.readings[::2]

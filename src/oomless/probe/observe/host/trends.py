@@ -14,7 +14,7 @@ from ...hooks.epochs import LoaderEpoch, LoaderInfo
 from ...inspect import sites
 from .. import Options, phases
 from .leak_owner import ContainerCounts
-from .series import HostReading, Series, read
+from .series import HostReading, Series
 
 _REWRITTEN = 1.25  # a trend is recorded again when the loop has run this many times as long
 _UNEXPLAINED_BYTES = 256 << 10  # per iteration; a slower rise is sure only if its owner is found
@@ -47,7 +47,7 @@ class LoopGrowth:
 
     def start_epoch(self, data_loader: Any) -> None:
         self.epochs += 1
-        self.series.in_first_epoch = self.epochs == 1
+        self.series.start_pass(is_first=self.epochs == 1)
         self.source, self._dataset = _weakly(data_loader), _weakly(data_loader.dataset)
         if self._pass_start and self.series.readings[-1].iteration > self._pass_start.iteration:
             self._last_pass = self._pass_start, self.series.readings[-1]
@@ -67,7 +67,7 @@ class LoopGrowth:
             and series.has_risen
         ):
             kept = self._containers.still_keeps(self._dataset())
-            now = read(self.ran, self.iterator())
+            now = series.read(self.ran, self.iterator())
             self._outlives_pass = series.is_still_held(*self._last_pass, now) if kept is None else kept
             self.write()
         if series.sample(self.ran, real, self.iterator()):

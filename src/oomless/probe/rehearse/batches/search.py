@@ -124,7 +124,8 @@ def _measure_enough(
         if wanted < len(keys) and wanted <= done * 1.1:
             return sizes, spent, False
         count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, wanted - done)
-        tasks = [functools.partial(_measure, parts, keys[done + n : wanted : count], deadline) for n in range(count)]
+        shares, is_uniform = (keys[done + n : wanted : count] for n in range(count)), len(set(sizes.values())) == 1
+        tasks = [functools.partial(_measure, parts, share, deadline, math.inf, is_uniform) for share in shares]
 
 
 def samples_wanted(counts: collections.Counter[int], total: int, work_each: float) -> int:
@@ -138,11 +139,11 @@ def samples_wanted(counts: collections.Counter[int], total: int, work_each: floa
 
 
 def _measure(
-    parts: LoaderParts, keys: list[Any], deadline: float, most: float = math.inf
+    parts: LoaderParts, keys: list[Any], deadline: float, most: float, is_uniform: bool = False
 ) -> tuple[dict[Any, Size], int, float]:
     """Measure samples up to the `most` work. Return their sizes, how many were tried, and the work."""
     parts.act_as_worker()
-    work.WorkMeter.wants_only_sizes = True
+    work.Search.is_running, work.Search.is_uniform = True, is_uniform
     sizes: dict[Any, Size] = {}
     meter, tried = work.WorkMeter(), 0
     for key in keys:

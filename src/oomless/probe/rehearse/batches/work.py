@@ -23,10 +23,15 @@ _READ_EVERY = 16
 _PILE = 20
 
 
+class Search:
+    """Whether this process measures samples and throws them away, so that integrations may spare it work."""
+
+    is_running = False
+    is_uniform = False  # those that were measured before have one size
+
+
 class WorkMeter:
     """The first item is left out, since it also imports modules and opens files."""
-
-    wants_only_sizes = False  # this process measures samples and throws them away
 
     def __init__(self) -> None:
         self._items = self._calls = self._made = self._read = self._read_before = 0

@@ -8,7 +8,7 @@ import re
 from typing import Any, Callable, Hashable, Sequence
 
 from . import clock
-from .recording import Recording, identity_of
+from .recording import Recording, Unreadable, identity_of
 from .slots import LENGTH
 from .terms import (
     CERTAIN,
@@ -134,7 +134,8 @@ def compare(recording: Recording, site: Hashable, kind: type, left: Value, right
         right = Value(frozenset(right.real)) if is_table else right
     result = operate(recording, kind, left, right)
     if kind in (ast.In, ast.NotIn) and type(left.real) is str and not left.doubts and _is_record(right.real):
-        result.doubts -= {VALUES, recording.unreadable}  # a sample with more fields is larger, which the search sees
+        # A sample with more fields is larger, which the search sees.
+        result.doubts = frozenset(each for each in result.doubts - OF_VALUES if not isinstance(each, Unreadable))
     if all(VALUES in each.doubts and isinstance(each.real, float) for each in (left, right)):
         result.term = None  # two measured figures, as in `accuracy > best`
         recording.unreadable.compares_figures = True

@@ -197,7 +197,7 @@ class Machine:
         visits = [each.visits for each in alike if turns.issuperset(each.segment.turns)]
         path.visits = 0 if segment.is_novel else min(max(visits, default=0), VISITS - 1)
         # One that only combines the turns of known ones, as when two periods meet, has nothing new to leave behind.
-        known = [each for each in self.paths.values() if each.start == start and each.is_known]
+        known = [each for each in self.paths.values() if each.is_known]
         seen = {turn for each in known for turn in each.segment.turns}
         if not segment.is_novel and turns <= seen and any(each.end == end for each in known):
             path.visits = VISITS - 1

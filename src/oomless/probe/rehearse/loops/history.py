@@ -50,11 +50,14 @@ class IterationHistory:
         self.count += 1
         # A peak that rose only with what is kept is growth, which is judged apart.
         rose = peak > self.highest + 2 * grown + max(self.highest // 1000, _NOTABLE // 16)
+        # Where peaks differ by chance, a rise that a new kind of iteration explains does not start the wait anew.
+        is_new = stats.novel or stats.likeness not in self._heights
+        waited = self._needed - _QUIET if self.suspect and is_new and not self.varied else 0
         if rose and (stats.novel or not stats.resized):
-            self.quiet = 0
+            self.quiet = min(self.quiet, waited)
         elif stats.novel or (rose and self.last_rise < self.count - 1):
             # Once more, since a step holds parts of the one before, and new code may have set something in motion.
-            self.quiet = min(self.quiet, _QUIET - 1)
+            self.quiet = min(self.quiet, waited + _QUIET - 1)
         else:
             self.quiet += 1
         self.last_rise = self.count if rose else self.last_rise
@@ -74,10 +77,12 @@ class IterationHistory:
         """Whether like batches have taken unlike memory at all."""
         return any(len(heights) > 1 for heights in self._heights.values())
 
+    @property
+    def _needed(self) -> int:
+        return _QUIET_IF_VARIED if self.varied else 8 * _QUIET if self.suspect else _QUIET
+
     def settled(self) -> bool:
-        if self.varied:
-            return self.quiet >= _QUIET_IF_VARIED
-        return self.quiet >= (8 * _QUIET if self.suspect else _QUIET)
+        return self.quiet >= self._needed
 
     def calm(self) -> bool:
         """Whether a cut leaves no doubt. Where peaks vary, none may be new in the later half of the iterations."""

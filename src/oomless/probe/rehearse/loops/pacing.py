@@ -28,6 +28,7 @@ from .policy import Budget, Continue, Decision, JumpTo, LoopState, Memory, Reaso
 from .rank_sync import decide_for_all_ranks
 
 _RECORDED_CUTS = 8
+_LONG_JOB = 10_000  # iterations
 
 
 class _PacingState:
@@ -124,7 +125,7 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         passes=loop.passes,
         waited=loop.waited,
         is_uncut=run.is_uncut,
-        is_job_cut=any(each.cuts for each in run.nest.loops),
+        is_job_cut=any(each.cuts for each in run.nest.loops) or _is_in_long_job(run),
         trains=loop.trains,
         outer=loop.outer,
         ending=run.ended_at is not None,
@@ -136,6 +137,10 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         unreadable=loop.unreadable.matters,
         by_chance=branches.may_turn_by_chance(),
     )
+
+
+def _is_in_long_job(run: LoopExecution) -> bool:
+    return any(_LONG_JOB < each.in_all < math.inf for each in run.nest.runs if each is not run)
 
 
 def _need_without_loader(loop: Loop) -> Need:

@@ -53,7 +53,7 @@ class LoopState:
     passes: int = 1
     waited: float = 0.0  # the work for which it has gone on only in the hope of something new
     is_uncut: bool = True  # nothing in this pass has been left out
-    is_job_cut: bool = False  # something in an earlier pass or in another loop has
+    is_job_cut: bool = False  # something in an earlier pass or in another loop has, or surely will be
     trains: bool = True
     outer: bool = False  # each iteration holds a shortened loop, as with epochs
     ending: bool = False  # it has been told to end

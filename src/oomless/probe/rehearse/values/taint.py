@@ -6,6 +6,7 @@ Python's numbers cannot carry a mark without changing how they are pickled and d
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import re
 from dataclasses import dataclass, field
@@ -58,6 +59,14 @@ def without_lengths(test: Any) -> Any:
     return test.comparators[0] if measures or "shape" in path_of(left) else test
 
 
+@functools.lru_cache(maxsize=None)
+def _used_in(expression: Any) -> tuple[set[str], set[tuple[str, ...]]]:
+    """The names of the functions that it calls, and the variables that it reads."""
+    nodes = list(ast.walk(expression))
+    paths = {path_of(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)}
+    return {called_name(node) for node in nodes if isinstance(node, ast.Call)}, paths - {()}
+
+
 def _statements(body: list[Any], function: Any, loop: Any, guards: tuple[Statement, ...]) -> Iterator[Statement]:
     for node in body:
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
@@ -103,15 +112,12 @@ class TaintAnalysis:
         return self._uses_synthetic(expression, statement)
 
     def _uses_synthetic(self, expression: Any, statement: Statement) -> bool:
-        for node in ast.walk(expression):
-            if isinstance(node, ast.Call) and called_name(node) in self._returned:
-                return True
-            path = path_of(node) if isinstance(getattr(node, "ctx", None), ast.Load) else ()
-            if path and statement.node.lineno >= self._marked.get((statement.function, path), math.inf):
-                return True
-            if path and statement.function and (None, path) in self._marked:
-                return True
-        return False
+        called, paths = _used_in(expression)
+        return not called.isdisjoint(self._returned) or any(
+            statement.node.lineno >= self._marked.get((statement.function, path), math.inf)
+            or (statement.function and (None, path) in self._marked)
+            for path in paths
+        )
 
     def _spread_from(self, statement: Statement) -> None:
         node = statement.node
@@ -158,7 +164,7 @@ class TaintAnalysis:
 
         Where a line read from the GPU, only a part with a call in it can have done so.
         """
-        calls = any(isinstance(node, ast.Call) for node in ast.walk(value))
+        calls = bool(_used_in(value)[0])
         return self._uses_synthetic(value, statement) or (calls and self._is_synthetic(value, statement))
 
     def _mark(self, function: Any, path: tuple[str, ...], line: int = 0) -> None:
