@@ -82,7 +82,7 @@ def _clock_gaps(record: Record, failure: Failure | None) -> list[Gap]:
 def coverage_of(record: Record) -> Coverage:
     """The optimizer steps that ran and that the job has in all, by the process that came furthest."""
     latest = {each.process: each for each in record.of(Progress)}.values()
-    furthest = max(latest, key=lambda each: (each.steps or each.backwards) + each.skipped_steps, default=None)
+    furthest = max(latest, key=lambda each: each.real_steps, default=None)
     ran = (furthest.steps or furthest.backwards) if furthest else 0
     reached = ran + (furthest.skipped_steps if furthest else 0)
     has_ended = bool(record.of(JobEnded)) and not any(each.status for each in record.of(JobEnded))

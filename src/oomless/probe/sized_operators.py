@@ -19,6 +19,8 @@ class SizedOperator(NamedTuple):
     on_cpu: Callable[..., Any] | None = None  # by default the operator's own CPU kernel
     scratch: Callable[[Any], Any] | None = None  # from the first operand, allocates the GPU kernel's large temporary
     bounds: SizeBounds | None = None  # None where the operands do not limit the result
+    # From operands of many synthetic floats, fewer that give a typical result sooner.
+    thinned: Callable[..., list[Any]] | None = None
     counts_values: bool = False  # it has a row for each distinct value, so masks and choices give it only a few
 
 

@@ -30,7 +30,7 @@ class ProgressMonitor:
             if isinstance(event, JobStarted):
                 self._status = Status()
             elif isinstance(event, Progress):
-                step = (event.steps or event.backwards) + event.skipped_steps
+                step = event.real_steps
                 self._status = self._status._replace(phase=event.phase, step=step)
             elif isinstance(event, GpuMemory) and event.peak_allocated_bytes > self._status.peak_bytes:
                 self._status = self._status._replace(peak_bytes=event.peak_allocated_bytes)

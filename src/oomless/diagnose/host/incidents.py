@@ -74,7 +74,7 @@ def _failure_at(record: Record, kind: Kind, node: str, time: float) -> Failure:
     before = [each for each in record.of(Progress) if each.node == node and each.time <= time]
     if not before:
         return Failure(kind, "setup", node=node)
-    phase, steps = before[-1].phase, (before[-1].steps or before[-1].backwards) + before[-1].skipped_steps
+    phase, steps = before[-1].phase, before[-1].real_steps
     return Failure(kind, "train" if phase == "optimizer" else phase, step=steps, node=node)
 
 

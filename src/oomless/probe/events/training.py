@@ -50,6 +50,10 @@ class Progress(Event):
     batches: int
     skipped_steps: int = 0  # that a rehearsal left out
 
+    @property
+    def real_steps(self) -> int:
+        return (self.steps or self.backwards) + self.skipped_steps
+
 
 @dataclass
 class CheckpointSaved(Event):

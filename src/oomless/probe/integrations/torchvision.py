@@ -14,12 +14,19 @@ from ..inspect import sites
 from ..sized_operators import SizeBounds, SizedOperator
 from . import Integration
 
+_MOST_BOXES = 2048
+
 
 def _nms(boxes: Any, scores: Any, threshold: float) -> Any:
     if threshold >= 1:  # every box is kept, and the CPU's kernel would still compare each pair
         return scores.float().argsort(descending=True)
     kind = torch.float64 if boxes.dtype is torch.float64 else torch.float32  # the CPU's kernel has no half precision
     return torch.ops.torchvision.nms(boxes.to(kind), scores.to(kind), threshold)
+
+
+def _some_boxes(boxes: Any, scores: Any, threshold: float) -> list[Any]:
+    """The CPU compares each pair, and would take seconds for each picture."""
+    return [boxes, scores, threshold] if threshold >= 1 else [boxes[:_MOST_BOXES], scores[:_MOST_BOXES], threshold]
 
 
 def _overlaps(boxes: Any) -> Any:
@@ -48,7 +55,7 @@ _KEPT = SizeBounds(
 )
 
 INTEGRATION = Integration(
-    sized_operators={"torchvision::nms": SizedOperator(_nms, _overlaps, _KEPT)},
+    sized_operators={"torchvision::nms": SizedOperator(_nms, _overlaps, _KEPT, _some_boxes)},
     weights_by_url=_weights_at,
     operator_modules=("torchvision.extension",),
 )

@@ -178,6 +178,8 @@ def _on_batch(epoch: LoaderEpoch, batch: Any) -> None:
 
 def _on_epoch_end(ended: LoaderEpoch) -> None:
     if _state.latest is ended:
+        if ended.loader in _state.unused:  # a loader's own `__iter__` ends an epoch without asking for another batch
+            _close()
         _state.latest = None
 
 

@@ -11,7 +11,7 @@ from ...guard import guarded
 from ...hooks import loaders, signals, targets
 from ...settings import Settings
 from . import own_iter, prefetch
-from .cache import cache_of
+from .cache import cache_of, fullest
 from .loader_parts import LoaderParts
 from .replayer import replayer_of, start_replayer
 
@@ -25,6 +25,7 @@ def install(settings: Settings) -> None:
     targets.LOAD_BATCH.intercept(_next_batch)
     signals.loader_seen.connect(lambda _, loader: cache_of(loader))  # it notes where the loader is built
     signals.epoch_started.connect(start_replayer)
+    signals.interval_ended.connect(fullest.update)
     own_iter.install()
     prefetch.install()
 

@@ -8,9 +8,11 @@ import weakref
 from typing import Any, Mapping
 
 from ...channel import emit
+from ...compat.allocator import AllocatorUsage
 from ...events.data import WorstBatchOwed
 from ...hooks import loaders
 from ...inspect import sizes
+from ...observe import allocator
 from ...observe.host.process_memory import as_overhead
 from .. import budget, values
 from ..budget import CYCLE
@@ -26,7 +28,19 @@ _LATER_REAL = 2
 _REAL_IF_VARIED = 200  # where no child can read the data
 _OUTGROWN = 1.5  # a real batch this much larger than the worst shows that the data has changed
 _COSTLY = 0.05  # units of work for a batch, above which a later epoch that looks the same gets no real ones
+_LEAST_ROOM = 3  # times the peak
 _QUICK_START = 1.5  # seconds; workers that start this fast are started for the second pass too
+
+
+class _Fullest:
+    share = 0.0  # of a GPU that the job has ever allocated
+
+    def update(self, _phase: str, usages: Mapping[int, AllocatorUsage]) -> None:
+        shares = (usage.peak_allocated / allocator.gpus[device].capacity for device, usage in usages.items())
+        self.share = max([self.share, *shares])
+
+
+fullest = _Fullest()
 
 
 class BatchCache:
@@ -87,6 +101,13 @@ class BatchCache:
         if now is None or self._steady_witness or self.survey is None:
             return bool(now == before)
         return bool((max(now[0], default=0), *now[1:]) == (max(before[0], default=0), *before[1:]))
+
+    def can_spare_the_worst(self) -> bool:
+        """Whether two passes have served it, and the GPU would hold the job if all grew with the square of its size."""
+        if self.known.epochs <= 2 or not (self._showed_worst and self.kept and self.worst):
+            return False
+        ratio = max(each.bytes for each in self.worst) / max(min(each.bytes for each in self.kept), 1)
+        return 0 < fullest.share * max(ratio**2, _LEAST_ROOM) < 1
 
     def can_do_without_workers(self) -> bool:
         """Whether an epoch of the same data can be served from the batches of earlier ones."""

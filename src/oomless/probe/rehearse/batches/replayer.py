@@ -105,7 +105,8 @@ class BatchReplayer:
 
     def has_more_to_show(self) -> bool:
         cache = self._cache
-        unserved = cache.search_wanted or bool(cache.worst if self._worst is None else self._worst)
+        has_worst = bool(cache.worst if self._worst is None else self._worst) and not cache.can_spare_the_worst()
+        unserved = cache.search_wanted or has_worst
         return self._real < cache.real_wanted or (cache.may_reuse() and unserved) or cache.wants_real_batches()
 
     def need(self) -> Need:
@@ -195,6 +196,8 @@ class BatchReplayer:
                 return None  # it has just ended
         if self._worst is None:
             self._worst = [*cache.worst, *cache.worst[-1:]]  # twice, since a step holds parts of the one before
+        if self._worst and self._served > 1 and cache.can_spare_the_worst():
+            self._worst = []
         if len(self._worst) <= 2:
             cache.note_worst_served()
         if self._worst and (cache.known.trains or budget.settings.skip_mode == "all"):

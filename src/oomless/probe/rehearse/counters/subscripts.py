@@ -95,11 +95,14 @@ def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, u
     recording, real = scope.recording, container.real
     if (real is not UNKNOWN and is_plain(real) and not is_array(real)) or _copies_a_part(scope.node):
         return
+    if is_array(real) and container.doubts & OF_VALUES:  # a result that has come back to the host
+        return
     if lower.real is None or upper.real is None:
         ends = [lower, upper]
     else:
         distance = operate(recording, ast.Sub, upper, lower)
-        ends = [recording.unexplained(distance.real, node) if distance.doubts else distance]
+        is_open = distance.doubts and not distance.doubts & OF_VALUES
+        ends = [recording.unexplained(distance.real, node) if is_open else distance]
     for each in (*ends, step):
         sizes.note(scope, node, each)
 

@@ -19,7 +19,7 @@ _IN_FULL = 0.08  # for loops that could be jumped, and need not be
 _FIRST_VALIDATION = 0.02  # likewise, once the job has been cut anyway
 _PATIENCE = 0.1  # for which a loop may go on in the hope of something new
 _TO_SETTLE_GROWTH = 0.5  # for a loop whose memory grows, if that takes it to its end or to the GPU's
-_LAST_CALL = 1.6  # after which loops are ended, whatever they have yet to show
+_LAST_CALL = 2.0  # after which loops are ended, whatever they have yet to show
 
 
 @dataclass(frozen=True)

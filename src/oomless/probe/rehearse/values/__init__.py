@@ -9,7 +9,7 @@ from ...compat import dispatcher
 from ...guard import guarded
 from ...hooks import signals, targets
 from ...settings import Settings
-from . import dispatch, regions, shadow
+from . import dispatch, mappings, regions, shadow
 from .copies import saving
 from .dispatch import paused
 from .replay import begin_iteration, resume
@@ -50,13 +50,13 @@ def install(settings: Settings) -> None:
 
 def held_bytes() -> int:
     """The host memory that holds values now. A real run would not need it."""
-    return shadow.budget.used
+    return shadow.budget.used + mappings.spare_bytes()
 
 
 def _held_after_sweep() -> overhead.Held:
     """The shadows of freed tensors pile up between sweeps, which would pass for a leak of the job's."""
     shadow.table.sweep()
-    return overhead.Held(shadow.budget.used - shadow.budget.mapped, shadow.budget.mapped)
+    return overhead.Held(shadow.budget.used - shadow.budget.mapped, shadow.budget.mapped + mappings.spare_bytes())
 
 
 def register_new_operators() -> None:

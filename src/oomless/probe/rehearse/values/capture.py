@@ -31,6 +31,7 @@ _PINNED_BYTES = 1 << 20
 _END_TOKENS = 16
 _THRESHOLDS = {"aten::gt": True, "aten::ge": True, "aten::lt": False, "aten::le": False}  # true for a high score
 _MUCH = 1 << 15
+_BACKLOG = 1 << 23  # bytes
 _MOST_MADE = 1 << 16
 _VOCABULARY = 4096
 _MOST_SCORES = 1 << 19
@@ -265,7 +266,9 @@ class _Capture:
             lineage, pins = max(lineage, source.lineage), max(pins, source.pins)
             if source.data is not None:
                 budget.touch(source)
+        backlog = max((each.backlog for each in op.sources), default=0) + sum(each.size for each in op.targets)
         for address, (tensor, shadow, _) in self._outputs.items():
+            shadow.backlog = backlog
             shadow.op, shadow.chain, shadow.lineage, shadow.pins = op, chain, lineage + 1, pins
             if is_synthetic:
                 shadow.synthetic, shadow.missing = True, 0
@@ -296,8 +299,17 @@ def _without_values(argument: Any) -> Any:
 
 
 def _is_much_junk(operands: list[ShadowView]) -> bool:
-    """Whether they are so many floats of no meaning, such as gradients, that computing with them would be slow."""
-    return all(view.origin & origins.RAW and view.dtype.is_floating_point and view.numel > _MUCH for view in operands)
+    """Whether they are floats of no meaning, such as gradients, and it would be slow to compute with them."""
+    return all(is_costly_junk(view) or (_is_junk(view) and view.numel > _MUCH) for view in operands)
+
+
+def is_costly_junk(view: ShadowView) -> bool:
+    """Whether much would have to be computed, only to get floats of no meaning."""
+    return view.shadow is not None and view.shadow.backlog > _BACKLOG and _is_junk(view)
+
+
+def _is_junk(view: ShadowView) -> bool:
+    return bool(view.origin & origins.RAW and view.dtype.is_floating_point)
 
 
 def _looks_for_few_tokens(operands: list[ShadowView]) -> bool:

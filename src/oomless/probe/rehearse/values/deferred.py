@@ -92,7 +92,7 @@ class DeferredOp:
         for source in self.sources:
             source.readers -= 1
         for shadow in filter(None, shadows):
-            shadow.op, shadow.chain = None, 0
+            shadow.op, shadow.chain, shadow.backlog = None, 0, 0
             if shadow.data is None:
                 shadow.pins = 0
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import threading
 import weakref
 from collections import OrderedDict
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...compat.dispatcher import address_of, has_expired, hold_address, release_address
+from . import mappings
 from .dispatch import HOST, running_regions, state
 from .origins import RAW
 
@@ -22,7 +22,6 @@ ELEMENT_LIMIT = 1 << 24  # larger tensors are never computed
 BUDGET_BYTES = 512 << 20
 _UNCOUNTED_BYTES = 1024
 _MAPPED_BYTES = 64 << 10
-_FILLED_AT_ONCE = mmap.MAP_PRIVATE | 0x8000  # MAP_POPULATE, which Python names from 3.10 on
 _SWEEP_BYTES = 16 << 20
 _SWEEP_SHADOWS = 512
 _ARRIVALS = 1024  # for one storage, which holds a piece from each rank
@@ -38,6 +37,7 @@ class ShadowStorage:
 
     __slots__ = (
         "__weakref__",
+        "backlog",
         "chain",
         "data",
         "dtype",
@@ -60,6 +60,7 @@ class ShadowStorage:
         self.fill: Any = None
         self.lineage = 0  # how many operators led here
         self.chain = 0  # how many of those have yet to run
+        self.backlog = 0  # about how many bytes they make
         self.pins = 0  # about how many bytes they keep alive
         self.readers = 0  # ops that still need this shadow
         self.missing = 0  # elements still unwritten, where a fresh storage is filled piece by piece
@@ -202,6 +203,7 @@ class ShadowTable:
                 del self.shadows[address]
                 self.arrivals.pop(address, None)
                 release_address(address)
+            mappings.trim()
             self._sweep_at = 2 * len(self.shadows) + _SWEEP_SHADOWS
 
 
@@ -223,13 +225,11 @@ def covers(tensor: Any) -> bool:
 
 
 def blank(size: int) -> Any:
-    """Allocate a shadow's storage.
-
-    Large shadows get mappings of their own: on the heap they would leave holes that the budget cannot see.
-    """
+    """Allocate a shadow's storage."""
     if size < _MAPPED_BYTES:
         return torch.empty(size, dtype=torch.uint8, device=HOST).untyped_storage()
-    return torch.frombuffer(mmap.mmap(-1, size, flags=_FILLED_AT_ONCE), dtype=torch.uint8).untyped_storage()
+    with lock:
+        return torch.frombuffer(mappings.buffer_of(size), dtype=torch.uint8).untyped_storage()
 
 
 def shadow_holding(values: Any, like: Any, synthetic: bool) -> ShadowStorage:

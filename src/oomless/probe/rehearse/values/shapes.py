@@ -12,24 +12,27 @@ from . import capture, dispatch, policy, size_events, taint_events
 from .deferred import flatten, too_large
 from .dispatch import HOST, on_host, state
 from .operators import Operator
-from .origins import UNBOUNDED
+from .origins import RAW, UNBOUNDED
 from .reads import ValueReader, caller
-from .shadow import ELEMENT_LIMIT, covers, on_gpu, table
+from .shadow import ELEMENT_LIMIT, covers, on_gpu, table, view_of
 from .steering import FEWEST, Steered, mask_of
 
 aten = torch.ops.aten
+_MUCH = 1 << 15
 
 
 def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     reader, device = ValueReader(sizes=True), args[0].device
     with on_host():
-        operands = [reader.read(each) if on_gpu(each) else each for each in args]
-        out = kwargs.pop("out", None)
         sized = SIZED_OPERATORS[operator.full_name]
+        is_thinned = bool(sized.thinned) and _is_much_junk(args[0])
+        operands = [reader.read(each, is_thinned) if on_gpu(each) else each for each in args]
+        out = kwargs.pop("out", None)
         is_open = bool(reader.origin & UNBOUNDED if sized.counts_values else reader.origin)
         if is_open and not reader.is_steered:
             operands = policy.current.operands(sized, operands)
-        results = (sized.on_cpu or operator.call)(*operands, **kwargs)
+        given = sized.thinned(*operands) if is_thinned and sized.thinned else operands
+        results = (sized.on_cpu or operator.call)(*given, **kwargs)
         scratch = sized.scratch and sized.scratch(args[0])
         if is_open and not state.replaying:  # before the result is allocated, which may be what runs out
             size_events.note_size(sized, operands, flatten(results)[0], reader.origin, caller())
@@ -40,6 +43,10 @@ def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> 
         shadow.steered = Steered(True, None, None) if sized.counts_values and reader.is_steered else None
     _note(reader, operator, placed[0].shape)
     return tuple(placed) if isinstance(results, tuple) else placed[0]
+
+
+def _is_much_junk(tensor: Any) -> bool:
+    return not state.exact and tensor.numel() > _MUCH and bool(view_of(tensor).origin & RAW)
 
 
 def coalesce(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
