@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple
+import contextlib
+import sys
+from typing import Callable, Iterator, NamedTuple
+
+BLOCK_BYTES = 56  # of an average small object
 
 
 class Held(NamedTuple):
@@ -18,3 +22,14 @@ seconds = 0.0  # of long work, such as searching a dataset
 def held() -> Held:
     parts = [holder() for holder in holders]
     return Held(left_bytes + sum(each.heap for each in parts), sum(each.mapped for each in parts))
+
+
+@contextlib.contextmanager
+def keeping_objects() -> Iterator[None]:
+    """Book the small objects that the block leaves behind, such as a syntax tree."""
+    global left_bytes
+    before = sys.getallocatedblocks()
+    try:
+        yield
+    finally:
+        left_bytes += (sys.getallocatedblocks() - before) * BLOCK_BYTES

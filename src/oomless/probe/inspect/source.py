@@ -10,6 +10,8 @@ import re
 import warnings
 from typing import Any, Iterable
 
+from .. import overhead
+
 _CATCHES_OOM = re.compile(r"'(Exception|BaseException|RuntimeError|OutOfMemoryError)'")
 _ADDING_CALL = re.compile(r"(append|extend|add|insert)\w*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -105,10 +107,10 @@ class Source:
 @functools.lru_cache(maxsize=None)
 def source_of(file: str) -> Source | None:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), overhead.keeping_objects():
             warnings.simplefilter("ignore")
             tree = ast.parse("".join(linecache.getlines(file)))
-        return Source(file, tree) if tree.body else None
+            return Source(file, tree) if tree.body else None
     except (SyntaxError, ValueError, RecursionError):
         return None
 

@@ -24,7 +24,7 @@ def _resize(proceed: Interceptor, image: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _decode(proceed: Interceptor, image: Any) -> Any:
-    """Where unlike photographs have given samples of one size, only a header can give another, so the rest are blank."""
+    """Where unlike photographs gave samples of one size, only a header can give another. The rest stay blank."""
     from ..rehearse.batches.work import Search
 
     if Search.is_uniform and image.format == "JPEG" and image.tile:

@@ -14,7 +14,7 @@ from ..compat.dataloader import batches_asked, workers_of
 from ..events.host import HELD, SAMPLED, LeakOwner, QueuesFilled
 from ..events.loops import LoopCut
 from ..hooks import signals
-from ..hooks.epochs import LoaderEpoch
+from ..hooks.epochs import LoaderEpoch, LoaderInfo
 from ..observe import heartbeat_writer
 from ..observe.host import trends
 from ..settings import Settings
@@ -167,7 +167,7 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
     if loop is None or loop.epochs > 1:
         return Need.NONE
-    if _collects_little(loop):
+    if _collects_little(loop, current and current.loader):
         return Need.NONE
     is_faint = loop.series.is_faint and not loop.has_owner
     if loop.series.on_trial and not is_faint:
@@ -181,11 +181,11 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     return Need.WANTED if loop.series.undecided else Need.NONE
 
 
-def _collects_little(loop: trends.LoopGrowth) -> bool:
-    """Whether it is a validation whose results, at the rate so far, are too small to be worth more batches."""
+def _collects_little(loop: trends.LoopGrowth, loader: LoaderInfo | None) -> bool:
+    """Whether what a validation or the whole training keeps, at the rate so far, is not worth more batches."""
     rates = loop.series.rates
-    is_known = not loop.trains and loop.length is not None and loop.series.hinted and not any(rates[1:])
-    return is_known and rates[0] * (loop.length or 0) < _LITTLE_BYTES
+    length = (loader and keep_running.planned_batches.get(loader)) if loop.trains else loop.length
+    return length is not None and loop.series.hinted and not any(rates[1:]) and rates[0] * length < _LITTLE_BYTES
 
 
 def _on_padded(name: str, item_bytes: int, length: int) -> None:
@@ -201,7 +201,7 @@ def _on_cut(cut: LoopCut, left_out: LeftOut) -> None:
     for loader, count in left_out.items():
         loop = trends.loops.by_loader.get(loader) if loader else trends.loops.without_loader
         if loop is not None and count:
-            loop.series.cut_short |= loop.series.on_trial and (budget.spent() >= 1 or _collects_little(loop))
+            loop.series.cut_short |= loop.series.on_trial and (budget.spent() >= 1 or _collects_little(loop, loader))
             if _state.largest_list and not any(each.kept and each is not loop for each in trends.loops.all):
                 loop.kept = _state.largest_list
             loop.add(count, is_in_pass=not cut.outer)

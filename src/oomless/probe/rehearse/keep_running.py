@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from enum import IntEnum
 from typing import TYPE_CHECKING, Callable, Mapping, Optional
 
@@ -29,6 +30,8 @@ LeftOut = Mapping[Optional["LoaderInfo"], int]
 loop_cut: Signal[Callable[[LoopCut, LeftOut], object]] = Signal()
 # A list is given a length. This has its name, the bytes that its last item takes on the host, and that length.
 list_padded: Signal[Callable[[str, int, int], object]] = Signal()
+# The batches that the whole job will take from each loader, where its loop has told.
+planned_batches: weakref.WeakKeyDictionary[LoaderInfo, float] = weakref.WeakKeyDictionary()
 _askers: list[Callable[[LoaderEpoch | None], Need]] = []
 
 

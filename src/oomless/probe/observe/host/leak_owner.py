@@ -19,7 +19,7 @@ from .object_graph import length, name_of, reachable, site_of
 _SECONDS = 0.05
 _ITEMS = 8
 _PROBES = 32
-_NUMBER_BYTES = 200  # far more than one takes
+_NUMBER_BYTES = 2000  # more than one takes, or a dict of them
 _LONGEST_TABLE = 5_000_000
 _MOST_GRAPH_NODES = 200_000
 _DATASET = "dataset"
@@ -111,7 +111,8 @@ def _graphs(nodes: list[Reached]) -> Iterator[tuple[Reached, int]]:
 
 
 def _holds_numbers(value: Any) -> bool:
-    return type(value) is list and isinstance(value[-1], numbers.Number)
+    last = value[-1] if type(value) is list else None
+    return all(isinstance(each, numbers.Number) for each in (last.values() if type(last) is dict else [last]))
 
 
 def _is_cache(value: Any) -> bool:

@@ -12,7 +12,6 @@ from typing import Iterator
 
 from ... import overhead
 
-_BLOCK_BYTES = 56  # of an average small object
 _SHM_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*/dev/shm/", re.MULTILINE)
 
 
@@ -31,7 +30,7 @@ def heap_bytes() -> int:
     info = _malloc_info() if _malloc_info and "jemalloc" not in os.environ.get("LD_PRELOAD", "") else None
     if info is None:
         return resident_bytes() - sum(ours)
-    return info.mapped + info.in_use + sys.getallocatedblocks() * _BLOCK_BYTES - ours.heap
+    return info.mapped + info.in_use + sys.getallocatedblocks() * overhead.BLOCK_BYTES - ours.heap
 
 
 @contextlib.contextmanager

@@ -98,7 +98,8 @@ class BatchReplayer:
     def expect(self, batches: float) -> None:
         """Take it that the job stops after so many batches of this epoch, so that a stream is read no further."""
         self._most = math.inf if self._cache.known.wraps else batches
-        survey = self._cache.survey
+        survey, planned = self._cache.survey, keep_running.planned_batches
+        planned[self._cache.known] = max(planned.get(self._cache.known, 0), batches)
         if survey and survey.falls_short_of(self._most) and not self._cache.search_wanted:
             self._extensions += 1
             self._cache.search_wanted = True

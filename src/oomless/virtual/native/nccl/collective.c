@@ -8,6 +8,10 @@
 #include "core/memory.h"
 #include "nccl/nccl.h"
 
+#define STRETCH 1024  // elements that are reduced at a time
+
+static bool is_all_zero(const char *data, size_t bytes) { return !data[0] && memcmp(data, data + 1, bytes - 1) == 0; }
+
 static size_t piece_bytes(const Operation *operation) { return operation->count * width_of(operation->type); }
 
 static bool has_piece_for_each(Kind kind) { return kind == REDUCE_SCATTER || kind == SCATTER || kind == ALL_TO_ALL; }
@@ -50,7 +54,7 @@ static void post(Operation *operation) {
     bool has_data = is_carried(operation) && contribution(operation);
     char path[PATH_MAX];
     const char *data = contribution(operation);
-    bool is_zero = has_data && !data[0] && memcmp(data, data + 1, bytes - 1) == 0;
+    bool is_zero = has_data && is_all_zero(data, bytes);
     if (has_data && !is_zero && communicator->live > 1) {
         has_data = write_file(contribution_path(path, operation, seat), 0, contribution(operation), bytes);
     }
@@ -72,21 +76,44 @@ static bool fetch(const Operation *operation, int seat, char *piece) {
     return memcpy(piece, contribution(operation) + offset, bytes);
 }
 
+// Most of a gradient's pages were never written, so most stretches need no arithmetic.
+static void reduce_stretch(const Operation *operation, const char *pieces, size_t start, char *result) {
+    const Communicator *communicator = operation->communicator;
+    Operation part = *operation;
+    if (part.count - start < STRETCH) part.count -= start;
+    else part.count = STRETCH;
+    size_t offset = start * width_of(part.type), bytes = piece_bytes(operation);
+    bool are_zeros = true;
+    for (int seat = 0; seat < communicator->live; seat++) {
+        are_zeros &= is_all_zero(pieces + seat * bytes + offset, piece_bytes(&part));
+    }
+    if (are_zeros) {
+        memset(result + offset, 0, piece_bytes(&part));
+        return;
+    }
+    Number totals[STRETCH];
+    for (int seat = 0; seat < communicator->live; seat++) {
+        int copies = (communicator->size - seat + communicator->live - 1) / communicator->live;
+        accumulate(totals, pieces + seat * bytes + offset, &part, seat == 0, copies, entry_at(operation, seat)->scale);
+    }
+    store_totals(result + offset, totals, &part);
+}
+
 static bool fetch_reduced(const Operation *operation, char *piece) {
     const Communicator *communicator = operation->communicator;
     int zeros = 0;
     for (int seat = 0; seat < communicator->live; seat++) zeros += entry_at(operation, seat)->is_zero;
     if (zeros == communicator->live) return memset(piece, 0, piece_bytes(operation));
-    Number *totals = malloc(operation->count * sizeof *totals);
-    if (!totals) abort();
+    size_t bytes = piece_bytes(operation);
+    char *pieces = malloc(bytes * communicator->live);
+    if (!pieces) abort();
     int seat = 0;
-    for (; seat < communicator->live && fetch(operation, seat, piece); seat++) {
-        int copies = (communicator->size - seat + communicator->live - 1) / communicator->live;
-        accumulate(totals, piece, operation, seat == 0, copies, entry_at(operation, seat)->scale);
-    }
+    while (seat < communicator->live && fetch(operation, seat, pieces + seat * bytes)) seat++;
     bool is_complete = seat == communicator->live;
-    if (is_complete) store_totals(piece, totals, operation);
-    free(totals);
+    for (size_t start = 0; is_complete && start < operation->count; start += STRETCH) {
+        reduce_stretch(operation, pieces, start, piece);
+    }
+    free(pieces);
     return is_complete;
 }
 

@@ -8,6 +8,11 @@ typedef struct {
     int exponent_bits, fraction_bits;
 } Format;
 
+typedef union {
+    uint32_t bits;
+    float real;
+} Single;
+
 static const Format FORMATS[TYPES] = {[FLOAT16] = {5, 10}, [BFLOAT16] = {8, 7}, [E4M3] = {4, 3}, [E5M2] = {5, 2}};
 
 size_t width_of(Type type) {
@@ -43,15 +48,15 @@ static unsigned narrow(double value, Type type) {
     return sign | (bits < largest ? bits : largest);
 }
 
-static Number load(const void *data, size_t i, Type type) {
+static inline Number load(const void *data, size_t i, Type type) {
     switch (type) {
         case INT8: return (Number){.whole = ((const int8_t *)data)[i]};
         case UINT8: return (Number){.whole = ((const uint8_t *)data)[i]};
         case INT32: return (Number){.whole = ((const int32_t *)data)[i]};
         case UINT32: return (Number){.whole = ((const uint32_t *)data)[i]};
         case FLOAT32: return (Number){.real = ((const float *)data)[i]};
-        case FLOAT16:
-        case BFLOAT16: return (Number){.real = widen(((const uint16_t *)data)[i], type)};
+        case FLOAT16: return (Number){.real = widen(((const uint16_t *)data)[i], FLOAT16)};
+        case BFLOAT16: return (Number){.real = (Single){.bits = (uint32_t)((const uint16_t *)data)[i] << 16}.real};
         case E4M3:
         case E5M2: return (Number){.real = widen(((const uint8_t *)data)[i], type)};
         default: return ((const Number *)data)[i];
