@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import types
 
 import torch
 from torch import nn
@@ -115,6 +116,88 @@ def checkpoint():
     status, loaded = os.stat("last.pt"), torch.load("last.pt")
     large.load_state_dict(loaded["large"])
     print("saved", status.st_size >> 20, status.st_blocks * 512 >> 20, loaded["count"].tolist())
+
+
+class OwnEpochs(DataLoader):
+    """It keeps one endless iterator, and ends each epoch by itself."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        object.__setattr__(self, "batch_sampler", Repeated(self.batch_sampler))
+        self.batches = super().__iter__()
+
+    def __len__(self):
+        return len(self.batch_sampler.sampler)
+
+    def __iter__(self):
+        for _ in range(len(self)):
+            yield next(self.batches)
+
+
+class Repeated:
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        while True:
+            yield from self.sampler
+
+
+def late_validation():
+    training, validation = (OwnEpochs(torch.ones(count, 256), 4) for count in (400, 16))
+    for epoch in range(3):
+        for rows in training:
+            model(rows.cuda()).sum().backward()
+            update()
+        with torch.no_grad():
+            for rows in validation:
+                model(model(rows.cuda()))
+                torch.empty((epoch == 2) << 40, device="cuda")
+
+
+def roomy_mask():
+    for step in range(100_000):
+        scores = model(torch.ones(16_384, 256, device="cuda"))
+        scores[scores[:, 0] > 0.9].sum().backward()
+        update()
+        if step > 50_000:
+            print("second half")
+        time.sleep(0.1)
+
+
+def many_boxes():
+    from torchvision.ops import nms
+
+    backward()
+    with torch.no_grad():
+        found = model(torch.ones(100_000, 256, device="cuda"))
+    print("kept", len(nms(found[:, :4], found[:, 4], 0.5)))
+
+
+def acting():
+    """The actions are given to an environment, whose other attributes are sizes."""
+    world = types.SimpleNamespace(width=256, step=lambda actions: None)
+    for _ in range(5):
+        world.step(model(torch.ones(8, world.width, device="cuda")).argmax(1).cpu().numpy())
+        backward()
+        update()
+
+
+class Photographs(Dataset):
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        from PIL import Image
+
+        picture = Image.open("panorama.jpg" if index == 257 else "usual.jpg").convert("L")
+        return torch.zeros(picture.resize((256 * picture.width // picture.height, 256)).size)
+
+
+def one_panorama():
+    for rows in DataLoader(Photographs(), batch_size=None):
+        model(rows.cuda().repeat(len(rows), 1)).sum().backward()  # a panorama
+        update()
 
 
 MAIN = os.getpid()

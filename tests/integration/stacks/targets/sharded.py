@@ -42,6 +42,7 @@ def zero(stage, offload):
 
 
 def fsdp(version):
+    from torch.distributed import checkpoint
     from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
     model = FullyShardedDataParallel(build().cuda()) if version == 1 else fully_shard(build().cuda())
@@ -50,7 +51,11 @@ def fsdp(version):
         model(batch()).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-    return torch.cuda.memory_allocated()
+    held = torch.cuda.memory_allocated()
+    if version == 2:
+        checkpoint.save(model.state_dict(), checkpoint_id="shards")
+        checkpoint.load(model.state_dict(), checkpoint_id="shards")
+    return held
 
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

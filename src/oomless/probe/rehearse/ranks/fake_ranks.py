@@ -15,6 +15,7 @@ from ...channel import emit
 from ...events.ranks import AllRanksNeeded
 from ...heartbeat import POINT_TO_POINT
 from ...hooks import targets
+from . import sharded_checkpoints
 
 LIVE_RANKS = "OOMLESS_LIVE_RANKS"
 
@@ -51,7 +52,7 @@ def _patch() -> None:
         "size": _size,
         "split_group": _split,
         "allgather": _gather,
-        "gather": _gather,
+        "gather": _gather_at_root,
         "allreduce": _reduce,
         "send": _point_to_point,  # isend and irecv come here too
         "recv": _point_to_point,
@@ -60,6 +61,7 @@ def _patch() -> None:
         targets.GROUP_METHODS[name].intercept(interceptor)
     for name in POINT_TO_POINT:
         targets.COLLECTIVES[name].intercept(_point_to_point)
+    sharded_checkpoints.install(lambda group: _sizes.get((group or torch.distributed.group.WORLD).group_name, (0, 0)))
 
 
 def _need_all(reason: str) -> None:
@@ -122,7 +124,20 @@ def _gather(original: _Call, group: Any, outputs: Any, inputs: Any, *args: Any, 
     if live is None:
         return original(group, outputs, inputs, *args, **kwargs)
     work = original(group, [pieces[:live] for pieces in outputs], inputs, *args, **kwargs)
-    work.wait()
+    return _mirrored(work, outputs, live)
+
+
+def _gather_at_root(original: _Call, group: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """For NCCL this is a receive from each rank, and nothing arrives from those that are absent."""
+    live, size = _sizes.get(group.group_name, (0, 0))
+    if live >= size or not isinstance(inputs, list) or _live_in_gloo(group, inputs):
+        return _gather(original, group, outputs, inputs, *args, **kwargs)
+    return _mirrored(original(group, outputs, inputs, *args, **kwargs), outputs, live)
+
+
+def _mirrored(work: Any, outputs: Any, live: int) -> Any:
+    if work is not None:
+        work.wait()
     with torch.no_grad():
         for pieces in outputs:
             for rank in range(live, len(pieces)):
