@@ -167,7 +167,7 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
     if loop is None or loop.epochs > 1:
         return Need.NONE
-    if _collects_little(loop, current and current.loader):
+    if _collects_little(loop, current.loader if current else None):
         return Need.NONE
     is_faint = loop.series.is_faint and not loop.has_owner
     if loop.series.on_trial and not is_faint:
@@ -184,7 +184,8 @@ def _need_of(current: LoaderEpoch | None) -> Need:
 def _collects_little(loop: trends.LoopGrowth, loader: LoaderInfo | None) -> bool:
     """Whether what a validation or the whole training keeps, at the rate so far, is not worth more batches."""
     rates = loop.series.rates
-    length = (loader and keep_running.planned_batches.get(loader)) if loop.trains else loop.length
+    planned = keep_running.planned_batches.get(loader) if loader else None
+    length = planned if loop.trains else loop.length
     return length is not None and loop.series.hinted and not any(rates[1:]) and rates[0] * length < _LITTLE_BYTES
 
 
