@@ -1,8 +1,8 @@
 """Compares `oomless check` with memory figures that were measured on real GPUs.
 
-Usage: python benchmarks/accuracy FOLDER [--rows PATTERN]
+Usage: python benchmarks/accuracy FOLDER [--file NAME] [--rows PATTERN] [--rebuild close|approximate]
 
-FOLDER holds measured.json, with one row a figure, and workloads.py, which rebuilds a row and prints "figure BYTES".
+FOLDER holds a JSON file with one row a figure, and workloads.py, which rebuilds a row and prints "figure BYTES".
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ def rehearse(folder: Path, row: dict[str, Any]) -> int | None:
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch) / "record"
         check = [sys.executable, "-m", "oomless", "check", "--full", "--gpu", row["gpu"], "--out", str(record)]
-        workload = [sys.executable, str(folder / "workloads.py"), *row["args"]]
+        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={row.get('ranks')}"]
+        workload = [sys.executable, *(launcher if "ranks" in row else ()), str(folder / "workloads.py"), *row["args"]]
         environment = {**os.environ, **row.get("env", {})}
         done = subprocess.run([*check, "--", *workload], cwd=scratch, env=environment, capture_output=True, text=True)
         log = record / "output.log"
@@ -57,13 +58,16 @@ def compare(folder: Path, rows: list[dict[str, Any]]) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/accuracy", description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path, help="the folder with measured.json and workloads.py")
+    parser.add_argument("folder", type=Path, help="the folder with the rows and workloads.py")
+    parser.add_argument("--file", default="measured.json", metavar="NAME", help="the rows' file in that folder")
+    parser.add_argument("--rebuild", help="only rows whose workload rebuilds the published one so closely")
     parser.add_argument("--rows", default="", metavar="PATTERN", help="only rows whose id matches this expression")
     options = parser.parse_args()
     folder = options.folder.resolve()
-    if not (folder / "measured.json").is_file():
-        parser.error(f"{folder} has no measured.json")
-    rows = [row for row in json.loads((folder / "measured.json").read_text()) if re.search(options.rows, row["id"])]
+    if not (folder / options.file).is_file():
+        parser.error(f"{folder} has no {options.file}")
+    rows = [row for row in json.loads((folder / options.file).read_text()) if re.search(options.rows, row["id"])]
+    rows = [row for row in rows if options.rebuild in (None, row.get("rebuild"))]
     if not rows:
         parser.error(f"no row matches {options.rows!r}")
     errors = compare(folder, rows)
