@@ -12,6 +12,7 @@ from pathlib import Path
 from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
 
+ROUNDS = 3  # of which the quickest counts, since other work on a machine only slows one down
 JOB = [sys.executable, str(Path(__file__).with_name("job.py"))]
 
 
@@ -38,10 +39,13 @@ def on_bare_gpu(*arguments):
 
 def main():
     for name in ("llama", "resnet50"):
-        ours = printed_seconds(rehearse("steady", name, options=["--seconds", "600"])[1])
-        bare = printed_seconds(on_bare_gpu("steady", name))
+        rounds = [
+            (rehearse("steady", name, options=["--seconds", "6000"])[1], on_bare_gpu("steady", name))
+            for _ in range(ROUNDS)
+        ]
+        ours, bare = (min(map(printed_seconds, outputs)) for outputs in zip(*rounds, strict=True))
         print(f"{name}: {ours * 1000:.1f} ms; bare {bare * 1000:.1f} ms; {ours / bare:.2f} times (target 1.3 at most)")
-    peer = printed_seconds(subprocess.run([*JOB, "tracked"], capture_output=True, text=True, check=True).stdout)
+    peer = min(printed_seconds(subprocess.check_output([*JOB, "tracked"], text=True)) for _ in range(ROUNDS))
     print(f"MemTracker: {peer * 1000:.0f} ms; {peer / ours:.0f} times the rehearsed step (target 80)")
     base, _ = rehearse("whole", 100_000, 10)
     print(f"100,000 samples, 10 epochs: {base:.1f} s")

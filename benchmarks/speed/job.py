@@ -41,7 +41,7 @@ def steady(name):
     else:
         model, optimizer = build_llama()
         inputs = labels = torch.randint(128_000, (4, 512))
-    for _ in range(40):
+    for _ in range(60):
         start = time.perf_counter()
         optimizer.zero_grad()
         if name == "resnet50":

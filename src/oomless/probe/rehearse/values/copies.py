@@ -54,6 +54,9 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     target, source = args[:2]
     if _thread.copying:
         return _copy(*args, **kwargs)
+    if target.is_cuda and getattr(source, "is_cuda", False) and not dispatch.is_wanted():  # a cast in a steady step
+        table.forget(target)
+        return _copy(*args, **kwargs)
     if not isinstance(source, torch.Tensor):
         source = torch.tensor(source, dtype=target.dtype, device=HOST)
     reader = None if target.is_cuda else ValueReader()

@@ -120,6 +120,7 @@ class ShadowBudget:
     def __init__(self) -> None:
         self.used = 0
         self.mapped = 0  # of those, the bytes that are not on the heap
+        self._mapped_from = _MAPPED_BYTES  # shadows may die after the module's globals, as Python exits
         self._since_sweep = 0
         self._shadows: OrderedDict[int, tuple[weakref.ref[ShadowStorage], int]] = OrderedDict()
 
@@ -148,7 +149,7 @@ class ShadowBudget:
 
     def _count(self, size: int, sign: int) -> None:
         self.used += sign * size
-        self.mapped += sign * size * (size >= _MAPPED_BYTES)
+        self.mapped += sign * size * (size >= self._mapped_from)
 
     def _evict(self) -> None:
         _, (reference, size) = self._shadows.popitem(last=False)
