@@ -36,6 +36,11 @@ def test_fsdp_on_eight_machines_runs_two_ranks(tmp_path):
     assert any("2 of 64 ranks" in note for note in result.report["notes"])
 
 
+def test_more_ranks_on_one_machine_than_pytorch_can_see_gpus_are_represented(tmp_path):
+    result = rehearse(tmp_path, "h100:128", "--standalone", "--nproc-per-node=128", options=["--ram", "2048GiB"])
+    assert ranks_that_ran(result) == ["rank 0 of 128 saw 120 GPUs", "rank 1 of 128 saw 120 GPUs"], result
+
+
 def test_representatives_agree_with_all_four_ranks(tmp_path):
     some = spawn(tmp_path, "h100:4")
     assert (some.status, len(ranks_that_ran(some))) == (0, 2), some

@@ -23,12 +23,14 @@ class _Baseline:
         self.marked_at: list[int] = []  # with the iterations that were skipped
         self.count, self.interval, self.skipped = 0, 1, 0
         self._lowest: int | None = None
+        self._has_jumped = False
 
     def add(self, level: int) -> None:
         self.count += 1
         self._lowest = level if self._lowest is None else min(self._lowest, level)
-        if self.count % self.interval:
+        if self.count % self.interval and not self._has_jumped:
             return
+        self._has_jumped = False
         if len(self.marks) >= 2 and self._lowest > self.marks[-1] > self.marks[-2]:
             memory_history.want()
         self.marks.append(self._lowest)
@@ -37,6 +39,12 @@ class _Baseline:
         if len(self.marks) == _MOST_MARKS:
             self.marked_at = self.marked_at[::2]
             self.marks, self.interval = list(map(min, self.marks[::2], self.marks[1::2])), self.interval * 2
+
+    def skip(self, count: int) -> None:
+        """After a long jump, a level from before it must not stand for the place of the next mark."""
+        self.skipped += count
+        if count > 4 * self.interval:
+            self._lowest, self._has_jumped = None, True
 
     def rise(self) -> int:
         """The bytes gained an iteration. The first mark is left out, since optimizer state and caches come after it."""
@@ -68,7 +76,7 @@ def _on_batch(current: LoaderEpoch, _batch: object) -> None:
 
 
 def _on_skip(backwards: int, batches: int) -> None:
-    _levels["train" if backwards else "validation"].skipped += backwards or batches
+    _levels["train" if backwards else "validation"].skip(backwards or batches)
 
 
 def _report(oom: OutOfMemory) -> None:

@@ -19,6 +19,7 @@ from ...settings import Settings
 from . import fake_ranks
 
 _Call = Callable[..., Any]
+_MOST_VISIBLE = 120  # GPUs, of however many there are
 by_subprocess: list[str] = []  # see `Integration.rank_launchers`
 
 
@@ -104,9 +105,9 @@ class _Launchers:
         """Choose the live ranks. None where the job is to start as it is, as when ranks lack a GPU."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
-        if len(gpus) < per_node:
+        if len(gpus) < min(per_node, _MOST_VISIBLE):
             return None
-        with_a_gpu = per_node * min(nodes, len(gpus) // per_node)
+        with_a_gpu = per_node * min(nodes, max(len(gpus) // per_node, 1))
         live = min(self._most or with_a_gpu, with_a_gpu)
         return _RankLayout(nodes, per_node, live, gpus) if nodes > 1 or live < per_node else None
 
