@@ -28,6 +28,7 @@ _LATER_REAL = 2
 _REAL_IF_VARIED = 200  # where no child can read the data
 _OUTGROWN = 1.5  # a real batch this much larger than the worst shows that the data has changed
 _COSTLY = 0.05  # units of work for a batch, above which a later epoch that looks the same gets no real ones
+_THRIFTY = 0.2  # of the planned time; until then the worst are served anyway, since a metric may need their variety
 _LEAST_ROOM = 3  # times the peak
 _QUICK_START = 1.5  # seconds; workers that start this fast are started for the second pass too
 
@@ -104,7 +105,7 @@ class BatchCache:
 
     def can_spare_the_worst(self) -> bool:
         """Whether two passes have served it, and the GPU would hold the job if all grew with the square of its size."""
-        if self.known.epochs <= 2 or not (self._showed_worst and self.kept and self.worst):
+        if self.known.epochs <= 2 or budget.spent() < _THRIFTY or not (self._showed_worst and self.kept and self.worst):
             return False
         ratio = max(each.bytes for each in self.worst) / max(min(each.bytes for each in self.kept), 1)
         return 0 < fullest.share * max(ratio**2, _LEAST_ROOM) < 1
