@@ -1,6 +1,7 @@
 """Times `oomless check` on real training stacks, each beside its floor. Usage: python benchmarks/jobs [PATTERN]
 
 The floor is the job's own start-up and first optimizer step on the bare virtual GPU, with the ranks that are rehearsed.
+That GPU computes no values, so a job whose first step depends on them may have none.
 """
 
 import json
@@ -49,11 +50,10 @@ def measure(name, folder):
     ours, done = seconds_of([*check, "record", "--", *LAUNCHERS[launcher](ranks), JOB, name], folder, environment)
     report, live = json.loads(done.stdout), min(ranks, 2)
     bare = VirtualMachine(parse_spec(f"{gpu}:{live}"), folder / "gpus").environment({**environment, "FIRST_STEP": "1"})
-    floor, done = seconds_of([*LAUNCHERS[launcher](live), JOB, name], folder, bare)
-    if "first step done" not in done.stdout:
-        sys.exit(f"{name} did not reach its first step on the bare GPU:\n{done.stderr[-3000:]}")
+    floor, done = seconds_of(["timeout", f"{ours:.0f}", *LAUNCHERS[launcher](live), JOB, name], folder, bare)
+    beside = f"{floor:6.0f} s{ours / floor:7.1f}" if "first step done" in done.stdout else f"{'none':>8}{'':7}"
     ram = report["host"]["measured_pss_bytes"] / 2**30
-    print(f"{name:14}{report['verdict']:8}{ours:6.0f} s{floor:6.0f} s{ours / floor:7.1f}{ram:6.1f} GiB", flush=True)
+    print(f"{name:14}{report['verdict']:8}{ours:6.0f} s{beside}{ram:6.1f} GiB", flush=True)
 
 
 def main():
