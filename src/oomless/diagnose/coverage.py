@@ -84,7 +84,7 @@ def coverage_of(record: Record) -> Coverage:
     latest = {each.process: each for each in record.of(Progress)}.values()
     furthest = max(latest, key=lambda each: each.real_steps, default=None)
     ran = (furthest.steps or furthest.backwards) if furthest else 0
-    reached = ran + (furthest.skipped_steps if furthest else 0)
+    reached = furthest.real_steps if furthest else 0
     has_ended = bool(record.of(JobEnded)) and not any(each.status for each in record.of(JobEnded))
     if (
         has_ended

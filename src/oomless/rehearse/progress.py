@@ -30,8 +30,7 @@ class ProgressMonitor:
             if isinstance(event, JobStarted):
                 self._status = Status()
             elif isinstance(event, Progress):
-                step = event.real_steps
-                self._status = self._status._replace(phase=event.phase, step=step)
+                self._status = self._status._replace(phase=event.phase, step=event.real_steps)
             elif isinstance(event, GpuMemory) and event.peak_allocated_bytes > self._status.peak_bytes:
                 self._status = self._status._replace(peak_bytes=event.peak_allocated_bytes)
         self._send(self._status)

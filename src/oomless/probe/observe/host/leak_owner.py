@@ -41,13 +41,11 @@ class ContainerCounts:
     def find_owner(self, iteration: int, dataset: Any, rate: float = 0) -> LeakOwner | None:
         """The container that has gained the most bytes since. `rate` is what the heap gains in an iteration."""
         nodes, in_dataset = self._nodes(dataset)
-        gains = []
+        gains, risen = [], rate * (iteration - self._iteration)
         for node in nodes:
             count, before = _count(node.value), self._counts.get(node.path)
             if count is not None and before is not None and count > before:
-                if _holds_numbers(node.value) and (count - before) * _NUMBER_BYTES < rate * (
-                    iteration - self._iteration
-                ):
+                if _holds_numbers(node.value) and (count - before) * _NUMBER_BYTES < risen:
                     continue  # most jobs keep a history of their losses
                 weight = DeepSize(node.value, _ITEMS) if not _is_cache(node.value) else None
                 size = weight.total / count if weight else float("inf")

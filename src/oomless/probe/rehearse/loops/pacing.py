@@ -131,7 +131,7 @@ def _state_of(run: LoopExecution, remaining: float) -> LoopState:
         ending=run.ended_at is not None,
         counting_updates=loop.trains and updates.are_awaited(),
         batches_pending=any(replayer.has_more_to_show() for replayer in replayers),
-        need=max((replayer.need() for replayer in replayers), default=_need_without_loader(loop)),
+        need=max(replayer.need() for replayer in replayers) if replayers else _need_without_loader(loop),
         may_end_soon=math.isinf(run.length) and not replayers and loop.ends_by_itself is not False,
         ends_by_itself=bool(loop.ends_by_itself),
         unreadable=loop.unreadable.matters,

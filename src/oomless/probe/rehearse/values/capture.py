@@ -219,7 +219,7 @@ class _Capture:
         elif op.operator.chooses and (options := self._vocabulary(args, kwargs)):
             picks = op.operator.argument("k", args, kwargs) or op.operator.argument("num_samples", args, kwargs) or 1
             op.recipe = functools.partial(synthetic.best_tokens, first.numel // picks, picks, options, len(op.results))
-        elif op.operator.sums and first.numel == 1 and _is_much_junk(self._operands):
+        elif op.operator.sums and first.numel == 1 and _are_slow_junk(self._operands):
             op.recipe = functools.partial(synthetic.losses, first.shape)
         elif op.operator.is_loss:
             labels, ignored = self._operands[1:2], op.operator.argument("ignore_index", args, kwargs)
@@ -298,9 +298,13 @@ def _without_values(argument: Any) -> Any:
     return argument
 
 
-def _is_much_junk(operands: list[ShadowView]) -> bool:
+def _are_slow_junk(operands: list[ShadowView]) -> bool:
     """Whether they are floats of no meaning, such as gradients, and it would be slow to compute with them."""
-    return all(is_costly_junk(view) or (_is_junk(view) and view.numel > _MUCH) for view in operands)
+    return all(is_costly_junk(view) or is_much_junk(view) for view in operands)
+
+
+def is_much_junk(view: ShadowView) -> bool:
+    return view.numel > _MUCH and _is_junk(view)
 
 
 def is_costly_junk(view: ShadowView) -> bool:

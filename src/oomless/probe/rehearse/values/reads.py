@@ -38,9 +38,10 @@ class ValueReader:
 
     def read(self, tensor: Any, takes_any: bool = False) -> Any:
         """With `takes_any`, other synthetic values will do, which spares computing these."""
-        if not (state.exact or self._sizes) and tensor.numel() > 1 and capture.is_costly_junk(view_of(tensor)):
-            table.forget(tensor)  # so that later reads agree
         view, frame = ShadowView(tensor, None) if takes_any else view_of(tensor), caller()
+        if not (state.exact or self._sizes) and view.numel > 1 and capture.is_costly_junk(view):
+            table.forget(tensor)  # so that later reads agree
+            view.shadow = None
         site = frame and (frame.f_code, frame.f_lasti)
         if view.shadow is not None and view.shadow.is_telling and not dispatch.is_paused():
             view.shadow.note_needed()

@@ -12,20 +12,19 @@ from . import capture, dispatch, policy, size_events, taint_events
 from .deferred import flatten, too_large
 from .dispatch import HOST, on_host, state
 from .operators import Operator
-from .origins import RAW, UNBOUNDED
+from .origins import UNBOUNDED
 from .reads import ValueReader, caller
 from .shadow import ELEMENT_LIMIT, covers, on_gpu, table, view_of
 from .steering import FEWEST, Steered, mask_of
 
 aten = torch.ops.aten
-_MUCH = 1 << 15
 
 
 def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     reader, device = ValueReader(sizes=True), args[0].device
     with on_host():
         sized = SIZED_OPERATORS[operator.full_name]
-        is_thinned = bool(sized.thinned) and _is_much_junk(args[0])
+        is_thinned = bool(sized.thinned) and not state.exact and capture.is_much_junk(view_of(args[0]))
         operands = [reader.read(each, is_thinned) if on_gpu(each) else each for each in args]
         out = kwargs.pop("out", None)
         is_open = bool(reader.origin & UNBOUNDED if sized.counts_values else reader.origin)
@@ -43,10 +42,6 @@ def shape_from_values(operator: Operator, args: Any, kwargs: dict[str, Any]) -> 
         shadow.steered = Steered(True, None, None) if sized.counts_values and reader.is_steered else None
     _note(reader, operator, placed[0].shape)
     return tuple(placed) if isinstance(results, tuple) else placed[0]
-
-
-def _is_much_junk(tensor: Any) -> bool:
-    return not state.exact and tensor.numel() > _MUCH and bool(view_of(tensor).origin & RAW)
 
 
 def coalesce(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
