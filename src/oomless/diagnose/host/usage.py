@@ -123,7 +123,8 @@ class _HostProjection:
 
         elsewhere = extra_host_bytes(self._record) + paged_out_bytes(self._record)
         projected = max(map(whole, self._samples)) + elsewhere * self._scale
-        doubtful = int((doubtful_heap + doubtful_shm) * self._scale)
+        doubtful_caches = sum(pool.kept_later() for pool in self._pools if pool.trend and not pool.trend.sure)
+        doubtful = int((doubtful_heap + doubtful_shm + doubtful_caches) * self._scale)
         return Demand(max(map(figure, self._samples)), int(projected), limit, doubtful)
 
     def _shm(self, ram_bytes: int) -> Demand:

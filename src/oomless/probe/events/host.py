@@ -144,6 +144,7 @@ class WorkerTrend(Event):
     copied_per_batch: int  # from the pages that it shared with its parent
     kept_per_batch: int
     keeper: LeakOwner | None = None
+    sure: bool = True  # or else the worker has yet to show whether it goes on keeping that much
 
 
 @dataclass

@@ -167,15 +167,21 @@ def _need_of(current: LoaderEpoch | None) -> Need:
     loop = trends.loops.by_loader.get(current.loader) if current else trends.loops.without_loader
     if loop is None or loop.epochs > 1:
         return Need.NONE
+    return max(_need_of_loop(loop, current), _need_of_workers(current))
+
+
+def _need_of_workers(current: LoaderEpoch | None) -> Need:
+    iterator = _iterator_of(current)
+    is_measuring = bool(iterator is not None and current and current.batches < worker_status.MOST_BATCHES * 2)
+    return Need.WANTED if is_measuring and status_of(workers_of(iterator)[0].pid).undecided else Need.NONE
+
+
+def _need_of_loop(loop: trends.LoopGrowth, current: LoaderEpoch | None) -> Need:
     if _collects_little(loop, current.loader if current else None):
         return Need.NONE
     is_faint = loop.series.is_faint and not loop.has_owner
     if loop.series.on_trial and not is_faint:
         return Need.REQUIRED
-    iterator = _iterator_of(current)
-    is_measuring = bool(iterator is not None and current and current.batches < worker_status.MOST_BATCHES * 2)
-    if is_measuring and status_of(workers_of(iterator)[0].pid).undecided:
-        return Need.WANTED
     if is_faint:
         return Need.NONE if loop.series.is_rising or not loop.series.hinted else Need.STEPS
     return Need.WANTED if loop.series.undecided else Need.NONE

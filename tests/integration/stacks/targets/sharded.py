@@ -60,7 +60,7 @@ def fsdp(version):
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 distributed.init_process_group("nccl")
-print("started rank", distributed.get_rank(), flush=True)
+print(f"started rank {distributed.get_rank()}", flush=True)  # in one write, or the ranks' words mix
 nn.Linear(WIDTH, 8).cuda()(batch()).sum().backward()  # which allocates the workspaces of cuBLAS
 if sys.argv[-1] == "zero":
     for name, arguments in {"1": (1, False), "2": (2, False), "3": (3, False), "offload": (3, True)}.items():

@@ -83,11 +83,11 @@ def _judge(worker: _Worker, dataset: Any) -> None:
         worker.containers = ContainerCounts(worker.batches, dataset, with_variables=False)
     needed = _SURE if kept > _UNEXPLAINED_BYTES else _FIRST_LOOK + 1  # the second look finds the owner
     worker.undecided = bool(kept) and owner is None and worker.batches < needed
-    is_sure = owner is not None or (not worker.undecided and kept > _UNEXPLAINED_BYTES)
+    counted = int(kept) if owner is not None or kept > _UNEXPLAINED_BYTES else 0
     if _detailed or notable:
         # Warming up copies pages too, so the slower of the first steps is the better guide.
         copied = max(min(shared[0] - shared[1], shared[1] - shared[2]), 0)
-        emit(WorkerTrend(worker.batches, copied, int(kept) if is_sure else 0, owner))
+        emit(WorkerTrend(worker.batches, copied, counted, owner, sure=not worker.undecided))
 
 
 def _record_failure(error: Exception) -> None:
