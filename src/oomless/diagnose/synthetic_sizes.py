@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from ..probe.events.base import Frame
-from ..probe.events.gpu import GpuMemory
-from ..probe.events.job import ROOM_TO_SPARE, JobStopped
-from ..probe.events.training import Progress
+from ..probe.events.job import JobStopped
 from ..probe.events.values import SizeDecided
 from ..record.model import Record, Variant
 from ..sizes import format_size
@@ -21,7 +19,6 @@ from .incident import as_clause, format_location
 from .model import Failure, Gap, Report
 from .variants import lacks_margin, new_doubts, ran_out, used_bytes
 
-_NEAR = 0.9
 _ALL_VALUES = "Settle it with --values all on a small model, or with `oomless run`."
 
 
@@ -42,20 +39,6 @@ def bound_to_rehearse(record: Record, report: Report) -> Literal["largest", "sma
         return "smallest" if ran_out(report) and any(not (routes and each.chosen) for each in sizes) else None
     ended = all(stop.reason == "answered" for stop in record.of(JobStopped))
     return "largest" if sizes and ended and sizes[0].has_bound and not _has_room_for_any(sizes, report) else None
-
-
-def steps_to_show_sizes(record: Record) -> int | None:
-    """The step by which the job had come near its peak, and each place had decided a size.
-
-    A place with few elements does not count, unless it is the first.
-    """
-    sizes = sorted(record.of(SizeDecided), key=lambda each: -each.time)
-    firsts = {(each.process, each.place): each.time for each in sizes if not each.is_small or each is sizes[-1]}
-    samples = [each for each in record.of(GpuMemory) if not each.tuning]
-    peak = max((each.peak_allocated_bytes for each in samples), default=0)
-    at_peak = min((each.time for each in samples if each.peak_allocated_bytes >= peak * _NEAR), default=0)
-    moment = max([at_peak, *firsts.values()])
-    return min((each.real_steps for each in record.of(Progress) if each.time >= moment), default=None)
 
 
 def _has_room_for_any(sizes: list[SizeDecided], report: Report) -> bool:
@@ -81,7 +64,7 @@ def size_gaps(record: Record, report: Report, variants: Mapping[Variant, Report]
     if variant is None:
         outcome: str | None = "were not rehearsed"
     else:
-        outcome = _against_failure(variant) if report.failure else _against_fit(record, variant, report)
+        outcome = _against_failure(variant) if report.failure else _against_fit(variant, report)
     if outcome is None:
         return []
     found = f"With typical sizes it {_need(report)}; the {wanted} {outcome}."
@@ -98,13 +81,12 @@ def _nearest_to_failure(record: Record) -> Frame | None:
     return max(decided_sizes(record), key=lambda each: ((each.site.file, each.site.line) == line, each.time)).site
 
 
-def _against_fit(record: Record, largest: Report, typical: Report) -> str | None:
+def _against_fit(largest: Report, typical: Report) -> str | None:
     if ran_out(largest) or (lacks_margin(largest) and not lacks_margin(typical)):
         return _need(largest, plural=True)
     if largest.failure:
         return _stopped(largest.failure)
-    has_room = any(stop.detail == ROOM_TO_SPARE for stop in record.variants["largest"].of(JobStopped))
-    doubts = [] if has_room else new_doubts(largest, typical)
+    doubts = new_doubts(largest, typical)
     return f"leave a doubt ({as_clause(doubts[0].summary).rstrip('.')})" if doubts else None
 
 
@@ -131,7 +113,7 @@ def _need(report: Report, plural: bool = False) -> str:
 
 def notes(record: Record, report: Report, variants: Mapping[Variant, Report]) -> list[str]:
     largest = variants.get("largest")
-    if largest is None or not decided_sizes(record) or _against_fit(record, largest, report):
+    if largest is None or not decided_sizes(record) or _against_fit(largest, report):
         return []
     at = format_location(decided_sizes(record)[0].site)
     return [f"Real data decides a size at {at}. With the largest that it can be, the job {_need(largest)}."]

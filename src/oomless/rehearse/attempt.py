@@ -23,7 +23,7 @@ from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
 from .config import RehearsalConfig
 from .host_guard import HostGuard
 from .hub_relay import hub_relay
-from .limits import ScratchLimit, StepLimit, TimeLimit
+from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
 from .sandbox import Sandbox
@@ -127,8 +127,6 @@ class Attempt:
             monitors.append(GpuMonitor(self._machine, channel))
         if not rehearsal.all_ranks:
             monitors.append(RankFallback())
-        if rehearsal.enough_steps is not None:
-            monitors.append(StepLimit(rehearsal.enough_steps, min(gpu.capacity_bytes for gpu in rehearsal.gpus)))
         patience = StallTimeouts.of_rehearsal(rehearsal.stall_after)
         clock = StallClock(channel, self._folder / layout.OUTPUT, patience, kill=True)
         monitors.append(clock)

@@ -24,7 +24,6 @@ class RehearsalConfig:
     full: bool = False
     values: Literal["small", "all"] = "small"
     sizes: Sizes = "typical"
-    enough_steps: int | None = None  # after which it is ended, if half of each GPU is free
     seconds: float = Settings.seconds
     plan: Plan | None = None
     allow_network: bool = False

@@ -7,8 +7,8 @@ import time
 import psutil
 
 from ..probe.events.base import Event
-from ..probe.events.gpu import GpuMemory, OomOutcome, OutOfMemory
-from ..probe.events.job import ROOM_TO_SPARE, JobStopped
+from ..probe.events.gpu import OomOutcome
+from ..probe.events.job import JobStopped
 from ..probe.events.loops import NothingLeft
 from ..probe.events.training import Progress
 from ..sizes import format_size
@@ -16,7 +16,6 @@ from .sandbox import Sandbox
 
 _OVERTIME = 2.8  # times the planned seconds, which leaves room to finish what was begun
 _RETRY = 1.5
-_FIRST_BACKWARDS = 8  # which meet the worst batches, and give each use of a mask its turn
 _SETUP = 10  # times the planned seconds: building a dataset or a model cannot be shortened
 
 
@@ -38,25 +37,6 @@ class TimeLimit:
             elif isinstance(event, NothingLeft):
                 return JobStopped("answered")
         return JobStopped("time") if now > self._deadline else None
-
-
-class StepLimit:
-    """Ends a second rehearsal that has passed a step with half of each GPU to spare."""
-
-    def __init__(self, steps: int, capacity_bytes: int) -> None:
-        self._steps, self._capacity, self._peak = steps, capacity_bytes, 0
-
-    def poll(self, processes: list[psutil.Process], events: list[Event]) -> JobStopped | None:
-        has_passed = False
-        for event in events:
-            if isinstance(event, GpuMemory) and not event.tuning:
-                self._peak = max(self._peak, event.peak_allocated_bytes)
-            elif isinstance(event, OutOfMemory):
-                self._peak = self._capacity
-            elif isinstance(event, Progress):
-                has_passed |= event.real_steps > self._steps and event.backwards > _FIRST_BACKWARDS
-        is_enough = has_passed and bool(processes) and self._peak * 2 < self._capacity
-        return JobStopped("answered", ROOM_TO_SPARE) if is_enough else None
 
 
 class ScratchLimit:

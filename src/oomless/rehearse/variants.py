@@ -8,7 +8,7 @@ from ..diagnose.fake_ranks import needs_all_ranks
 from ..diagnose.fragmentation import doubtful_bytes, failed_with_room, filled_by_cache
 from ..diagnose.model import Report
 from ..diagnose.records import diagnose
-from ..diagnose.synthetic_sizes import bound_to_rehearse, steps_to_show_sizes
+from ..diagnose.synthetic_sizes import bound_to_rehearse
 from ..probe.allocator_settings import with_expandable_segments
 from ..record.model import Record, Variant
 from .config import RehearsalConfig
@@ -23,8 +23,7 @@ def variants_of(rehearsal: RehearsalConfig, record: Record) -> list[tuple[Varian
     found: list[tuple[Variant, RehearsalConfig]] = []
     sizes = bound_to_rehearse(record, report)
     if sizes:
-        steps = steps_to_show_sizes(record) if sizes == "largest" and not rehearsal.full else None
-        found.append((sizes, dataclasses.replace(same, sizes=sizes, enough_steps=steps)))
+        found.append((sizes, dataclasses.replace(same, sizes=sizes)))
     expandable = {} if plan and plan.expandable_segments else with_expandable_segments(rehearsal.environment)
     if expandable and failed_with_room(record, report):
         found.append(("expandable", dataclasses.replace(same, environment={**same.environment, **expandable})))

@@ -49,11 +49,23 @@ def test_a_loader_that_ends_its_own_epochs_still_validates_in_later_ones(tmp_pat
     assert check(SCRIPT, "late_validation", cwd=tmp_path).report["failure"]["phase"] == "validation"
 
 
-def test_the_largest_sizes_are_rehearsed_no_further_once_they_leave_room(tmp_path):
-    result = check(SCRIPT, "roomy_mask", cwd=tmp_path)
-    assert result.status == 0 and "second half" in result.output, result
-    second = "".join(path.read_text() for path in result.folder.glob("second-rehearsals/largest/nodes/*/*.jsonl"))
-    assert '"reason":"answered","detail":"room"' in second
+def test_the_largest_sizes_reach_code_that_multiplies_them_late(tmp_path):
+    result = check(SCRIPT, "late_use_of_a_mask", cwd=tmp_path)
+    assert (result.status, [gap["code"] for gap in result.report["gaps"] if gap["blocks_ok"]]) == (
+        3,
+        ["synthetic_size"],
+    )
+
+
+@pytest.mark.parametrize("job", ["worst_batch_after_a_late_rise", "growing_slice_of_a_result", "periods_that_meet"])
+def test_no_failure_hides_behind_a_shortcut(tmp_path, job):
+    result = check(SCRIPT, job, cwd=tmp_path, options=["--seconds", 10])
+    assert (result.status, result.report["failure"]["line"]) == (1, line_of(SCRIPT, f"# {job}")), result
+
+
+def test_a_little_that_each_of_many_epochs_keeps_on_the_host_is_no_noise(tmp_path):
+    result = check(SCRIPT, "little_in_each_epoch", cwd=tmp_path, options=["--ram", "8GiB", "--seconds", 20])
+    assert result.status in (1, 3) and result.report["host"]["projected_pss_bytes"] > 20_000 * MIB, result
 
 
 def test_suppression_compares_only_some_of_many_synthetic_boxes(tmp_path):
@@ -67,8 +79,14 @@ def test_actions_that_go_to_an_environment_are_no_sizes(tmp_path):
     assert result.status == 0 and not (result.folder / "second-rehearsals").exists(), result
 
 
+def test_a_search_decodes_photographs_where_that_reaches_their_end(tmp_path):
+    for name, colour in {"usual": "black", "panorama": "white"}.items():
+        Image.new("RGB", (32, 32), colour).save(tmp_path / f"{name}.jpg")
+    assert check(SCRIPT, "one_panorama", cwd=tmp_path).report["failure"]["line"] == line_of(SCRIPT, "# a panorama")
+
+
 def test_a_search_that_decodes_no_photographs_finds_the_outsized_one(tmp_path):
-    for name, width in {"usual": 32, "panorama": 3200}.items():
-        Image.new("RGB", (width, 32)).save(tmp_path / f"{name}.jpg")
+    Image.effect_noise((1024, 1024), 20).point(lambda value: value // 2).save(tmp_path / "usual.jpg", quality=100)
+    Image.new("RGB", (3200, 32)).save(tmp_path / "panorama.jpg")
     result = check(SCRIPT, "one_panorama", cwd=tmp_path)
     assert result.report["failure"]["line"] == line_of(SCRIPT, "# a panorama")

@@ -38,9 +38,6 @@ class JobStopped(Event):
     detail: str = ""
 
 
-ROOM_TO_SPARE = "room"  # the detail of an answered second rehearsal, which left most of the GPU free
-
-
 @dataclass
 class RetryTimedOut(Event):
     """A rehearsal with fewer cuts was tried after this one, and did not get far enough to tell more."""

@@ -27,7 +27,6 @@ class SizeDecided(Event):
     has_bound: bool = True
     chosen: bool = False  # by `argmax` or the like, and by nothing else
     routed: bool = False  # in one step the place took several parts of such a choice, whose sum is fixed
-    is_small: bool = False  # it has chosen among a few thousand elements at most
 
 
 @dataclass

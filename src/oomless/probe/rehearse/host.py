@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import time
@@ -16,7 +17,7 @@ from ..events.loops import LoopCut
 from ..hooks import signals
 from ..hooks.epochs import LoaderEpoch, LoaderInfo
 from ..observe import heartbeat_writer
-from ..observe.host import trends
+from ..observe.host import process_memory, trends
 from ..settings import Settings
 from . import budget, keep_running, values, worker_status
 from .batches import prefetch
@@ -29,6 +30,7 @@ _LIKELY_PASSES = 30
 _MOST_LOADERS = 12
 _MOST_WRITES = 200
 _LITTLE_BYTES = 256 << 20
+_COMPARED_PASSES, _NOISE_PER_PASS = 5, 256 << 10
 _NOTABLE_BYTES, _NOTABLE_LIST_BYTES = 4 << 20, 32 << 20
 
 
@@ -41,6 +43,7 @@ class _RehearsedHost:
         self.iterators: weakref.WeakKeyDictionary[LoaderEpoch, Any] = weakref.WeakKeyDictionary()
         self.to_repeat: weakref.WeakKeyDictionary[LoaderEpoch, QueuesFilled] = weakref.WeakKeyDictionary()
         self.writes = 0
+        self.pass_heaps: dict[trends.LoopGrowth, collections.deque[int]] = {}
         self.item_bytes: dict[str, int] = {}  # by list
         self.largest_list: tuple[LeakOwner, int] | None = None
         self.held = channel.ChannelFile(_path(HELD, os.getpid()))
@@ -76,6 +79,8 @@ def _write_held(*_: object) -> None:
 
 def _on_epoch(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
     loop = trends.loops.by_loader.get(current.loader)
+    if loop is not None and loop.epochs > 1 and loop.trains:
+        _compare_passes(loop)
     if loop is None or loop.epochs > 1:
         return
     with contextlib.suppress(Exception):  # a stream has no length
@@ -83,6 +88,14 @@ def _on_epoch(current: LoaderEpoch, loader: Any, iterator: Any) -> None:
     loop.series.expected = loop.length * _LIKELY_PASSES if loop.length else keep_running.LIKELY_ITERATIONS
     if len(trends.loops.all) <= _MOST_LOADERS and workers_of(iterator):
         _state.iterators[current] = weakref.ref(iterator)
+
+
+def _compare_passes(loop: trends.LoopGrowth) -> None:
+    """What a job keeps once an epoch does not show in the readings within one."""
+    heaps = _state.pass_heaps.setdefault(loop, collections.deque(maxlen=_COMPARED_PASSES))
+    heaps.append(process_memory.heap_bytes())
+    rises = [after - before for before, after in zip(heaps, list(heaps)[1:])]
+    loop.kept_per_pass = min(rises) if len(rises) > 2 and min(rises) > _NOISE_PER_PASS else 0
 
 
 def _expect_steps() -> None:

@@ -155,14 +155,57 @@ def late_validation():
                 torch.empty((epoch == 2) << 40, device="cuda")
 
 
-def roomy_mask():
+def late_use_of_a_mask():
     for step in range(100_000):
-        scores = model(torch.ones(16_384, 256, device="cuda"))
-        scores[scores[:, 0] > 0.9].sum().backward()
+        scores = model(torch.ones(65_536, 256, device="cuda"))
+        chosen = scores[scores[:, 0] > 0.9]
+        chosen.sum().backward()
         update()
-        if step > 50_000:
-            print("second half")
-        time.sleep(0.1)
+        if step == 70_000:
+            print((chosen @ chosen.T).shape)
+
+
+def worst_batch_after_a_late_rise():
+    loader = DataLoader([torch.ones(4000 if row == 777 else 8, 256) for row in range(1000)], batch_size=None)
+    for epoch in range(6):
+        for number, rows in enumerate(loader):
+            width = 1 << 20 if epoch == 5 and number > 300 else 1
+            torch.empty(len(rows) ** 2 // 8, width // 100, device="cuda")  # worst_batch_after_a_late_rise
+            backward()
+            update()
+        time.sleep(epoch < 2)
+
+
+def growing_slice_of_a_result():
+    for step in range(100_000):
+        scores = torch.ones(100_000, device="cuda").cpu().numpy()
+        part = torch.from_numpy(scores[: step % 70_000 + 1]).cuda()
+        part[:, None] * part  # growing_slice_of_a_result
+        backward()
+        update()
+
+
+def periods_that_meet():
+    """Only where both periods meet is much kept, and only the next such step holds that twice."""
+    kept = {}
+    for step in range(1, 100_000):
+        rows, columns, name = 1, 1, "usual"
+        if step % 100 == 0:
+            rows, name = 45_000, name + " tall"
+        if step % 70 == 0:
+            columns, name = 45_000, name + " wide"
+        kept[name] = torch.empty(rows, columns, device="cuda")  # periods_that_meet
+        backward()
+        update()
+
+
+def little_in_each_epoch():
+    loader, kept = DataLoader(torch.ones(40, 256), 4), set()
+    for _ in range(30_000):
+        for rows in loader:
+            model(rows.cuda()).sum().backward()
+            update()
+        kept.add(os.urandom(1 << 20))
 
 
 def many_boxes():
@@ -191,7 +234,8 @@ class Photographs(Dataset):
         from PIL import Image
 
         picture = Image.open("panorama.jpg" if index == 257 else "usual.jpg").convert("L")
-        return torch.zeros(picture.resize((256 * picture.width // picture.height, 256)).size)
+        tiles = 100 if picture.getpixel((0, 0)) > 200 else 1
+        return torch.zeros(picture.resize((256 * tiles * picture.width // picture.height, 256)).size)
 
 
 def one_panorama():

@@ -32,6 +32,7 @@ class LoopGrowth:
         self.source = self.iterator = self._dataset = _weakly(None)
         self.total = 0  # with those that were skipped
         self.kept: tuple[LeakOwner, int] | None = None  # a list, and its bytes by the count of its items
+        self.kept_per_pass = 0.0  # bytes, by the heap at the starts of its passes
         self.length: int | None = None  # of a pass, where it is known
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
         self._containers: ContainerCounts | None = None
@@ -92,6 +93,8 @@ class LoopGrowth:
         owner, outlives_pass = self._owner, self._outlives_pass
         if self.kept and not heap.per_iteration:  # it is added to too rarely for the readings to show
             heap, owner, outlives_pass = GrowthRate(self.kept[1] / self.total, 0), self.kept[0], True
+        elif self.kept_per_pass and not heap.per_iteration:
+            heap, outlives_pass, sure = GrowthRate(self.kept_per_pass / max(self._per_pass, 1), 0), True, False
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(

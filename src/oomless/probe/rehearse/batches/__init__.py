@@ -11,7 +11,8 @@ from ...guard import guarded
 from ...hooks import loaders, signals, targets
 from ...settings import Settings
 from . import own_iter, prefetch
-from .cache import cache_of, fullest
+from .cache import cache_of
+from .load import load
 from .loader_parts import LoaderParts
 from .replayer import replayer_of, start_replayer
 
@@ -25,7 +26,7 @@ def install(settings: Settings) -> None:
     targets.LOAD_BATCH.intercept(_next_batch)
     signals.loader_seen.connect(lambda _, loader: cache_of(loader))  # it notes where the loader is built
     signals.epoch_started.connect(start_replayer)
-    signals.interval_ended.connect(fullest.update)
+    signals.interval_ended.connect(load.update)
     own_iter.install()
     prefetch.install()
 
@@ -60,7 +61,7 @@ def _next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
         return original(iterator)
     vars(iterator)[_SERVING] = True
     try:
-        load = functools.partial(prefetch.fetch, original)
-        return replayer.next(iterator, load) if replayer else load(iterator)
+        fetch = functools.partial(prefetch.fetch, original)
+        return replayer.next(iterator, fetch) if replayer else fetch(iterator)
     finally:
         vars(iterator)[_SERVING] = False

@@ -8,15 +8,14 @@ import weakref
 from typing import Any, Mapping
 
 from ...channel import emit
-from ...compat.allocator import AllocatorUsage
 from ...events.data import WorstBatchOwed
 from ...hooks import loaders
 from ...inspect import sizes
-from ...observe import allocator
 from ...observe.host.process_memory import as_overhead
 from .. import budget, values
 from ..budget import CYCLE
 from .cached_batch import CachedBatch
+from .load import StepWeights, load
 from .loader_parts import LoaderParts, draws_undone
 from .search import sample_at
 from .survey import DataSurvey
@@ -33,17 +32,6 @@ _LEAST_ROOM = 3  # times the peak
 _QUICK_START = 1.5  # seconds; workers that start this fast are started for the second pass too
 
 
-class _Fullest:
-    share = 0.0  # of a GPU that the job has ever allocated
-
-    def update(self, _phase: str, usages: Mapping[int, AllocatorUsage]) -> None:
-        shares = (usage.peak_allocated / allocator.gpus[device].capacity for device, usage in usages.items())
-        self.share = max([self.share, *shares])
-
-
-fullest = _Fullest()
-
-
 class BatchCache:
     def __init__(self, loader: Any) -> None:
         self.known = loaders.known(loader)
@@ -52,6 +40,7 @@ class BatchCache:
         self.kept: list[CachedBatch] = []
         self.worst: list[CachedBatch] = []
         self.last: CachedBatch | None = None  # of a stream
+        self.weights = StepWeights()
         self.real_wanted = _FIRST_REAL  # in the present pass
         self.search_wanted = self.reusable = True
         self.is_prepared = False  # for the epoch that is about to start
@@ -108,7 +97,7 @@ class BatchCache:
         if self.known.epochs <= 2 or budget.spent() < _THRIFTY or not (self._showed_worst and self.kept and self.worst):
             return False
         ratio = max(each.bytes for each in self.worst) / max(min(each.bytes for each in self.kept), 1)
-        return 0 < fullest.share * max(ratio**2, _LEAST_ROOM) < 1
+        return 0 < load.share * max(ratio**2, _LEAST_ROOM) < 1
 
     def can_do_without_workers(self) -> bool:
         """Whether an epoch of the same data can be served from the batches of earlier ones."""

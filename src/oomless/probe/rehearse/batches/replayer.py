@@ -23,6 +23,7 @@ from . import other_ranks
 from .cache import BatchCache, cache_of
 from .cached_batch import CachedBatch
 from .endless import is_in_endless_loop
+from .load import load
 from .loader_parts import LoaderParts, length_of
 
 _HOLD = 0.1  # the share of the planned time that may go on waiting for real batches that others ask for
@@ -50,6 +51,7 @@ class BatchReplayer:
         self._most, self._extensions = math.inf, 0
         self._worst: list[CachedBatch] | None = None  # still to be served
         self._last: CachedBatch | None = None
+        self._trained_before = load.trained  # the last batch
         self._began = time.monotonic()
         self._kept_apart = False
         self._claimed = parts.claimed
@@ -122,6 +124,7 @@ class BatchReplayer:
         self._served += 1
         if self.position > self._most:
             self.expect(math.inf)
+        self._weigh_last_step()
         kept = self._choose(iterator)
         if kept is None:
             self._note_origin(None)
@@ -135,6 +138,14 @@ class BatchReplayer:
         self._note_size(kept.bytes)
         loaders.drawn_indices(iterator).appendleft(kept.indices)
         return kept.serve()
+
+    def _weigh_last_step(self) -> None:
+        allocated, self._trained_before = load.trained - self._trained_before, load.trained
+        cache, last = self._cache, self._last
+        if allocated and cache.worst and last is not None and last not in cache.worst:
+            worst_size = max(each.bytes for each in cache.worst)
+            if cache.weights.calls_for_the_worst(last.bytes, worst_size, allocated):
+                self._worst = None
 
     def _end_or_go_on(self) -> None:
         """Raise StopIteration, unless the job or the real iterator is to find the end, or the job could not cope."""
@@ -197,13 +208,12 @@ class BatchReplayer:
                 return None  # it has just ended
         if self._worst is None:
             self._worst = [*cache.worst, *cache.worst[-1:]]  # twice, since a step holds parts of the one before
-        if self._worst and self._served > 1 and cache.can_spare_the_worst():
-            self._worst = []
         if len(self._worst) <= 2:
             cache.note_worst_served()
-        if self._worst and (cache.known.trains or budget.settings.skip_mode == "all"):
+        if not (cache.known.trains or budget.settings.skip_mode == "all"):
+            self._worst = []
+        if self._worst and not (self._served > 1 and cache.can_spare_the_worst()):
             return self._worst.pop(0)
-        self._worst = []
         if self._may_fetch and (self._must_find_the_end() or cache.wants_real_batches() or self.need() > Need.STEPS):
             return None
         if cache.last and self.position == self.length and not self.outlives_epoch:

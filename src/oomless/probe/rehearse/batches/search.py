@@ -109,7 +109,7 @@ def _measure_enough(
     How many are measured is settled between rounds, so it does not depend on the cores that share a round.
     """
     sizes: dict[Any, Size] = {}
-    done, spent = 0, 0.0
+    done, spent, is_uniform = 0, 0.0, False
     tasks = [functools.partial(_measure, parts, keys, deadline, _FIRST_WORK)]
     while True:
         results = in_children(tasks, deadline - time.monotonic() + GRACE_SECONDS)
@@ -124,7 +124,8 @@ def _measure_enough(
         if wanted < len(keys) and wanted <= done * 1.1:
             return sizes, spent, False
         count = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN, wanted - done)
-        shares, is_uniform = (keys[done + n : wanted : count] for n in range(count)), len(set(sizes.values())) == 1
+        shares = (keys[done + n : wanted : count] for n in range(count))
+        is_uniform = len(set(sizes.values())) == 1 and (is_uniform or wanted < len(keys))
         tasks = [functools.partial(_measure, parts, share, deadline, math.inf, is_uniform) for share in shares]
 
 

@@ -27,7 +27,7 @@ class Search:
     """Whether this process measures samples and throws them away, so that integrations may spare it work."""
 
     is_running = False
-    is_uniform = False  # those that were measured before have one size
+    is_uniform = False  # those that were measured before have one size, and too many remain to decode them all
 
 
 class WorkMeter:

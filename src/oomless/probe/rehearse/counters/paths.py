@@ -178,7 +178,7 @@ class Machine:
     def add(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> tuple[Path, bool]:
         """Return the segment's path, and whether its sizes differ from the last visit's."""
         key = (start, end, tuple(segment.turns))
-        path = self.paths.pop(key) if key in self.paths else self._new_path(start, end, segment)
+        path = self.paths.pop(key) if key in self.paths else self._new_path(start, end, segment, cost)
         self.paths[key] = path
         was_known = path.is_known
         resized = path.visit(segment, cost) or segment.is_steered
@@ -190,16 +190,17 @@ class Machine:
                 other.visit_again()
         return path, resized
 
-    def _new_path(self, start: Hashable, end: Hashable, segment: Segment) -> Path:
+    def _new_path(self, start: Hashable, end: Hashable, segment: Segment, cost: Cost) -> Path:
         """A path keeps a visit where it only has more tests than before, since more slots have turned out to move."""
         path, turns = Path(start, end), set(segment.turns)
         alike = [each for each in self.paths.values() if (each.start, each.end) == (start, end) and each.is_stale]
         visits = [each.visits for each in alike if turns.issuperset(each.segment.turns)]
         path.visits = 0 if segment.is_novel else min(max(visits, default=0), VISITS - 1)
-        # One that only combines the turns of known ones, as when two periods meet, has nothing new to leave behind.
+        # One that only combines the turns of known ones, as when two periods meet, and leaves little behind.
         known = [each for each in self.paths.values() if each.is_known]
         seen = {turn for each in known for turn in each.segment.turns}
-        if not segment.is_novel and turns <= seen and any(each.end == end for each in known):
+        levels = [each.cost.level for each in known if each.end == end]
+        if not segment.is_novel and turns <= seen and levels and cost.level - levels[-1] <= cost.room * _NOTABLE:
             path.visits = VISITS - 1
         return path
 

@@ -95,8 +95,6 @@ def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, u
     recording, real = scope.recording, container.real
     if (real is not UNKNOWN and is_plain(real) and not is_array(real)) or _copies_a_part(scope.node):
         return
-    if is_array(real) and container.doubts & OF_VALUES:  # a result that has come back to the host
-        return
     if lower.real is None or upper.real is None:
         ends = [lower, upper]
     else:

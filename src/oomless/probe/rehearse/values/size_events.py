@@ -16,7 +16,6 @@ from .origins import CHOICE, MASKS, ROUNDED
 from .taint_events import HARMLESS_FILES
 
 _FEWEST_ROUTED = 16  # two smaller masks may miss each other by chance
-_FEW_ELEMENTS = 4096
 _SLACK = 1.1  # an event's spread has room for this much more, so that few are written
 
 
@@ -60,7 +59,7 @@ def note_size(sized: SizedOperator, operands: list[Any], result: Any, origin: in
         spread = ratio and (ratio * _SLACK if ratio > 1 else 1.0)
     routed = place.event.routed or (origin == CHOICE and _takes_another_part(place, operand, result))
     chosen = place.event.chosen and origin == CHOICE
-    place.update(spread=spread, chosen=chosen, routed=routed, is_small=place.largest <= _FEW_ELEMENTS)
+    place.update(spread=spread, chosen=chosen, routed=routed)
 
 
 def _takes_another_part(place: _SizePlace, mask: Any, result: Any) -> bool:
