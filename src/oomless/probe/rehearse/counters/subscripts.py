@@ -18,6 +18,7 @@ from .slots import LENGTH, read_field
 from .terms import OF_VALUES, SMALL, UNKNOWN, Value, is_array, is_number, is_plain, is_scalar, literal
 
 _FEW = 16  # objects, each of which is visited
+_TO_GPU = frozenset(["torch", "cuda", "to", "from_numpy", "as_tensor", "tensor", "new_tensor"])
 _item_sizes: dict[tuple[int, int], list[int]] = {}  # by a list's id and length
 
 
@@ -101,8 +102,9 @@ def _note_slice(scope: Scope, node: ast.Slice, container: Value, lower: Value, u
         distance = operate(recording, ast.Sub, upper, lower)
         is_open = distance.doubts and not distance.doubts & OF_VALUES
         ends = [recording.unexplained(distance.real, node) if is_open else distance]
+    stays_on_host = is_array(real) and container.doubts & OF_VALUES and _TO_GPU.isdisjoint(scope.code.co_names)
     for each in (*ends, step):
-        sizes.note(scope, node, each)
+        sizes.note(scope, node, Value(each.real, each.term) if stays_on_host else each)
 
 
 def _copies_a_part(statement: Any) -> bool:
