@@ -86,7 +86,8 @@ def _against_fit(largest: Report, typical: Report) -> str | None:
         return _need(largest, plural=True)
     if largest.failure:
         return _stopped(largest.failure)
-    doubts = new_doubts(largest, typical)
+    # Extreme values can end a thread that draws or logs results. One that runs out of memory is a failure.
+    doubts = [each for each in new_doubts(largest, typical) if each.code != "thread_died"]
     return f"leave a doubt ({as_clause(doubts[0].summary).rstrip('.')})" if doubts else None
 
 

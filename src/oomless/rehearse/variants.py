@@ -13,6 +13,8 @@ from ..probe.allocator_settings import with_expandable_segments
 from ..record.model import Record, Variant
 from .config import RehearsalConfig
 
+_SLOWER = 1.25  # extreme sizes give the host more to compute, in a job that may only just have ended in time
+
 
 def variants_of(rehearsal: RehearsalConfig, record: Record) -> list[tuple[Variant, RehearsalConfig]]:
     """Each variant of the rehearsal that could change the record's verdict. Most records need none."""
@@ -23,7 +25,7 @@ def variants_of(rehearsal: RehearsalConfig, record: Record) -> list[tuple[Varian
     found: list[tuple[Variant, RehearsalConfig]] = []
     sizes = bound_to_rehearse(record, report)
     if sizes:
-        found.append((sizes, dataclasses.replace(same, sizes=sizes)))
+        found.append((sizes, dataclasses.replace(same, sizes=sizes, seconds=same.seconds * _SLOWER)))
     expandable = {} if plan and plan.expandable_segments else with_expandable_segments(rehearsal.environment)
     if expandable and failed_with_room(record, report):
         found.append(("expandable", dataclasses.replace(same, environment={**same.environment, **expandable})))
