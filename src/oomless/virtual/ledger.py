@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .catalog import MAX_GPUS, GpuSpec
+from .catalog import GpuSpec
+from .spec import MAX_GPUS
 
-_HEADER = struct.Struct("IIII")  # GPUs, holdings, the bell, padding
-# Name, capacity, context, peak used, peak overhead, capability, multiprocessors, peak communicators.
-_GPU = struct.Struct("64sQQQQiiQ")
+_HEADER = struct.Struct("IIII")  # GPUs, holdings, the bell, whether NVML was asked for memory
+# Name, capacity, context, peak used, peak overhead, capability, multiprocessors, NVLink, peak communicators.
+_GPU = struct.Struct("64sQQQQiiII")
 _HOLDING = struct.Struct("iiQQQ")  # pid, GPU, and the bytes of its context, libraries and allocator
 _FLOCK = struct.Struct("hhqqi4x")
 _HOLDINGS_OFFSET = _HEADER.size + MAX_GPUS * _GPU.size
@@ -46,7 +47,8 @@ def create_ledger(path: Path, gpus: Sequence[GpuSpec]) -> None:
         for gpu in gpus:
             major, minor = gpu.compute_capability
             sizes = (gpu.capacity_bytes, gpu.context_bytes, 0, 0)
-            file.write(_GPU.pack(gpu.label.encode()[:63], *sizes, 10 * major + minor, gpu.multiprocessors, 0))
+            kind = (10 * major + minor, gpu.multiprocessors, gpu.has_nvlink)
+            file.write(_GPU.pack(gpu.label.encode()[:63], *sizes, *kind, 0))
         file.truncate(_HOLDINGS_OFFSET + _MAX_HOLDINGS * _HOLDING.size)
 
 
@@ -60,6 +62,11 @@ def read_ledger(path: Path) -> list[GpuUsage]:
         used = sum(held.context_bytes + held.library_bytes + held.allocator_bytes for held in holders[index])
         usage.append(GpuUsage(index, capacity, used, peak_used, peak_overhead, holders[index], communicators))
     return usage
+
+
+def was_measured(path: Path) -> bool:
+    with path.open("rb", buffering=0) as file:
+        return bool(_HEADER.unpack(file.read(_HEADER.size))[-1])
 
 
 def _live_holdings(descriptor: int, count: int) -> defaultdict[int, list[ProcessUsage]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from .catalog import GpuSpec
-from .ledger import GpuUsage, ProcessUsage, create_ledger, read_ledger
+from .ledger import GpuUsage, ProcessUsage, create_ledger, read_ledger, was_measured
 from .touched import TouchedPages
 
 __all__ = ["SUBSTITUTIONS", "Denial", "GpuUsage", "ProcessUsage", "Refusal", "VirtualMachine"]
@@ -93,6 +93,10 @@ class VirtualMachine:
 
     def usage(self) -> list[GpuUsage]:
         return read_ledger(self.folder / "ledger")
+
+    def was_measured(self) -> bool:
+        """Whether NVML or nvidia-smi has told anyone of a GPU's memory."""
+        return was_measured(self.folder / "ledger")
 
     def refusals(self) -> list[Refusal]:
         return [Refusal(int(pid), symbol, reason) for pid, symbol, reason in self._rows("refusals", 3)]

@@ -9,6 +9,18 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Holding *mine[MAX_GPUS];
 static bool denied[MAX_GPUS][ACCOUNTS];  // so that a loop that retries logs one denial
 
+static _Atomic size_t overdraft;
+
+// Lets this process take more than a gpu has, to find out how much a job needs. The gpu still reports its own size.
+EXPORT void oomless_allow_overdraft(size_t bytes) { overdraft = bytes; }
+
+static size_t left_after(int gpu, uint64_t used) {
+    uint64_t limit = ledger->gpus[gpu].capacity + overdraft;
+    return used < limit ? limit - used : 0;
+}
+
+size_t available_bytes(int gpu) { return left_after(gpu, used_bytes(gpu)); }
+
 static void lock(void) {
     pthread_mutex_lock(&mutex);
     lock_ledger_byte(ledger, F_WRLCK);
@@ -54,7 +66,7 @@ static void raise_peaks(Gpu *gpu, const Holding *total) {
 bool charge(int gpu, Account account, size_t bytes) {
     lock();
     Holding total = sweep(gpu);
-    uint64_t available = ledger->gpus[gpu].capacity - held_bytes(&total);
+    uint64_t available = left_after(gpu, held_bytes(&total));
     bool granted = bytes <= available && own_holding(gpu);
     if (granted) {
         mine[gpu]->bytes[account] += bytes;
@@ -75,7 +87,7 @@ void discharge(int gpu, Account account, size_t bytes) {
 }
 
 void count_communicators(int gpu, int change) {
-    static uint64_t connected[MAX_GPUS];
+    static uint32_t connected[MAX_GPUS];
     lock();
     connected[gpu] += change;
     if (connected[gpu] > ledger->gpus[gpu].peak_communicators) ledger->gpus[gpu].peak_communicators = connected[gpu];

@@ -26,6 +26,10 @@ Status enter(void);
 
 static inline Gpu *gpu_of(int device) { return &ledger->gpus[devices[device].gpu]; }
 
+// launches.c
+Status launch_kernel(void *stream);
+Status launch_graph(void *stream);
+
 // attributes.c. The runtime and the driver number attributes alike.
 int device_attribute(int attribute, int device);
 int resident_blocks(int threads, size_t shared_bytes);

@@ -69,12 +69,17 @@ uint64_t held_bytes(const Holding *holding) {
     return holding->bytes[CONTEXT] + holding->bytes[LIBRARY] + holding->bytes[ALLOCATOR];
 }
 
-uint64_t free_bytes(int gpu) {
-    uint64_t used = 0, capacity = ledger->gpus[gpu].capacity;
+uint64_t used_bytes(int gpu) {
+    uint64_t used = 0;
     for (uint32_t i = 0; i < ledger->holding_count; i++) {
         const Holding *holding = &ledger->holdings[i];
         if (holding->gpu == gpu && is_live(holding)) used += held_bytes(holding);
     }
+    return used;
+}
+
+uint64_t free_bytes(int gpu) {
+    uint64_t used = used_bytes(gpu), capacity = ledger->gpus[gpu].capacity;
     return used < capacity ? capacity - used : 0;
 }
 

@@ -18,7 +18,8 @@ typedef struct {
     char name[64];
     uint64_t capacity, context, peak_used, peak_overhead;
     int32_t capability, multiprocessors;
-    uint64_t peak_communicators;  // of NCCL: the most that one process has had connected
+    uint32_t has_nvlink;
+    uint32_t peak_communicators;  // of NCCL: the most that one process has had connected
 } Gpu;
 
 typedef enum { CONTEXT, LIBRARY, ALLOCATOR, ACCOUNTS } Account;
@@ -32,7 +33,7 @@ typedef struct {
 typedef struct {
     uint32_t gpu_count, holding_count;
     _Atomic uint32_t bell;  // a futex, rung when a process may have unblocked another
-    uint32_t padding;
+    uint32_t was_measured;  // NVML or nvidia-smi has told the job of a gpu's memory
     Gpu gpus[MAX_GPUS];
     Holding holdings[MAX_HOLDINGS];
 } Ledger;
@@ -50,6 +51,7 @@ bool lock_ledger_byte(const void *byte, short type);
 
 bool is_live(const Holding *holding);
 uint64_t held_bytes(const Holding *holding);
+uint64_t used_bytes(int gpu);
 uint64_t free_bytes(int gpu);
 
 void gpu_uuid(int gpu, unsigned char uuid[16]);
@@ -58,11 +60,9 @@ static inline int pci_domain(int gpu) { return gpu / 128; }
 static inline int pci_bus(int gpu) { return gpu % 128 + 1; }
 int gpu_at_pci_address(const char *address);  // -1 when there is none
 
-// Data-centre gpus are taken to be joined by NVLink, and all others by PCIe.
-static inline bool has_nvlink(const Gpu *gpu) { return gpu->capability % 10 == 0 && gpu->capability < 120; }
-
 // charge.c. A charge that does not fit changes nothing, and is logged as a denial unless it is the allocator's.
 bool charge(int gpu, Account account, size_t bytes);
+size_t available_bytes(int gpu);  // to this process, with its overdraft
 void discharge(int gpu, Account account, size_t bytes);
 void count_communicators(int gpu, int change);
 

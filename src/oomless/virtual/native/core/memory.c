@@ -87,7 +87,7 @@ Status deallocate(void *address) {
 
 Status memory_info(size_t *available, size_t *total) {
     TRY(enter());
-    if (available) *available = free_bytes(devices[current_device].gpu);
+    if (available) *available = available_bytes(devices[current_device].gpu);
     if (total) *total = gpu_of(current_device)->capacity;
     return SUCCESS;
 }

@@ -5,7 +5,12 @@
 
 EXPORT Status cuMemAlloc_v2(void **address, size_t size) { return allocate(address, size, ALLOCATED); }
 EXPORT Status cuMemFree_v2(void *address) { return deallocate(address); }
-EXPORT Status cuMemGetInfo_v2(size_t *available, size_t *total) { return memory_info(available, total); }
+// Only PyTorch itself is told of an overdraft, and it asks the runtime.
+EXPORT Status cuMemGetInfo_v2(size_t *available, size_t *total) {
+    TRY(memory_info(NULL, total));
+    if (available) *available = free_bytes(devices[current_device].gpu);
+    return SUCCESS;
+}
 
 EXPORT Status cuMemcpy(void *target, const void *source, size_t size) {
     return copy_on_stream(target, source, size, NULL);

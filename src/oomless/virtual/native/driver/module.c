@@ -53,7 +53,7 @@ EXPORT Status cuOccupancyMaxActiveClusters(int *clusters) {
 
 EXPORT Status cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                              unsigned block_y, unsigned block_z, unsigned shared, void *stream) {
-    return begin_work(stream);
+    return launch_kernel(stream);
 }
 
 ALIAS(cuLaunchCooperativeKernel, cuLaunchKernel)
@@ -64,7 +64,7 @@ typedef struct {
     void *stream;
 } LaunchConfiguration;
 
-EXPORT Status cuLaunchKernelEx(const LaunchConfiguration *configuration) { return begin_work(configuration->stream); }
+EXPORT Status cuLaunchKernelEx(const LaunchConfiguration *configuration) { return launch_kernel(configuration->stream); }
 
 SUCCEED(cuFuncSetAttribute)
 SUCCEED(cuFuncSetCacheConfig)

@@ -15,7 +15,7 @@
 #define LOCAL_PEERS 7
 
 static Result take(Communicator *communicator, size_t bytes_per_channel) {
-    int channels = has_nvlink(gpu_of(communicator->device)) ? NVLINK_CHANNELS : PCIE_CHANNELS;
+    int channels = gpu_of(communicator->device)->has_nvlink ? NVLINK_CHANNELS : PCIE_CHANNELS;
     size_t bytes = round_up(channels * bytes_per_channel, GRANULE);
     if (bytes && !charge(devices[communicator->device].gpu, LIBRARY, bytes)) {
         return nccl_failure(NCCL_CUDA_ERROR, "Cuda failure 2 'out of memory'");

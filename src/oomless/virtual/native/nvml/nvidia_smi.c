@@ -10,9 +10,14 @@
 
 static bool chosen[MAX_GPUS], with_header = true, with_units = true;
 
-static uint64_t total_mib(int gpu) { return ledger->gpus[gpu].capacity / MIB; }
-static uint64_t free_mib(int gpu) { return free_bytes(gpu) / MIB; }
-static uint64_t used_mib(int gpu) { return (ledger->gpus[gpu].capacity - free_bytes(gpu)) / MIB; }
+static uint64_t told_mib(uint64_t bytes) {
+    ledger->was_measured = true;
+    return bytes / MIB;
+}
+
+static uint64_t total_mib(int gpu) { return told_mib(ledger->gpus[gpu].capacity); }
+static uint64_t free_mib(int gpu) { return told_mib(free_bytes(gpu)); }
+static uint64_t used_mib(int gpu) { return told_mib(ledger->gpus[gpu].capacity - free_bytes(gpu)); }
 
 static bool is_among(const char *word, const char *words) {
     char padded[VALUE_SIZE];

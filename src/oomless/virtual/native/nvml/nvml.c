@@ -115,12 +115,14 @@ typedef struct {
 } MemoryV2;
 
 EXPORT Result nvmlDeviceGetMemoryInfo(Gpu *gpu, Memory *memory) {
+    ledger->was_measured = true;
     uint64_t available = free_bytes(index_of(gpu));
     *memory = (Memory){gpu->capacity, available, gpu->capacity - available};
     return NVML_SUCCESS;
 }
 
 EXPORT Result nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, MemoryV2 *memory) {
+    ledger->was_measured = true;
     uint64_t available = free_bytes(index_of(gpu));
     *memory = (MemoryV2){memory->version, gpu->capacity, 0, available, gpu->capacity - available};
     return NVML_SUCCESS;
@@ -177,7 +179,7 @@ EXPORT Result nvmlDeviceGetMaxClockInfo(Gpu *gpu, int clock, unsigned *megahertz
 
 EXPORT Result nvmlDeviceGetP2PStatus(Gpu *gpu, Gpu *peer, int capability, unsigned *status) {
     enum { P2P_OK = 0, P2P_NOT_SUPPORTED = 5 };
-    return give(status, has_nvlink(gpu) && gpu->capability == peer->capability ? P2P_OK : P2P_NOT_SUPPORTED);
+    return give(status, gpu->has_nvlink && gpu->capability == peer->capability ? P2P_OK : P2P_NOT_SUPPORTED);
 }
 
 SUCCEED(nvmlDeviceGetGpuFabricInfoV)  // the caller's zeroed state means that there is no fabric

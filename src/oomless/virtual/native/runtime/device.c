@@ -72,7 +72,7 @@ EXPORT Status cudaDeviceGetPCIBusId(char *text, int size, int device) {
 EXPORT Status cudaDeviceCanAccessPeer(int *can, int device, int peer) {
     TRY(noted(check_device(device)));
     TRY(noted(check_device(peer)));
-    *can = device != peer && has_nvlink(gpu_of(device)) && gpu_of(device)->capability == gpu_of(peer)->capability;
+    *can = device != peer && gpu_of(device)->has_nvlink && gpu_of(device)->capability == gpu_of(peer)->capability;
     return SUCCESS;
 }
 

@@ -141,7 +141,7 @@ EXPORT Status __cudaPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *shared
 
 EXPORT Status cudaLaunchKernel(const void *function, Dim3 grid, Dim3 block, void **arguments, size_t shared,
                                void *stream) {
-    return noted(begin_work(stream));
+    return noted(launch_kernel(stream));
 }
 
 typedef struct {
@@ -151,7 +151,7 @@ typedef struct {
 } LaunchConfiguration;
 
 EXPORT Status cudaLaunchKernelExC(const LaunchConfiguration *configuration) {
-    return noted(begin_work(configuration->stream));
+    return noted(launch_kernel(configuration->stream));
 }
 
 EXPORT Status cudaGetKernel(const void **kernel, const void *function) {

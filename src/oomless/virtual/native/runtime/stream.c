@@ -191,7 +191,7 @@ EXPORT Status cudaGraphInstantiate(void **handle) {
 }
 
 EXPORT Status cudaGraphLaunch(void *graph, void *stream) {
-    if (copy_limit() < EVERY_COPY) return noted(begin_work(stream));
+    if (copy_limit() < EVERY_COPY) return noted(launch_graph(stream));
     refuse(__func__, "a replayed CUDA graph computes nothing, and true values were asked for");
     return noted(NOT_SUPPORTED);
 }
