@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 OOMLESS = [sys.executable, "-m", "oomless"]
 COMMANDS = ("check", "run")
@@ -56,8 +56,9 @@ def oomless(subcommand, *arguments, cwd, env=None, **options):
     return Result(done.returncode, done.stdout, done.stderr, folder)
 
 
-def check(script, *script_arguments, cwd, gpu="t4", options=(), env=None):
-    """`oomless check --gpu GPU OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`"""
+def check(script, *script_arguments, cwd, gpu="t4", options=(), env=None, need=False):
+    """`oomless check --gpu GPU OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, with --first-failure unless `need`"""
+    options = [*options, *["--first-failure"] * (not need)]
     return oomless("check", "--gpu", gpu, *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
 
 

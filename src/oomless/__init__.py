@@ -1,12 +1,12 @@
 """Predict, explain and fix out-of-memory failures and hangs in PyTorch training.
 
-`check`, `fit` and `explain` do what the commands do, and return the report. `share` and the shared containers keep one
-copy of a dataset on each machine. Each name is loaded on first use, and none imports torch.
+`check`, `compare`, `fit` and `explain` do what the commands do, and return the report. `share` and the shared
+containers keep one copy of a dataset on each machine. Each name is loaded on first use, and none imports torch.
 """
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from .api import check, explain, fit
+    from .api import check, compare, explain, fit
     from .diagnose.model import Report
     from .errors import Interrupted, UserError
     from .probe.shared import ReadOnlyError, SharedDict, SharedList, share
@@ -24,7 +24,7 @@ else:
 
 
 _HOMES = {
-    **dict.fromkeys(("check", "explain", "fit"), ".api"),
+    **dict.fromkeys(("check", "compare", "explain", "fit"), ".api"),
     "Report": ".diagnose.model",
     **dict.fromkeys(("Interrupted", "UserError"), ".errors"),
     **dict.fromkeys(("ReadOnlyError", "SharedDict", "SharedList", "share"), ".probe.shared"),
@@ -37,6 +37,7 @@ __all__ = [
     "SharedList",
     "UserError",
     "check",
+    "compare",
     "explain",
     "fit",
     "share",

@@ -1,4 +1,4 @@
-"""`oomless.check`, `fit` and `explain`. Each returns the report, prints nothing, and may be called from any thread.
+"""`oomless.check`, `compare`, `fit` and `explain`. Each returns the report, and may be called from any thread.
 
 docs/api.md describes them. What only one of them needs is imported inside it, since `explain` must start quickly and
 must work on systems that cannot rehearse.
@@ -6,6 +6,7 @@ must work on systems that cannot rehearse.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import shlex
@@ -35,7 +36,7 @@ _WHAT = "Give one of a log, a snapshot, a record's folder, - for standard input,
 
 def check(
     command: Command,
-    gpu: str,
+    gpu: str | None = None,
     *,
     ram: Size | None = None,
     then: Command | None = None,
@@ -51,6 +52,7 @@ def check(
     allow_network: bool = False,
     allow_downloads: bool = False,
     isolation: bool = True,
+    first_failure: bool = False,
     cwd: AnyPath | None = None,
     env: Environment | None = None,
     out: AnyPath | None = None,
@@ -59,43 +61,55 @@ def check(
     """Rehearse an unmodified command on virtual GPUs, and report whether it fits or where it runs out.
 
     The options are those of `oomless check`. The job starts in `cwd`, with `env` added to this process's variables.
-    Raises UserError for bad input, and Interrupted, which holds the report so far, after Ctrl-C.
+    Without `gpu`, it is rehearsed for this machine's. Raises UserError for bad input, and Interrupted, which holds the
+    report so far, after Ctrl-C.
     """
-    if values not in ("small", "all"):
-        raise UserError(f"`values` is {values!r}.", 'Give "small" or "all".')
-    if not isinstance(gpu, str):
+    if gpu is not None and not isinstance(gpu, str):
         raise UserError(f"`gpu` is {gpu!r}.", 'Name the GPUs, as in "t4", "h100:8" or "11GiB".')
-    assumed = (assume,) if isinstance(assume, str) else tuple(map(str, assume))
-    for place in assumed:
-        parse_place(place)
-    config = _config(
-        command,
-        gpu,
-        ram,
-        then,
-        seconds,
-        cwd,
-        env,
-        plan,
-        full=full,
-        values=values,
-        assumed=assumed,
-        all_ranks=all_ranks,
-        stall_after=stall_after and _number("--stall-after", stall_after),
-        scratch_bytes=_bytes(scratch),
-        export_snapshot=snapshot,
-        allow_network=allow_network,
-        allow_downloads=allow_downloads,
-        isolated=isolation,
-    )
+    config = _check_config(
+        command, gpu, ram, then, full, values, plan, seconds, assume, all_ranks, stall_after, scratch, snapshot,
+        allow_network, allow_downloads, isolation, first_failure, cwd, env,
+    )  # fmt: skip
     from .diagnose.attempts import was_stopped_by_user
     from .diagnose.records import diagnose
     from .rehearse.process import rehearse
 
+    config = config if gpu is not None else dataclasses.replace(config, spec=_local_spec(config))
     folder = new_record_folder(_path(out))
     record = rehearse(config, folder, progress)
-    report = _stored(diagnose(record), folder)
+    report = diagnose(record)
+    report.notes += [f"Rehearsed for this machine's {config.spec}."] * (gpu is None)
+    _stored(report, folder)
     if was_stopped_by_user(record):
+        raise Interrupted(report)
+    return report
+
+
+def compare(
+    command: Command,
+    gpus: Sequence[str],
+    *,
+    prices: Mapping[str, float | str] | None = None,
+    out: AnyPath | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Report:
+    """Tell on which of several machines a command fits, and how long it takes there. `report.comparison` has the rows.
+
+    Each of `gpus` is a SPEC, and `prices` are for an hour of one. `{gpus}` in the command stands for a SPEC's count.
+    The other options are those of `check`. The rest of the report is that of the best row.
+    """
+    specs = list(dict.fromkeys([gpus] if isinstance(gpus, str) else gpus))
+    if not specs or not all(isinstance(spec, str) for spec in specs):
+        raise UserError("There are no GPUs to compare.", "Name each with --gpu, as in --gpu t4 --gpu a100-80gb:2.")
+    config = _check_config(command, specs[0], **options)
+    from .comparing.prices import hourly_prices
+    from .comparing.table import compare_gpus
+
+    hourly, folder = hourly_prices(specs, prices or {}), new_record_folder(_path(out))
+    report, was_stopped = compare_gpus(config, specs, hourly, folder, progress or (lambda status: None))
+    _stored(report, folder)
+    if was_stopped:
         raise Interrupted(report)
     return report
 
@@ -186,6 +200,67 @@ def _explain_input(source: Input) -> Report:
     if report.failure is None:
         source.require_whole()
     return report
+
+
+def _check_config(
+    command: Command,
+    gpu: str | None,
+    ram: Size | None = None,
+    then: Command | None = None,
+    full: bool = False,
+    values: Literal["small", "all"] = "small",
+    plan: AnyPath | None = None,
+    seconds: float = 60,
+    assume: Sequence[str] = (),
+    all_ranks: bool = False,
+    stall_after: float | None = None,
+    scratch: Size | None = None,
+    snapshot: bool = False,
+    allow_network: bool = False,
+    allow_downloads: bool = False,
+    isolation: bool = True,
+    first_failure: bool = False,
+    cwd: AnyPath | None = None,
+    env: Environment | None = None,
+) -> RehearsalConfig:
+    if values not in ("small", "all"):
+        raise UserError(f"`values` is {values!r}.", 'Give "small" or "all".')
+    assumed = (assume,) if isinstance(assume, str) else tuple(map(str, assume))
+    for place in assumed:
+        parse_place(place)
+    return _config(
+        command,
+        gpu,
+        ram,
+        then,
+        seconds,
+        cwd,
+        env,
+        plan,
+        full=full,
+        values=values,
+        assumed=assumed,
+        all_ranks=all_ranks,
+        stall_after=stall_after and _number("--stall-after", stall_after),
+        scratch_bytes=_bytes(scratch),
+        export_snapshot=snapshot,
+        allow_network=allow_network,
+        allow_downloads=allow_downloads,
+        isolated=isolation,
+        finds_need=not first_failure,
+        estimates_time=values == "small",
+    )
+
+
+def _local_spec(config: RehearsalConfig) -> str:
+    from .launch.local_gpus import local_spec
+
+    spec = local_spec(config.environment)
+    if spec is None:
+        raise UserError(
+            "No GPU was found on this machine.", "Name one with --gpu, such as --gpu t4. `oomless gpus` lists them."
+        )
+    return spec
 
 
 def _config(

@@ -9,7 +9,7 @@ import click
 
 from ..errors import UserError
 
-_COMMANDS = ("check", "run", "fit", "explain", "gpus")
+_COMMANDS = ("check", "compare", "run", "fit", "explain", "gpus")
 _USAGE_ERROR, _INTERRUPTED = 2, 130
 
 
@@ -39,6 +39,7 @@ def main() -> None:
 
     \b
     Will it fit?       oomless check --gpu rtx3090 -- python train.py
+    On which GPU?      oomless compare --gpu l4 --gpu a100 --gpu h100 -- python train.py
     Why did it fail?   oomless run -- python train.py
                        oomless explain train.log
     Make it fit.       oomless fit --gpu rtx3090 -- python train.py

@@ -26,18 +26,26 @@ def describe(status: Status, seconds: float) -> str:
     return one_line(f"{status.title}: {status.phase}{step}{peak} ({seconds:.0f} s)")
 
 
+def announce(status: Status) -> str:
+    return one_line(f"{status.failure}. Finding what the whole job needs; Ctrl-C gives the report without that.")
+
+
 class LoggedProgress:
     """For a pipe or a file."""
 
     def __init__(self, stream: TextIO, clock: Callable[[], float] = time.monotonic) -> None:
         self._stream, self._clock = stream, clock
         self._start = self._last = clock()
+        self._failure: str | None = None
 
     def __call__(self, status: Status) -> None:
         now = self._clock()
-        if now - self._last >= _SECONDS_BETWEEN_LINES:
-            self._last = now
-            with contextlib.suppress(OSError):  # the reader may have gone
+        with contextlib.suppress(OSError):  # the reader may have gone
+            if status.failure not in (None, self._failure):
+                self._failure = status.failure
+                print(announce(status), file=self._stream, flush=True)
+            if now - self._last >= _SECONDS_BETWEEN_LINES:
+                self._last = now
                 print(describe(status, now - self._start), file=self._stream, flush=True)
 
 
@@ -47,8 +55,12 @@ def live_progress() -> Iterator[OnProgress]:
         yield LoggedProgress(sys.stderr)
         return
     start, spinner = time.monotonic(), Spinner("line")
+    announced: set[str | None] = {None}
 
     def show(status: Status) -> None:
+        if status.failure not in announced:
+            announced.add(status.failure)
+            live.console.print(Text(announce(status), "red"))
         spinner.update(text=Text(describe(status, time.monotonic() - start), no_wrap=True, overflow="ellipsis"))
         live.refresh()
 

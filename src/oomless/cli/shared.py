@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +55,49 @@ seconds_option = click.option(
     help="The time that a shortened rehearsal plans for.",
 )  # fmt: skip
 
+_CHECK_OPTIONS = (
+    ram_option,
+    then_option,
+    click.option("--full", is_flag=True, help="Shorten no loop."),
+    click.option(
+        "--values",
+        type=click.Choice(["small", "all"]),
+        default="small",
+        show_default=True,
+        help="Which tensors get computed values. With all, results are real and slow.",
+    ),
+    plan_option,
+    json_option,
+    out_option,
+    seconds_option,
+    click.option(
+        "--assume",
+        multiple=True,
+        metavar="FILE:LINE",
+        help="Accept the gaps at this line as harmless. May be repeated.",
+    ),
+    click.option("--all-ranks", is_flag=True, help="Run every rank of a large job, not just representative ones."),
+    click.option(
+        "--stall-after",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="SECONDS",
+        help="How long without progress counts as a hang.",
+    ),
+    click.option("--scratch", metavar="SIZE", help="The most that the job may write to files."),
+    snapshot_option,
+    downloads_option,
+    network_option,
+    isolation_option,
+    click.option(
+        "--first-failure", is_flag=True, help="Stop where it runs out, without finding what the whole job needs."
+    ),
+)
+
+
+def check_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that `check` and `compare` share."""
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_CHECK_OPTIONS), command)
+
 
 def show(report: Report, screen: TextIO, as_json: bool = False) -> None:
     """Print the report, and where it is kept. With JSON, that goes to stderr."""
@@ -70,7 +114,7 @@ def show(report: Report, screen: TextIO, as_json: bool = False) -> None:
 
 
 def answer(call: Callable[..., Report], job: tuple[str, ...], as_json: bool, options: dict[str, Any]) -> NoReturn:
-    """Call `check` or `fit` of the API, show its report, and exit by its verdict."""
+    """Call `check`, `compare` or `fit` of the API, show its report, and exit by its verdict."""
     from ..launch.interrupts import interruptible
     from .progress import live_progress
 

@@ -79,18 +79,20 @@ def _clock_gaps(record: Record, failure: Failure | None) -> list[Gap]:
     ]
 
 
+def ran_to_its_end(record: Record) -> bool:
+    """Whether the job ended by itself, and all the training that was left out has a known length."""
+    has_ended = bool(record.of(JobEnded)) and not any(each.status for each in record.of(JobEnded))
+    has_length = all(cut.length or not (cut.is_last and cut.trains) for cut in record.of(LoopCut))
+    return has_ended and has_length and not record.of(JobStopped)
+
+
 def coverage_of(record: Record) -> Coverage:
     """The optimizer steps that ran and that the job has in all, by the process that came furthest."""
     latest = {each.process: each for each in record.of(Progress)}.values()
     furthest = max(latest, key=lambda each: each.real_steps, default=None)
     ran = (furthest.steps or furthest.backwards) if furthest else 0
     reached = furthest.real_steps if furthest else 0
-    has_ended = bool(record.of(JobEnded)) and not any(each.status for each in record.of(JobEnded))
-    if (
-        has_ended
-        and not record.of(JobStopped)
-        and all(cut.length or not (cut.is_last and cut.trains) for cut in record.of(LoopCut))
-    ):
+    if ran_to_its_end(record):
         return Coverage(ran, reached)
     planned = record.of(StepsPlanned)[-1:]
     return Coverage(ran, planned[0].steps if planned and planned[0].steps >= reached else None)

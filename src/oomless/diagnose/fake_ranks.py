@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from ..probe.events.gpu import CardOpened
 from ..probe.events.job import CardOverhead, JobStopped
@@ -72,8 +73,9 @@ def add_fake_ranks(record: Record, report: Report) -> None:
     if left_out is None or not 0 < left_out.live <= len(report.gpus):
         return
     model = report.gpus[left_out.live - 1]
+    unknown: dict[str, Any] = {} if model.needed_by_phase else {"needed_bytes": None, "needed_is_lower_bound": False}
     for number, gpu in enumerate(report.gpus[: left_out.real]):
         if number >= left_out.live and not gpu.peak_allocated_bytes:
-            report.gpus[number] = dataclasses.replace(model, index=gpu.index, timeline=[], needed_bytes=None)
+            report.gpus[number] = dataclasses.replace(model, index=gpu.index, timeline=[], **unknown)
     ran = f"{left_out.live} of {left_out.real} ranks were rehearsed"
     report.notes.append(f"{ran}; the other GPUs show the figures of rank {left_out.live - 1}. --all-ranks runs all.")

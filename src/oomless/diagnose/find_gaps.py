@@ -21,6 +21,7 @@ from .gaps import gap
 from .host.incidents import machine_gaps
 from .host.usage import usages
 from .model import Gap, Gpu, Report
+from .timing import is_of_timing
 from .weights import weight_gaps
 
 
@@ -80,7 +81,9 @@ def _about_the_end(record: Record) -> list[Gap]:
 def _about_the_probe(record: Record) -> list[Gap]:
     if not record.of(TorchImported):
         return [gap("torch_not_seen")]
-    faults = {fault.part: fault.message.strip().rpartition("\n")[2] for fault in record.of(Fault)}
+    faults = {
+        fault.part: fault.message.strip().rpartition("\n")[2] for fault in record.of(Fault) if not is_of_timing(fault)
+    }
     return [
         *(gap("feature_off", feature=each.feature, reason=each.reason) for each in record.of(FeatureOff)),
         *(gap("probe_fault", part=part, error=error) for part, error in faults.items()),

@@ -23,7 +23,7 @@ _ASKS_CUDNN = (2, 8)  # torch
 _ESTIMATED_GPU_MARGIN = 0.01  # of the GPU
 # From Hopper on, a communicator over NVLink holds more than the virtual GPU charges it, such as buffers for NVLS.
 _COMMUNICATOR_MARGIN = 2 * GIB
-_NVLS_ARCHITECTURES = range(90, 120)
+_NVLS_ARCHITECTURES = range(9, 12)
 
 
 def summarise_gpus(record: Record, failure: Failure | None) -> list[Gpu]:
@@ -107,7 +107,7 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
     gpu.headroom_bytes = gpu.capacity_bytes - overhead - peak
     gpu.margin_bytes = _margin(record, gpu, peak)
     if failure and failure.kind == "gpu_oom" and (failure.gpu, failure.node) == (gpu.index, gpu.node):
-        gpu.needed_bytes = peak + overhead
+        gpu.needed_bytes, gpu.needed_is_lower_bound = peak + overhead, True
         if failure.requested_bytes is not None and failure.free_bytes is not None:
             short = failure.requested_bytes - failure.free_bytes
             asked = (failure.allocated_bytes or 0) + failure.requested_bytes + overhead
@@ -146,8 +146,7 @@ def _margin(record: Record, gpu: Gpu, peak: int) -> int:
 
 
 def _nccl_margin(record: Record, card: CardInfo) -> int:
-    number = (card.architecture or "").rpartition("_")[2]
-    if not number.isdecimal() or int(number) not in _NVLS_ARCHITECTURES:
+    if card.capability[0] not in _NVLS_ARCHITECTURES:
         return 0
     return _COMMUNICATOR_MARGIN * max((each.communicators for each in record.of(CardOverhead)), default=0)
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["ok", "fails", "unsure"]
-Origin = Literal["check", "run", "fit", "log", "snapshot", "pid"]
+Origin = Literal["check", "run", "fit", "compare", "log", "snapshot", "pid"]
 Kind = Literal[
     "gpu_oom", "host_oom", "shared_memory", "file_descriptors", "worker_crash", "collective_timeout", "hang",
     "not_memory",
 ]  # fmt: skip
+Bound = Literal["gpu", "loader", "python", "communication"]
 Cause = Literal[
     "too_large", "single_huge_request", "large_sample", "fragmentation", "other_process", "optimizer_state",
     "checkpoint_load", "validation", "eval_keeps_graph", "growing_memory", "swallowed_oom", "worker_cuda_context",
@@ -111,7 +112,9 @@ class Gpu:
     node: str | None = None
     overhead_bytes: int | None = None  # contexts, and what libraries hold outside PyTorch's allocator
     phases: dict[str, int] = field(default_factory=dict)  # the peak of allocated bytes in each phase
-    needed_bytes: int | None = None  # if it ran out: the least that would have done, overhead included
+    needed_bytes: int | None = None  # if the job fails: its whole peak on a GPU with room, overhead included
+    needed_is_lower_bound: bool = False  # the job was not followed to its end with room, or has no bound
+    needed_by_phase: dict[str, int] = field(default_factory=dict)  # likewise with the overhead
     headroom_bytes: int | None = None  # capacity less overhead and the allocated peak
     margin_bytes: int | None = None  # the headroom that "ok" asks for
     breakdown: dict[str, int] = field(default_factory=dict)  # by CATEGORIES, at the failure or else the peak
@@ -181,6 +184,42 @@ class SyntheticShape:
 
 
 @dataclass
+class Time:
+    """How long the job would take, without its start-up. A step is one iteration of the loop that runs the model."""
+
+    step_seconds: float
+    low: float
+    high: float
+    bound_by: Bound
+    total_seconds: float | None = None  # None where the job's length is unknown
+    total_low: float | None = None
+    total_high: float | None = None
+    steps: int | None = None
+    validation_seconds: float | None = None  # its part of the total
+    data_wait: float = 0.0  # the share of a step that goes on waiting for batches
+    workers: int | None = None  # of the loader that holds the step up most
+    workers_to_feed: int | None = None  # with which the step would not wait, given a core for each
+    opaque_share: float = 0.0  # of the kernels, whose work is guessed
+
+
+@dataclass
+class Comparison:
+    """One SPEC of `oomless compare`."""
+
+    gpu: str  # as it was given
+    verdict: Verdict
+    headline: str
+    needed_bytes: int | None = None  # on its fullest GPU, overhead included, whether or not it fits
+    needed_is_lower_bound: bool = False
+    capacity_bytes: int | None = None
+    step_seconds: float | None = None
+    total_seconds: float | None = None
+    cost: float | None = None  # in the currency of the price
+    time: Time | None = None
+    record: str | None = None  # the folder of its own report
+
+
+@dataclass
 class FitSummary:
     """What `oomless fit` found."""
 
@@ -219,6 +258,9 @@ class Report:
     plan: list[Remedy] = field(default_factory=list)  # the fixes that were in force
     search: FitSummary | None = None
     coverage: Coverage | None = None  # of a rehearsal
+    smallest_gpu: str | None = None  # for a job that runs out: a common GPU that would do, as a SPEC
+    time: Time | None = None
+    comparison: list[Comparison] = field(default_factory=list)
     schema: int = 1
 
     def __post_init__(self) -> None:

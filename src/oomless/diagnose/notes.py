@@ -64,13 +64,8 @@ def _search_notes(record: Record) -> list[str]:
 
 
 def _architecture_notes(record: Record) -> list[str]:
-    too_old = {
-        gpu.name
-        for gpu in record.job.cards
-        if gpu.architecture
-        and gpu.architecture[3:].isdecimal()
-        and int(gpu.architecture[3:]) < oldest_architecture(record)
-    }
+    oldest = divmod(oldest_architecture(record), 10)
+    too_old = {gpu.name for gpu in record.job.cards if (0, 0) < gpu.capability < oldest}
     return [
         f"This build of torch has no kernels for a real {name}; use an older one there." for name in sorted(too_old)
     ]

@@ -20,6 +20,8 @@ from .holders import add_holders
 from .host.summary import summarise_host
 from .incident import as_clause, by_mode
 from .model import Gpu, Remedy, Report
+from .need import add_need
+from .timing import estimate_time
 from .verdict import conclude
 
 _SEVERITY = {"ok": 0, "unsure": 1, "fails": 2}
@@ -64,12 +66,15 @@ def _diagnose_command(record: Record, is_variant: bool = False) -> Report:
         report.notes += [*synthetic_sizes.notes(record, report, variants), *values.generation_notes(record)]
         sizes = synthetic_sizes.size_gaps(record, report, variants)
         conclude(report, [*sizes, *fragmentation.fragmentation_gaps(record, report, variants)])
+    if "roomy" in variants and failure and failure.kind == "gpu_oom":
+        add_need(report, record, record.variants["roomy"], variants["roomy"])
     report.gaps, accepted = accept(report.gaps, job.assumed)
     report.notes += accepted
     conclude(report)
     if report.verdict != "fails":
         report.headline = _headline_unless_it_fails(record, report)
     add_fake_ranks(record, report)
+    report.time = estimate_time(record) if failure is None and not is_variant else None
     return report
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..diagnose.model import Report
 from ..diagnose.notes import fit_from
 from ..errors import UserError
+from ..launch.local_gpus import local_spec
 from ..record import layout
 from ..record.folder import check_is_free, new_record_folder
 from ..record.plan_file import is_written_plan, write_plan
@@ -18,7 +19,6 @@ from ..rehearse.progress import OnProgress
 from ..rehearse.virtual_gpus import NoCudaBuild
 from .batch import BatchRequest
 from .commands import other_searches
-from .machine import local_spec
 from .outcome import Outcome, find_plan
 from .trial_runner import trial_runner
 from .unrehearsed import plan_from

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from ..diagnose.facts import oldest_architecture
 from ..diagnose.gpu_summary import margin_for
 from ..diagnose.model import Gpu, Remedy
+from ..diagnose.need import smallest_gpu
 from ..probe.events.gpu import GpuMemory
-from ..probe.events.job import CardOverhead, JobStopped
-from ..rehearse.virtual_gpus import card_info
+from ..probe.events.job import JobStopped
 from ..sizes import GIB, format_size
-from ..virtual.catalog import CATALOG, GpuSpec, parse_spec
+from ..virtual.catalog import GpuSpec
 from .arguments import ranks_of
 from .trial import Trial, peak_bytes
 
@@ -75,7 +74,7 @@ def _add_gpus(found: Shortfall, nearest: Trial, measured: Trial) -> None:
             Remedy(f"Use a larger GPU: {found.smallest_gpu.name} ({size}) is the smallest that would do", True)
         )
     elif is_whole:
-        found.notes.append("No GPU in the catalog would do by itself.")
+        found.notes.append("No common GPU would do by itself.")
     found.remedies += _what_would_help(measured, gpu, spec.capacity_bytes - margin - (gpu.overhead_bytes or 0))
 
 
@@ -86,19 +85,7 @@ def _add_floor(found: Shortfall, floor: Trial) -> None:
 
 
 def _smallest_gpu(measured: Trial) -> GpuSpec | None:
-    """The smallest GPU that would do, of those that the job's torch has kernels for."""
-    oldest = divmod(oldest_architecture(measured.record), 10)
-    contexts = max((each.contexts for each in measured.of(CardOverhead)), default=1)
-    own_context = min(spec.context_bytes for spec in parse_spec(measured.record.job.spec or ""))
-    libraries = max(max(gpu.overhead_bytes or 0 for gpu in measured.gpus) - contexts * own_context, 0)
-    peak = max(map(peak_bytes, measured.gpus))
-
-    def would_do(spec: GpuSpec) -> bool:
-        needed = peak + libraries + contexts * spec.context_bytes
-        margin = margin_for(measured.record, card_info(spec), peak)
-        return spec.compute_capability >= oldest and needed + margin <= spec.capacity_bytes
-
-    return min(filter(would_do, CATALOG), key=lambda spec: spec.capacity_bytes, default=None)
+    return smallest_gpu(measured.record, measured.gpus)
 
 
 def _what_would_help(measured: Trial, gpu: Gpu, room: int) -> list[Remedy]:

@@ -27,6 +27,11 @@ class Settings:
     pause_at_checkpoint: bool = False  # so that the launcher can keep the files for `--then`
     export_snapshot: bool = False
     record_decisions: bool = False  # write the loop policy's inputs, so that they can be replayed
+    overdraft_after: int | None = None  # so many out-of-memory errors, the GPUs give whatever is asked for
+    estimates_time: bool = False
+    watches_capacity: bool = False  # record whether the job asks for its GPU's size
+    measures_host: bool = True  # False where another rehearsal of the job does that
+    shared_folder: str | None = None  # of the rehearsals of one job, in which they keep what holds for all
     plan: dict[str, Any] | None = None
 
     def to_json(self) -> str:

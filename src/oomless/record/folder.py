@@ -32,7 +32,7 @@ def new_record_folder(out: Path | None) -> Path:
 def check_is_free(folder: Path) -> None:
     """Refuses a folder in which a file of the user's has a name that a record needs."""
     marker = folder / layout.MARKER
-    names = (layout.MARKER, layout.NODES, layout.THEN, layout.VARIANTS, layout.OUTPUT)
+    names = (layout.MARKER, layout.NODES, layout.THEN, layout.VARIANTS, layout.COMPARED, layout.OUTPUT)
     taken = [name for name in names if (folder / name).exists()]
     if taken and not (marker.is_file() and b'"oomless"' in marker.read_bytes()[:200]):
         raise UserError(
@@ -49,7 +49,7 @@ def mark_as_record(folder: Path) -> None:
 
 def clear_record(folder: Path) -> None:
     """Remove what an earlier job left in a folder that is marked as a record."""
-    for name in (layout.NODES, layout.THEN, layout.VARIANTS):
+    for name in (layout.NODES, layout.THEN, layout.VARIANTS, layout.COMPARED):
         shutil.rmtree(folder / name, ignore_errors=True)
     for name in (layout.OUTPUT, *layout.REPORTS):
         (folder / name).unlink(missing_ok=True)

@@ -4,6 +4,7 @@ MARKER = "record.json"  # holds the format version
 NODES = "nodes"  # one folder a machine, which is also the channel to its probes
 THEN = "then"  # the record of the command given to --then
 VARIANTS = "second-rehearsals"  # a record for each second rehearsal, by what it changed
+COMPARED = "compared"  # a folder for each SPEC of `oomless compare`
 LOCK = ".lock"  # machines that share the folder take turns to clear it and to write its report
 OUTPUT = "output.log"
 REPORTS = ("report.json", "report.html")

@@ -12,7 +12,7 @@ from ..probe.events.job import JobStarted, JobStopped
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
 # What a second rehearsal changes: the sizes that synthetic values decide, the allocator, or the GPU's capacity.
-Variant = Literal["largest", "smallest", "expandable", "tighter"]
+Variant = Literal["largest", "smallest", "expandable", "tighter", "roomy"]
 
 
 class Record:

@@ -21,6 +21,8 @@ _WHERE = "Give the folder that `oomless check` or `oomless run` printed, or the 
 def read_record(folder: Path) -> Record:
     _check_format(folder)
     record = _read(folder)
+    if record is None and (folder / layout.COMPARED).is_dir():
+        raise UserError(f"{folder} holds a comparison.", f"Give one of the records in {folder / layout.COMPARED}.")
     if record is None:
         raise UserError(f"The record in {folder} holds no job: it was cut off before the command started.", _WHERE)
     record.then = _read(folder / layout.THEN)

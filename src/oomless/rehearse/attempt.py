@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ from ..launch.output import logging_to, output_tail
 from ..launch.stall import StallClock, StallTimeouts, WithStacks
 from ..launch.supervise import Monitor, supervise
 from ..launch.tree import ProcessTree, die_with_parent
+from ..probe.events.gpu import OVERDRAFT_BYTES
 from ..probe.events.job import JobEnded, JobStarted, JobStopped
 from ..probe.settings import Settings, SkipMode
 from ..record import layout
@@ -27,7 +29,7 @@ from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
 from .sandbox import Sandbox
-from .virtual_gpus import GpuMonitor, card_info
+from .virtual_gpus import GpuMonitor
 
 _MOST_SCRATCH = 40 * GIB
 
@@ -53,7 +55,7 @@ class Attempt:
             contextlib.closing(Channel(self._folder, self._settings(keep_in is not None))) as channel,
             Sandbox(
                 self._scratch / "files",
-                writable=[channel.folder, self._scratch / "gpus"],
+                writable=[channel.folder, self._scratch / "gpus", *filter(None, [rehearsal.shared_folder])],
                 allow_network=rehearsal.allow_network,
                 enabled=rehearsal.isolated,
                 base=start_from if start_from and start_from.exists() else None,
@@ -104,6 +106,11 @@ class Attempt:
             pause_at_checkpoint=keeps_checkpoint,
             export_snapshot=rehearsal.export_snapshot,
             record_decisions=bool(os.environ.get("OOMLESS_DEBUG")),
+            overdraft_after=rehearsal.overdraft_after,
+            estimates_time=rehearsal.estimates_time,
+            watches_capacity=rehearsal.watches_capacity,
+            measures_host=rehearsal.measures_host,
+            shared_folder=str(rehearsal.shared_folder) if rehearsal.shared_folder else None,
             plan=rehearsal.plan.to_settings() if rehearsal.plan else None,
         )
 
@@ -136,11 +143,12 @@ class Attempt:
 
     def _description(self, command: list[str], sandbox: Sandbox, resumes: bool) -> JobStarted:
         rehearsal = self._rehearsal
+        room = 0 if rehearsal.overdraft_after is None else OVERDRAFT_BYTES
         return JobStarted(
             command,
             os.getcwd(),
             rehearsal=True,
-            cards=[card_info(gpu) for gpu in rehearsal.gpus],
+            cards=[dataclasses.replace(gpu.card, capacity_bytes=gpu.capacity_bytes + room) for gpu in rehearsal.gpus],
             spec=rehearsal.spec,
             ram_bytes=rehearsal.ram_bytes,
             full=rehearsal.full,

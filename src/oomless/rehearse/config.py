@@ -12,7 +12,8 @@ from typing import Literal
 from ..launch.command import check_command
 from ..probe.settings import Settings, Sizes
 from ..record.plan import Plan
-from ..virtual.catalog import GpuSpec, parse_spec
+from ..virtual.catalog import GpuSpec
+from ..virtual.spec import parse_spec
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class RehearsalConfig:
     assumed: tuple[str, ...] = ()  # the places of gaps, as FILE:LINE
     gpu_bytes: int | None = None  # in place of each GPU's own capacity, to measure what does not fit
     withheld_bytes: int = 0  # from each GPU's capacity
+    finds_need: bool = False  # after a failure, rehearse the whole job again with room
+    overdraft_after: int | None = None  # see Settings, as for the next four
+    estimates_time: bool = False
+    watches_capacity: bool = False
+    measures_host: bool = True
+    shared_folder: Path | None = None
     cwd: Path = field(default_factory=Path.cwd)
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 

@@ -16,6 +16,7 @@ class Status(NamedTuple):
     phase: str = "setup"
     step: int | None = None
     peak_bytes: int = 0  # allocated on the fullest GPU
+    failure: str | None = None  # the headline of one that has been met, while oomless goes on to find the need
 
 
 OnProgress = Callable[[Status], object]
@@ -24,6 +25,7 @@ OnProgress = Callable[[Status], object]
 class ProgressMonitor:
     def __init__(self, send: OnProgress) -> None:
         self._send, self._status = send, Status()
+        self.title, self.failure = self._status.title, self._status.failure
 
     def poll(self, processes: object, events: list[Event]) -> None:
         for event in events:
@@ -33,4 +35,4 @@ class ProgressMonitor:
                 self._status = self._status._replace(phase=event.phase, step=event.real_steps)
             elif isinstance(event, GpuMemory) and event.peak_allocated_bytes > self._status.peak_bytes:
                 self._status = self._status._replace(peak_bytes=event.peak_allocated_bytes)
-        self._send(self._status)
+        self._send(self._status._replace(title=self.title, failure=self.failure))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..diagnose.attempts import is_inconclusive, next_skip_mode, was_stopped_by_user
 from ..diagnose.fake_ranks import needs_all_ranks
-from ..launch.supervise import Monitor
+from ..diagnose.records import diagnose
 from ..probe.channel import EventFile
 from ..probe.events.job import JobStopped, RetryTimedOut
 from ..probe.settings import SkipMode
@@ -21,11 +21,20 @@ from ..record.model import Record
 from ..record.reader import read_record
 from .attempt import Attempt
 from .config import RehearsalConfig
+from .progress import ProgressMonitor, Status
 from .sandbox import remove_tree
 from .variants import variants_of
 
+_TITLES = {
+    "roomy": "Finding what the whole job needs",
+    "largest": "Rehearsing the largest sizes",
+    "smallest": "Rehearsing the smallest sizes",
+    "expandable": "Rehearsing with expandable segments",
+    "tighter": "Rehearsing with a little less room",
+}
 
-def run_attempts(rehearsal: RehearsalConfig, folder: Path, progress: Monitor) -> None:
+
+def run_attempts(rehearsal: RehearsalConfig, folder: Path, progress: ProgressMonitor) -> None:
     """Replace any record in `folder`. KeyboardInterrupt ends the job, and is recorded."""
     mark_as_record(folder)
     with _scratch_folder() as scratch:
@@ -46,14 +55,19 @@ def _rehearse_with_variants(
     rehearsal: RehearsalConfig,
     folder: Path,
     scratch: Path,
-    progress: Monitor,
+    progress: ProgressMonitor,
     keep_in: Path | None = None,
     start_from: Path | None = None,
 ) -> Record:
     """Rehearse a command, and again in each way that its answer still depends on."""
+    progress.title = Status().title
+    if rehearsal.shared_folder is None:  # a second rehearsal need not search the data again
+        rehearsal = dataclasses.replace(rehearsal, shared_folder=Path(tempfile.mkdtemp(dir=scratch)))
     record = _rehearse_command(rehearsal, folder, scratch, progress, keep_in, start_from)
     for name, variant in variants_of(rehearsal, record):
         if not was_stopped_by_user(record):
+            progress.title = _TITLES[name]
+            progress.failure = diagnose(record).headline if name == "roomy" else progress.failure
             own = _new_record(folder / layout.VARIANTS / name)
             record.variants[name] = _rehearse_command(variant, own, scratch, progress, None, start_from)
     return record
@@ -63,7 +77,7 @@ def _rehearse_command(
     rehearsal: RehearsalConfig,
     folder: Path,
     scratch: Path,
-    progress: Monitor,
+    progress: ProgressMonitor,
     keep_in: Path | None,
     start_from: Path | None,
 ) -> Record:

@@ -7,9 +7,8 @@ import psutil
 from ..errors import UserError
 from ..launch.channel import Channel
 from ..probe.events.base import Event
-from ..probe.events.job import CallRefused, CardDenied, CardInfo, CardOverhead
+from ..probe.events.job import CallRefused, CapacityRead, CardDenied, CardOverhead
 from ..probe.events.process import TorchImported
-from ..virtual.catalog import GpuSpec
 from ..virtual.machine import VirtualMachine
 
 _RUN_INSTEAD = "`oomless run` can still watch it on real hardware."
@@ -19,16 +18,13 @@ class NoCudaBuild(UserError):
     """The job's torch can use no GPU, virtual or real."""
 
 
-def card_info(gpu: GpuSpec) -> CardInfo:
-    return CardInfo(gpu.label, gpu.capacity_bytes, "sm_{}{}".format(*gpu.compute_capability), gpu.estimated)
-
-
 class GpuMonitor:
     def __init__(self, machine: VirtualMachine, channel: Channel) -> None:
         self._machine, self._channel = machine, channel
         self._overheads: dict[int, tuple[int, int, int]] = {}
         self._refused: set[str] = set()
         self._denials = 0
+        self._was_measured = False
 
     def poll(self, processes: list[psutil.Process], events: list[Event]) -> None:
         for event in events:
@@ -41,6 +37,9 @@ class GpuMonitor:
             self._overheads[usage.index] = now
             if now != before:
                 self._channel.emit(CardOverhead(usage.index, *now))
+        if not self._was_measured and self._machine.was_measured():
+            self._was_measured = True
+            self._channel.emit(CapacityRead())
         for refusal in self._machine.refusals():
             if refusal.symbol not in self._refused:
                 self._refused.add(refusal.symbol)

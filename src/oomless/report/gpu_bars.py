@@ -65,13 +65,27 @@ class GpuGroup:
     def _phase_bars(self) -> list[Bar]:
         gpu = self.gpu
         sizes = {phase: size + (gpu.overhead_bytes or 0) for phase, size in gpu.phases.items()}
+        if gpu.needed_by_phase:
+            return self._needed_bars()
         if not sizes:
             return []
         marked = (self.failure and self.failure.phase) or max(sizes, key=lambda phase: sizes[phase])
         bars = {phase: Bar(phase, size) for phase, size in sizes.items()}
         bars[marked] = self._marked(marked, sizes.get(marked, max(sizes.values())))
-        order = {phase: place for place, phase in enumerate(PHASES)}
-        return sorted(bars.values(), key=lambda bar: order.get(bar.label, len(order)))
+        return _in_order(bars)
+
+    def _needed_bars(self) -> list[Bar]:
+        """Each phase as it is on a GPU with room."""
+        gpu, failed = self.gpu, self.failure and self.failure.phase
+        sizes = ({failed: 0} if failed else {}) | gpu.needed_by_phase
+        highest = max(sizes, key=lambda phase: (sizes[phase], phase == failed))
+        sizes[highest] = gpu.needed_bytes or sizes[highest]
+        bars = {phase: Bar(phase, size, alarm=size > self.scale) for phase, size in sizes.items()}
+        bars[highest].remark = _needed(gpu)
+        if failed:
+            bars[failed].alarm = True
+            bars[failed].remark = ", ".join(filter(None, [bars[failed].remark, "runs out here first"]))
+        return _in_order(bars)
 
     def _peak_bars(self) -> list[Bar]:
         peak = self.gpu.peak_allocated_bytes
@@ -81,7 +95,9 @@ class GpuGroup:
         """The bar that the verdict rests on."""
         gpu = self.gpu
         if self.failure:
-            return Bar(label, gpu.needed_bytes or size, "needed" if gpu.needed_bytes else "when it ran out", alarm=True)
+            return Bar(
+                label, gpu.needed_bytes or size, _needed(gpu) if gpu.needed_bytes else "when it ran out", alarm=True
+            )
         if gpu.headroom_bytes is None or gpu.headroom_bytes < 0:
             return Bar(label, size)
         remark = f"leaves {format_size(gpu.headroom_bytes)}"
@@ -96,6 +112,15 @@ class GpuGroup:
         if bars and self.failure and self.failure.requested_bytes is not None:
             bars.append(Bar("asked for", self.failure.requested_bytes, alarm=True))
         return bars
+
+
+def _needed(gpu: Gpu) -> str:
+    return "needed at least" if gpu.needed_is_lower_bound else "needed"
+
+
+def _in_order(bars: dict[str, Bar]) -> list[Bar]:
+    order = {phase: place for place, phase in enumerate(PHASES)}
+    return sorted(bars.values(), key=lambda bar: order.get(bar.label, len(order)))
 
 
 def fold_gpus(report: Report) -> list[GpuGroup]:
@@ -130,7 +155,7 @@ def _failure_on(gpu: Gpu, report: Report) -> Failure | None:
     failure = report.failure
     if failure is None:
         return None
-    if gpu.needed_bytes is not None:
+    if gpu.needed_bytes is not None and not gpu.needed_by_phase:
         return failure if failure.kind == "gpu_oom" else _RAN_OUT
     named = failure.gpu == gpu.index and (not failure.node or failure.node == gpu.node)
     return failure if failure.kind == "gpu_oom" and (named or len(report.gpus) == 1) else None

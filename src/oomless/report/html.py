@@ -11,13 +11,14 @@ from markupsafe import Markup
 
 from ..diagnose.model import Report
 from ..sizes import format_size
-from . import charts, words
+from . import charts, durations, words
 from .gpu_bars import fold_gpus
 from .text import plain
 
 _PAGE = Path(__file__).parent / "page"
 _ORIGINS = {
     "check": "A rehearsal on a virtual GPU",
+    "compare": "Rehearsals on several virtual GPUs",
     "fit": "A search for a plan that fits",
     "run": "A watched run",
     "log": "Read from a log",
@@ -43,6 +44,7 @@ def to_html(report: Report) -> str:
         groups=fold_gpus(report),
         style=Markup((_PAGE / "style.css").read_text(encoding="utf-8")),
         charts=charts,
+        durations=durations,
         words=words,
     )
 

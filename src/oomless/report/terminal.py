@@ -9,7 +9,7 @@ from typing import TextIO
 
 from ..diagnose.model import Remedy, Report
 from ..sizes import format_size
-from . import words
+from . import durations, words
 from .gpu_bars import Bar, GpuGroup, fold_gpus
 from .screen import Screen
 from .text import shorten
@@ -30,7 +30,9 @@ def print_report(report: Report, file: TextIO) -> None:
     screen = Screen(file)
     mark, colour = _MARKS[report.verdict]
     screen.headline(mark, report.headline, colour)
-    for block in (_gpus, _host, _steps_run, _why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next):
+    figures = (_gpus, _need, _host, _steps_run, _time)
+    reasons = (_why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next)
+    for block in (_comparison,) if report.comparison else (*figures, *reasons):
         block(screen, report)
     file.flush()
 
@@ -76,6 +78,33 @@ def _bar(screen: Screen, group: GpuGroup, bar: Bar, label_width: int) -> None:
     else:
         screen.line(label, drawn, figure)
         screen.paragraph(bar.remark, str(remark.style), lead=" " * label.cell_len)
+
+
+def _comparison(screen: Screen, report: Report) -> None:
+    table = [[screen.text(cell) for cell in line] for line in durations.comparison_table(report.comparison)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*table, strict=True)]
+    screen.block("GPUs")
+    for row, line in zip([None, *report.comparison], table, strict=True):
+        for number, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            cell.style = "bold" if row is None else _MARKS[row.verdict][1] if number == 1 else ""
+            cell.align("left" if number < 2 else "right", width)
+            cell.pad_right(2)
+        screen.line(*line)
+    _items(screen, "Why", [f"{row.gpu}: {row.headline}" for row in report.comparison if row.verdict != "ok"])
+    if need := report.verdict == "fails" and words.need(report):
+        _items(screen, "Needs", [need])
+    _items(screen, "Doubt", report.unsure_because)
+
+
+def _need(screen: Screen, report: Report) -> None:
+    if need := words.need(report):
+        _items(screen, "Needs", [need])
+
+
+def _time(screen: Screen, report: Report) -> None:
+    screen.block("Time")
+    for line in durations.time_lines(report.time) if report.time else ():
+        screen.paragraph(line)
 
 
 def _host(screen: Screen, report: Report) -> None:

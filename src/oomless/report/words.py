@@ -26,6 +26,20 @@ def remedies_of(findings: list[Finding]) -> list[Remedy]:
     return list({remedy.summary: remedy for finding in findings for remedy in finding.remedies}.values())
 
 
+def need(report: Report) -> str | None:
+    """What a job that ran out needs of a GPU, and which would do."""
+    gpu = max(report.gpus, key=lambda each: each.needed_bytes or 0, default=None)
+    if gpu is None or not gpu.needed_bytes or report.origin not in ("check", "compare"):
+        return None
+    size = format_size(gpu.needed_bytes) + " on a GPU" * (len(report.gpus) > 1)
+    if gpu.needed_is_lower_bound:
+        return f"At least {size}; the whole job may need more."
+    is_in_pieces = gpu.needed_bytes <= (gpu.capacity_bytes or 0)
+    whole = f"{size} for the whole job" + ", and room for fragmentation." * is_in_pieces + "." * (not is_in_pieces)
+    enough = f"The smallest common GPU that would do is {report.smallest_gpu}."
+    return f"{whole} {enough if report.smallest_gpu else 'No common GPU would do.'}"
+
+
 def place(file: str | None, line: int | None) -> str:
     return "" if not file else f"{file}:{line}" if line else file
 

@@ -14,7 +14,7 @@ from support import MIB, NO_HEAP_GAPS, OOMLESS, line_of, on_virtual_gpus, oomles
 
 from oomless.record.plan import Plan
 from oomless.record.plan_file import read_plan
-from oomless.virtual.catalog import find_gpu
+from oomless.virtual.spec import find_gpu
 
 TARGETS = Path(__file__).parent / "targets"
 TRAIN = TARGETS / "train.py"
@@ -95,7 +95,7 @@ def test_without_a_gpu_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
 )
 def test_this_machines_gpus_are_read_from_nvml(tmp_path, gpus, visible, expected):
     environment = {**on_virtual_gpus(gpus, tmp_path), **({"CUDA_VISIBLE_DEVICES": visible} if visible else {})}
-    code = "import os; from oomless.fitting.machine import local_spec; print(local_spec(os.environ))"
+    code = "import os; from oomless.launch.local_gpus import local_spec; print(local_spec(os.environ))"
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == expected
 
 

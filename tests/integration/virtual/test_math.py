@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import MIB, check
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 TARGETS = Path(__file__).parent / "targets"
 CONVOLUTION_CASES = ("convolutions", "workspaces", "full_gpu", "planners")

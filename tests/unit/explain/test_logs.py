@@ -94,7 +94,7 @@ def test_the_line_is_the_innermost_of_the_users_own():
     report = explain(traceback(old_oom(), MAIN, CALL, FORWARD, CALL))
     finding = report.findings[0]
     assert (finding.file, finding.line, finding.source) == ("/srv/net.py", 12, "return self.body(x)")
-    assert report.next_commands[0] == "oomless check --gpu 11GiB -- python /srv/main.py YOUR_ARGUMENTS"
+    assert report.next_commands[0] == "oomless check --gpu gtx1080ti -- python /srv/main.py YOUR_ARGUMENTS"
 
 
 @pytest.mark.parametrize("printer", ["pass", "import rich.traceback; rich.traceback.install(show_locals=True)"])

@@ -6,6 +6,7 @@ import shlex
 
 from ...record.frames import ExternalFrame
 from ...sizes import GIB
+from ...virtual.catalog import gpus_of_capacity
 from ..model import Report
 
 _NOT_REHEARSED = {"other_process", "memory_fraction"}
@@ -19,9 +20,26 @@ def next_commands(report: Report, frames: tuple[ExternalFrame, ...] = ()) -> lis
         return [f"oomless run --stall-after 120 -- {command}"]
     causes = {finding.cause for finding in report.findings}
     if failure and failure.kind == "gpu_oom" and (failure.capacity_bytes or 0) >= GIB and not causes & _NOT_REHEARSED:
-        gpu = f"{(failure.capacity_bytes or 0) / GIB:.2f}".rstrip("0").rstrip(".")
-        return [f"oomless {verb} --gpu {gpu}GiB -- {command}" for verb in ("check", "fit")]
+        return [f"oomless {verb} --gpu {_gpu(report)} -- {command}" for verb in ("check", "fit")]
     return [f"oomless run -- {command}"]
+
+
+def _gpu(report: Report) -> str:
+    """The likeliest GPU of that capacity. Its architecture matters, so a note names the others that it may be."""
+    capacity = (report.failure and report.failure.capacity_bytes) or 0
+    gpus = gpus_of_capacity(capacity)
+    if not gpus:
+        size = f"{capacity / GIB:.2f}".rstrip("0").rstrip(".") + "GiB"
+        report.notes.append(f"No known GPU has {size}. Add its compute capability to --gpu, as in {size}@7.5.")
+        return size
+    likeliest = gpus[0]
+    others = [gpu.name for gpu in gpus if gpu.compute_capability != likeliest.compute_capability]
+    if others:
+        names = ", ".join(others[:3])
+        report.notes.append(
+            f"The GPU may be a {likeliest.name}, or another of that size ({names}). Give yours to --gpu."
+        )
+    return likeliest.name
 
 
 def _command(report: Report, frames: tuple[ExternalFrame, ...]) -> str:

@@ -47,6 +47,15 @@ def current_device() -> int:
     return _C._cuda_getDevice()
 
 
+def available_bytes(device: int) -> int:
+    """What CUDA would still give the allocator. The job's own `mem_get_info` may say less."""
+    return torch.cuda.cudart().cudaMemGetInfo(device)[0]
+
+
+def properties_class() -> Any:
+    return _C._CudaDeviceProperties
+
+
 def architectures() -> list[str]:
     """The GPU architectures that this build has kernels for, such as "sm_86"."""
     return (_C._cuda_getArchFlags() or "").split()

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from .base import Event, Frame
 
+OVERDRAFT_BYTES = 8 << 40  # beyond each GPU's size, in the rehearsal that finds what a failing job needs
+
 
 @dataclass
 class CardOpened(Event):

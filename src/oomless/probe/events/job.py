@@ -7,12 +7,33 @@ from dataclasses import dataclass, field
 from .base import Event
 
 
+@dataclass(frozen=True)
+class Speeds:
+    """A GPU's data sheet: dense FLOP/s with sums in float32, and bytes a second in one direction."""
+
+    fp32: float
+    tf32: float
+    half: float
+    memory: float
+    nvlink: float | None
+    host: float
+    watts: float
+    multiprocessors: int
+
+
 @dataclass
 class CardInfo:
     name: str
     capacity_bytes: int
     architecture: str | None = None  # such as "sm_86"
     estimated: bool = False
+    speeds: Speeds | None = None
+    context_bytes: int | None = None
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        number = (self.architecture or "").rpartition("_")[2]
+        return divmod(int(number) if number.isdecimal() else 0, 10)
 
 
 @dataclass
@@ -58,6 +79,11 @@ class CardOverhead(Event):
     overhead_bytes: int
     contexts: int
     communicators: int = 0  # of NCCL, in one process
+
+
+@dataclass
+class CapacityRead(Event):
+    """The job asked how large its GPU is, so it may do otherwise on another."""
 
 
 @dataclass

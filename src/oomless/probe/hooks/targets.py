@@ -80,6 +80,7 @@ FETCH_FROM_STREAM = Target(f"{_FETCH}:_IterableDatasetFetcher.fetch")
 # CUDA
 CUDA_INIT = Target("torch._C:_cuda_init")
 SET_DEVICE = Target("torch.cuda:set_device")
+MEMORY_INFO = (Target("torch.cuda:mem_get_info"), Target("torch._C:_accelerator_getMemoryInfo", optional=True))
 SET_MEMORY_FRACTION = Target("torch.cuda:set_per_process_memory_fraction")
 RECORD_MEMORY_HISTORY = Target("torch.cuda.memory:_record_memory_history")
 OUT_OF_MEMORY_INIT = Target("torch.cuda:OutOfMemoryError.__init__")

@@ -53,6 +53,8 @@ class Integration:
     stand_ins: Mapping[str, Interceptor] = field(default_factory=dict)
     # From a URL to a state dict in the shapes of the weights there, or to None if they are not the library's.
     weights_by_url: Callable[[str], Mapping[str, Any] | None] | None = None
+    # The names of functions that ask for the GPU's size, and reach the same peak whatever it is.
+    indifferent_to_capacity: tuple[str, ...] = ()
     # Functions that prepare a kernel which only a GPU can run, each with a name for such kernels.
     opaque_kernels: Mapping[str, str] = field(default_factory=dict)
 
@@ -97,9 +99,10 @@ def _rehearse(integration: Integration) -> None:
         weights.by_url.append(integration.weights_by_url)
     if not torch.version.cuda:
         return
-    from ..rehearse import values
+    from ..rehearse import capacity, values
     from ..rehearse.ranks import launchers
 
+    capacity.indifferent.update(integration.indifferent_to_capacity)
     launchers.by_subprocess.extend(integration.rank_launchers)
     SIZED_OPERATORS.update(integration.sized_operators)
     for module in integration.operator_modules:

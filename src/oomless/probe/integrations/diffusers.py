@@ -64,6 +64,7 @@ def _shorten_calls(kind: Any) -> None:
 def _denoise(signature: inspect.Signature, proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
     """Take a few steps in place of many, unless the job sees each or chooses them."""
     from ..rehearse import budget
+    from ..rehearse.timing import tally
 
     call = signature.bind(*args, **kwargs)
     given = {**{name: each.default for name, each in signature.parameters.items()}, **call.arguments}
@@ -77,7 +78,8 @@ def _denoise(signature: inspect.Signature, proceed: Interceptor, *args: Any, **k
         _reported.add((site.file, site.line))
         emit(LoopCut(site, False, wanted, steps, settled=True))
     call.arguments["num_inference_steps"] = wanted
-    return proceed(*call.args, **call.kwargs)
+    with tally.standing_for(min(wanted, _STEPS), round(steps * min(wanted, _STEPS) / wanted)):
+        return proceed(*call.args, **call.kwargs)
 
 
 INTEGRATION = Integration(

@@ -73,6 +73,7 @@ INTEGRATION = Integration(
         "transformers.modeling_utils:PreTrainedModel._check_and_adjust_attn_implementation": _choose_attention,
     },
     planned_steps=_planned_steps,
+    indifferent_to_capacity=("caching_allocator_warmup",),
     trainers=("transformers", "trl", "peft"),
     counters=(
         *("should_evaluate", "should_save", "should_training_stop", "should_epoch_stop"),

@@ -25,6 +25,7 @@ _reported: set[Any] = set()
 
 def _after_token(proceed: Interceptor, model: Any, outputs: Any, model_kwargs: Any, *args: Any, **kwargs: Any) -> Any:
     from ..rehearse import budget
+    from ..rehearse.timing import tally
 
     model_kwargs = proceed(model, outputs, model_kwargs, *args, **kwargs)
     frame = next(sites.frames())
@@ -39,6 +40,7 @@ def _after_token(proceed: Interceptor, model: Any, outputs: Any, model_kwargs: A
     if seen != _FIRST or count < _LEAST or layers is None or any(loop.get(name) is not None for name in _COLLECTED):
         return model_kwargs
     _report(frame, seen, seen + count + _LAST)
+    tally.repeat_latest(count)
     for layer in layers:
         layer.update(_last_repeated(layer.keys, count, -2), _last_repeated(layer.values, count, -2))
     _lengthen_tokens(frame, loop, count)

@@ -11,6 +11,8 @@ def install(settings: Settings) -> None:
     import torch  # the loop policy beside this must import without it
 
     budget.settings = settings
-    parts = ["values", "ranks.launchers"] if torch.version.cuda else []
+    parts = ["values", "ranks.launchers", "capacity"] if torch.version.cuda else []
     parts += ["saves"] if settings.full else ["saves", "batches", "loops.tracer", "idle_optimizers"]
-    install_parts(__name__, [*parts, "weights", "initialisation", "host", "updates"], settings)
+    parts += ["weights", "initialisation", "host", "updates"]
+    parts += ["timing.stretches", "timing.loading"] if settings.estimates_time else []
+    install_parts(__name__, parts, settings)

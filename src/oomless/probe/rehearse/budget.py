@@ -31,8 +31,12 @@ _start: tuple[float, float] | None = None
 
 def work() -> float:
     values = done.captured * _CAPTURE + done.computed * _BYTE
-    recording = done.statements * _STATEMENT + done.terms * _TERM
-    return done.calls * _CALL + done.allocations * _ALLOCATION + recording + values
+    return tracing() + done.allocations * _ALLOCATION + values
+
+
+def tracing() -> float:
+    """The part of the work that goes on following the job's Python."""
+    return done.calls * _CALL + done.statements * _STATEMENT + done.terms * _TERM
 
 
 def cuts_inner_loops() -> bool:

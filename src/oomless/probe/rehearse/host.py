@@ -63,7 +63,8 @@ def install(settings: Settings) -> None:
     signals.interval_ended.connect(_write_held)
     os.register_at_fork(after_in_child=_forget)
     if not settings.full:
-        keep_running.add(_need_of)
+        if settings.measures_host:
+            keep_running.add(_need_of)
         keep_running.loop_cut.connect(_on_cut)
         keep_running.list_padded.connect(_on_padded)
         signals.backward_done.connect(_expect_steps)
@@ -109,7 +110,7 @@ def _iterator_of(current: LoaderEpoch | None) -> Any:
 
 def _on_batch(current: LoaderEpoch, batch: Any) -> None:
     """Have the host sampled with full queues, as a real GPU would leave them. Kernels that do nothing do not."""
-    iterator = _iterator_of(current) if current.batches == 1 else None
+    iterator = _iterator_of(current) if current.batches == 1 and budget.settings.measures_host else None
     if iterator is None:
         return
     # Of every loader, or the answer would depend on whether a worker or the first step gets to the GPU first.

@@ -19,7 +19,7 @@ from torch.utils import data
 
 from ...forked import in_children
 from ...inspect.sizes import Size, size_of
-from . import other_ranks, work
+from . import other_ranks, shared_searches, work
 from .cached_batch import CachedBatch
 from .draws import Draws, ListKey, draw
 from .loader_parts import LoaderParts, length_of, seed_all
@@ -32,17 +32,21 @@ _END = 64  # samples
 _UNEVEN = 1.25
 
 
-def search(parts: LoaderParts, deadline: float, scale: float) -> DataSurvey | None:
+def search(parts: LoaderParts, deadline: float, scale: float, topic: object) -> DataSurvey | None:
     """Search a dataset, with `scale` times the usual work. None if it cannot be read outside its loader.
 
-    The tables of indices and sizes stay in a child, or they would count as the job's host memory.
+    Another rehearsal's search stands for this one if its `topic` is the same. The tables of indices and sizes stay
+    in a child, or they would count as the job's host memory.
     """
     if _is_table(parts.dataset) and parts.is_plain:
         count = len(parts.dataset)
         return DataSurvey(summary_of({size_of(parts.dataset[0]).bytes: count}, count))
     ranks = other_ranks.world_size() if other_ranks.some_are_absent() else 1
     seconds = deadline - time.monotonic() + 3 * GRACE_SECONDS
-    (found,) = in_children([functools.partial(_choose_batches, parts, ranks, deadline, scale)], seconds)
+    choose = functools.partial(_choose_batches, parts, ranks, deadline, scale)
+    found = shared_searches.once(
+        topic, lambda: in_children([choose], seconds)[0], lambda it: not it[0].summary.timed_out
+    )
     if found is None:
         return None
     survey, chosen = found

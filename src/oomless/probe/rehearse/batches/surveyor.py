@@ -47,7 +47,7 @@ class Surveyor:
         if parts.is_stream:
             found = streams.read(parts, running, seen, most, deadline, scale)
         else:
-            found = _search(parts, seen, deadline, scale)
+            found = _search(parts, seen, deadline, scale, (self.place, parts.claimed, look, scale))
         if found is None:
             return unread(parts, seen, timed_out=time.monotonic() > deadline)
         found.summary.ranks_may_part = _may_part(parts)
@@ -69,9 +69,11 @@ class Surveyor:
             emit(AllRanksNeeded("each rank has a dataset of its own, whose samples vary in size"))
 
 
-def _search(parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale: float) -> DataSurvey | None:
+def _search(
+    parts: LoaderParts, seen: Mapping[int, int], deadline: float, scale: float, topic: object
+) -> DataSurvey | None:
     """Search the samples, and then the batches if their sizes only arise in the collate function."""
-    found = search(parts, deadline, scale)
+    found = search(parts, deadline, scale, topic)
     if found is None or not parts.batched:
         return found
     size = getattr(parts.index_sampler, "batch_size", None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any, Callable, Hashable, Iterable, NamedTuple
+from typing import Any, Callable, Hashable, Iterable, Mapping, NamedTuple
 
 from .slots import Slot
 
@@ -62,6 +62,7 @@ class Cost(NamedTuple):
     level: int = 0  # allocated at its end
     traffic: int = 0  # allocated in all
     room: float = math.inf  # on the fullest GPU, above the peak
+    work: Mapping[Hashable, float] = {}  # see `timing/tally.py`
 
 
 class Extent:

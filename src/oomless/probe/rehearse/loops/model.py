@@ -19,6 +19,7 @@ from .. import budget
 from ..batches.replayer import BatchReplayer, served
 from ..counters.paths import Path
 from ..counters.recording import Unreadable
+from ..timing import tally
 from .growth import GrowthLedger
 from .history import IterationHistory, IterationStats
 from .policy import Reason
@@ -127,6 +128,7 @@ class LoopExecution:
         self.reason: Reason | None = None  # of the last decision
         self.interrupted = False  # the last step also held a major loop, so its batches and work are not a step's
         self.last_batches: Mapping[LoaderInfo | None, int] = {}
+        self.last_work: tally.Counts = {}
         self.last_peaks: tuple[int, ...] = ()  # on each GPU
         self.fed_by: list[BatchReplayer] = []
         self.left_out: dict[Path, int] = {}  # by the last jump
@@ -153,7 +155,7 @@ class LoopExecution:
         return min(telling, key=lambda path: path.visits, default=None)
 
     def begin_iteration(self, start: Totals) -> None:
-        self._start = start
+        self._start, self._tally = start, tally.total.copy()
         self.peaks: dict[int, int] = {}
         self.batches: collections.Counter[LoaderInfo | None] = collections.Counter()  # with those left out inside it
         self.paths: list[Path] = []  # that start at its own head, or at that of its micro-batches
@@ -207,7 +209,7 @@ class LoopExecution:
         if trained or ran_model or done.batches or self.held_major:
             loop.works, loop.trains = loop.works or trained or ran_model or self.held_major, loop.trains or trained
             loop.outer = self.held_major and (loop.outer or not loop.history.count)
-            self.batches_each = done.batches
+            self.batches_each, self.last_work = done.batches, tally.total - self._tally
             self.interrupted = self.held_major and not loop.outer
             self.steps_each = (done.steps if phases.counts.steps else done.backwards) + done.skipped_steps
             latest = phases.latest_epoch()

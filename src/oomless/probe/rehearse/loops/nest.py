@@ -6,18 +6,19 @@ import ast
 import math
 from typing import cast
 
-import torch
-
-from ...compat.allocator import AllocatorUsage
+from ...compat.allocator import AllocatorUsage, available_bytes
 from ...observe import allocator, phases
 from .. import budget
 from ..counters.iteration import Loaders
 from ..counters.paths import Cost, Segment
 from ..counters.recording import Recording
 from ..keep_running import LeftOut
+from ..timing import tally
 from . import debug_log
 from .growth import KeyedBytes, ListedBytes
 from .model import Loop, LoopExecution, Totals
+
+_ROOM_OF_OVERDRAFT = 0.5
 
 
 class Nest:
@@ -110,12 +111,13 @@ class Nest:
         now, peaks = Totals.now(), self._peaks
         done = now.since(self._start)
         traffic = sum(usage.traffic for usage in usages.values())
-        rooms = (
-            torch.cuda.mem_get_info(device)[0] + usage.reserved - peaks[device] for device, usage in usages.items()
-        )
+        rooms = (available_bytes(device) + usage.reserved - peaks[device] for device, usage in usages.items())
         self.room = max(min(rooms, default=math.inf), 0)
         level = sum(usage.allocated for usage in usages.values())
-        cost = Cost(done.steps, done.backwards, sum(peaks.values()), level, traffic - self._traffic, self.room)
+        peak = sum(peaks.values())
+        # With an overdraft nothing runs out, and it is the peak that is to be found.
+        room = self.room if budget.settings.overdraft_after is None else min(self.room, peak * _ROOM_OF_OVERDRAFT)
+        cost = Cost(done.steps, done.backwards, peak, level, traffic - self._traffic, room, tally.end_segment())
         allocations = sum(usage.allocations for usage in usages.values())
         if done.backwards and self.recording.head is not None:
             self.step_work = min(self.step_work, done.work)

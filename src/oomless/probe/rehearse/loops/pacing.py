@@ -20,6 +20,7 @@ from ..counters import branches, draws
 from ..counters.effects import effects_of
 from ..counters.outline import outline_of
 from ..keep_running import LeftOut, Need
+from ..timing import tally
 from . import debug_log, leaps, policy, projection
 from .driver import LoopDriver, planners
 from .model import Loop, LoopExecution
@@ -179,6 +180,8 @@ def _account(run: LoopExecution, iterations: float, steps: int, settled: bool, i
     loop.cuts += 1
     if loop.cuts <= _RECORDED_CUTS or not settled or loop.outer or (is_last and length is None and loop.trains):
         emit(event)
+    for work, times in [(path.cost.work, n) for path, n in run.left_out.items()] or [(run.last_work, count)]:
+        tally.leave_out(work, times)
     left_out = _left_out(run, count)
     keep_running.loop_cut.send(event, left_out)
     for each in run.nest.runs[: run.nest.runs.index(run)]:

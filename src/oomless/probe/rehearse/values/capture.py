@@ -17,7 +17,7 @@ from ...observe import phases
 from ..budget import done as work
 from . import host, origins, replay, synthetic, taint_events
 from .deferred import DeferredOp, OutputStorage, OutputView, flatten, materialize, too_large, values_of
-from .dispatch import HOST, interception_off, interception_on, on_host, state
+from .dispatch import HOST, interception_off, interception_on, is_wanted, launch, on_host, state
 from .operators import Operator, tensor_arguments
 from .shadow import ShadowStorage, ShadowView, blank, budget, shadow_holding, table
 from .steering import mask_of
@@ -46,15 +46,18 @@ def run(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         if not any(tensor.is_cuda for tensor in operands):
             return operator.call(*args, **kwargs)
         state.gpu_operations += 1
+        if state.meter is not None and not is_wanted():
+            return launch(operator, operator.call, args, kwargs)
         if state.exact and operator.argument("sparse", args, kwargs):
             taint_events.not_computed(operator.name, "sparse gradients are not computed")
         seed = host.seed_for(operator, args, kwargs, operands) if operator.random else None
-        results = _run_openly(operator, args, kwargs) if operator.checks_values else operator.call(*args, **kwargs)
+        call = functools.partial(_run_openly, operator) if operator.checks_values else operator.call
+        results = launch(operator, call, args, kwargs)
         note(operator, args, kwargs, operands, results, seed)
         return results
 
 
-def _run_openly(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def _run_openly(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     with interception_on():
         return kernel_at(operator.overload, "CUDA")(*args, **kwargs)
 

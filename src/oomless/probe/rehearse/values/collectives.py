@@ -11,7 +11,7 @@ import torch
 
 from ...compat.dispatcher import address_of, keys_after
 from . import capture, replay, synthetic
-from .dispatch import interception_off, on_host, state
+from .dispatch import interception_off, launch, on_host, state
 from .operators import Operator, tensor_arguments
 from .reads import ValueReader
 from .shadow import ShadowView, table
@@ -47,7 +47,7 @@ def exchange(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     carried = _are_carried(sent + received)
     is_synthetic = carried and _send(operator, sent)
     with interception_off():
-        work = operator.overload.redispatch(keys & _BELOW, *args, **kwargs)
+        work = launch(operator, functools.partial(operator.overload.redispatch, keys & _BELOW), args, kwargs)
     for tensor in received:
         if carried:
             _expect(tensor, is_synthetic)

@@ -14,7 +14,7 @@ from ...compat.dispatcher import kernel_at
 from ...observe import phases
 from . import capture, dispatch, replay
 from .deferred import too_large
-from .dispatch import HOST, interception_off, on_host, state
+from .dispatch import HOST, interception_off, launch, on_host, state
 from .operators import Operator
 from .reads import ValueReader
 from .shadow import covers, table
@@ -56,7 +56,7 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         return _copy(*args, **kwargs)
     if target.is_cuda and getattr(source, "is_cuda", False) and not dispatch.is_wanted():  # a cast in a steady step
         table.forget(target)
-        return _copy(*args, **kwargs)
+        return _copy(*args, **kwargs) if state.meter is None else launch(operator, _copy, args, kwargs)
     if not isinstance(source, torch.Tensor):
         source = torch.tensor(source, dtype=target.dtype, device=HOST)
     reader = None if target.is_cuda else ValueReader()
@@ -65,7 +65,7 @@ def copy(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     with interception_off():
         _thread.copying = True
         try:
-            _copy(target, source, *args[2:], **kwargs)
+            launch(operator, _copy, (target, source, *args[2:]), kwargs)
         finally:
             _thread.copying = False
         state.gpu_operations += 1

@@ -38,6 +38,8 @@ class ValuesState:
     replaying: bool = False
     gpu_operations: int = 0
     backward: CodeRegion | None = None  # while a backward pass runs, which has threads of its own
+    # While operators are timed, all pass through the layer, and this runs them. See `timing/meter.py`.
+    meter: Callable[[Any, Callable[..., Any], Any, dict[str, Any]], Any] | None = None
 
 
 class _ThreadState(threading.local):
@@ -75,17 +77,23 @@ def inside_kernel() -> bool:
 
 
 def refresh() -> bool:
-    """Bring this thread's key up to date, and tell whether it is on."""
+    """Bring this thread's key up to date, and tell whether values are wanted."""
     if not state.started:
         return False
     wanted = is_wanted()
-    dispatcher.set_included(wanted)
+    dispatcher.set_included(wanted or (state.meter is not None and not this_thread.pauses))
     return wanted
 
 
 def is_wanted() -> bool:
     is_sealed = this_thread.is_sealed or (state.backward is not None and state.backward.is_sealed)
     return state.started and not (state.replaying or this_thread.pauses or is_sealed)
+
+
+def launch(operator: Any, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Have the GPU's own kernel run, by `call(*args, **kwargs)`."""
+    meter = state.meter
+    return call(*args, **kwargs) if meter is None or this_thread.pauses else meter(operator, call, args, kwargs)
 
 
 def running_regions() -> tuple[CodeRegion, ...]:

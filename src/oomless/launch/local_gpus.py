@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from ..sizes import MIB
-from ..virtual.catalog import find_gpu
+from ..virtual.spec import format_spec, gpus_named
 
 _SAME_SIZE = 0.9  # NVML's total includes what the driver keeps, and the catalog's capacities do not
 _USABLE = 0.97  # of NVML's total, where an old driver does not say what it keeps
@@ -27,8 +27,7 @@ def local_spec(environment: Mapping[str, str]) -> str | None:
         return None
     finally:
         pynvml.nvmlShutdown()
-    groups = [(name, len(list(alike))) for name, alike in itertools.groupby(names)]
-    return ",".join(name if count == 1 else f"{name}:{count}" for name, count in groups) or None
+    return format_spec(names) or None
 
 
 def _visible(wanted: str | None) -> list[Any]:
@@ -49,13 +48,16 @@ def _find(handles: list[Any], entry: str) -> Any:
 
 
 def _name(handle: Any) -> str:
-    """The catalog's name for the GPU, or else its size. One name may be sold in several sizes, so both must agree."""
+    """The catalog's name for the GPU, or else its size and capability.
+
+    One name may be sold in several sizes, so both must agree.
+    """
     total = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-    gpu = find_gpu(pynvml.nvmlDeviceGetName(handle))
-    if gpu and total * _SAME_SIZE <= gpu.capacity_bytes <= total:
-        return gpu.name
+    for gpu in gpus_named(pynvml.nvmlDeviceGetName(handle)):
+        if total * _SAME_SIZE <= gpu.capacity_bytes <= total:
+            return gpu.name
     try:
         usable = total - pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2).reserved
     except pynvml.NVMLError:
         usable = int(total * _USABLE)
-    return f"{usable // MIB}MiB"
+    return "{}MiB@{}.{}".format(usable // MIB, *pynvml.nvmlDeviceGetCudaComputeCapability(handle))

@@ -1,0 +1,1 @@
+"""Rehearses one job on several GPUs, with as few rehearsals as their verdicts need."""
