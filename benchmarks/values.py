@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 MODES = ("bare", "computed", "replayed")
 

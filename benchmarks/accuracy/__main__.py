@@ -1,8 +1,8 @@
 """Compares `oomless check` with memory figures that were measured on real GPUs.
 
-Usage: python benchmarks/accuracy FOLDER [--file NAME] [--rows PATTERN] [--rebuild close|approximate]
+Usage: python benchmarks/accuracy [--file measured.json|peaks.json] [--rows PATTERN] [--rebuild close|approximate]
 
-FOLDER holds a JSON file with one row a figure, and workloads.py, which rebuilds a row and prints "figure BYTES".
+published/ holds the rows, and the workloads that rebuild each and print "figure BYTES".
 """
 
 from __future__ import annotations
@@ -20,15 +20,17 @@ from typing import Any
 
 MIB = 2**20
 CLOSE = 0.03
+PUBLISHED = Path(__file__).resolve().parent / "published"
+WORKLOADS = {"measured.json": "small_workloads.py", "peaks.json": "workloads.py"}
 
 
-def rehearse(folder: Path, row: dict[str, Any]) -> int | None:
+def rehearse(script: Path, row: dict[str, Any]) -> int | None:
     """The figure that the workload printed on the row's virtual GPU. None, after showing why, if it printed none."""
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch) / "record"
         check = [sys.executable, "-m", "oomless", "check", "--full", "--gpu", row["gpu"], "--out", str(record)]
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={row.get('ranks')}"]
-        workload = [sys.executable, *(launcher if "ranks" in row else ()), str(folder / "workloads.py"), *row["args"]]
+        workload = [sys.executable, *(launcher if "ranks" in row else ()), str(script), *row["args"]]
         environment = {**os.environ, **row.get("env", {})}
         done = subprocess.run([*check, "--", *workload], cwd=scratch, env=environment, capture_output=True, text=True)
         log = record / "output.log"
@@ -39,13 +41,13 @@ def rehearse(folder: Path, row: dict[str, Any]) -> int | None:
     return None
 
 
-def compare(folder: Path, rows: list[dict[str, Any]]) -> dict[str, float]:
+def compare(script: Path, rows: list[dict[str, Any]]) -> dict[str, float]:
     """Prints a Markdown table as it goes, and returns the relative error of each row that ran."""
     print("| Row | Measured on | torch | Figure | Real, MiB | Rehearsed, MiB | Error |")
     print("|---|---|---|---|--:|--:|--:|")
     errors = {}
     for row in rows:
-        figure = rehearse(folder, row)
+        figure = rehearse(script, row)
         result = "failed | "
         if figure is not None:
             errors[row["id"]] = figure / row["bytes"] - 1
@@ -58,19 +60,15 @@ def compare(folder: Path, rows: list[dict[str, Any]]) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/accuracy", description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path, help="the folder with the rows and workloads.py")
-    parser.add_argument("--file", default="measured.json", metavar="NAME", help="the rows' file in that folder")
+    parser.add_argument("--file", default="measured.json", choices=WORKLOADS, help="the rows' file")
     parser.add_argument("--rebuild", help="only rows whose workload rebuilds the published one so closely")
     parser.add_argument("--rows", default="", metavar="PATTERN", help="only rows whose id matches this expression")
     options = parser.parse_args()
-    folder = options.folder.resolve()
-    if not (folder / options.file).is_file():
-        parser.error(f"{folder} has no {options.file}")
-    rows = [row for row in json.loads((folder / options.file).read_text()) if re.search(options.rows, row["id"])]
+    rows = [row for row in json.loads((PUBLISHED / options.file).read_text()) if re.search(options.rows, row["id"])]
     rows = [row for row in rows if options.rebuild in (None, row.get("rebuild"))]
     if not rows:
         parser.error(f"no row matches {options.rows!r}")
-    errors = compare(folder, rows)
+    errors = compare(PUBLISHED / WORKLOADS[options.file], rows)
     if errors:
         worst = max(errors, key=lambda name: abs(errors[name]))
         print(f"\nMedian error: {statistics.median(map(abs, errors.values())):.2%}")

@@ -1,8 +1,8 @@
 """Compares the verdicts of `oomless check` with what happened on real GPUs, at sizes near their limit.
 
-Usage: python benchmarks/accuracy/verdicts.py FOLDER [--rows PATTERN] [--rebuild close|approximate]
+Usage: python benchmarks/accuracy/verdicts.py [--rows PATTERN] [--rebuild close|approximate]
 
-FOLDER holds verdicts.json and workloads.py. Each row names a GPU, the workload's arguments, the published outcome
+Each row of published/verdicts.json names a GPU, the workload's arguments, the published outcome
 ("fits" or "oom") and how closely the workload rebuilds the published one. Each is rehearsed with --full. The last
 column tells which second rehearsals ran. The exit status is 1 if more than one firm verdict is wrong, or more than a
 quarter of the verdicts are "unsure".
@@ -23,17 +23,18 @@ import oomless
 
 GIB = 2**30
 MOST_WRONG, MOST_UNSURE = 1, 0.25
+PUBLISHED = Path(__file__).resolve().parent / "published"
 
 
-def score(folder: Path, row: dict[str, Any]) -> str:
+def score(row: dict[str, Any]) -> str:
     """Prints the row's line of the table, and returns "right", "unsure" or "wrong"."""
     launcher = (
         ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", row["ranks"]] if "ranks" in row else []
     )
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch) / "record"
-        command = [sys.executable, *launcher, folder / "workloads.py", *row["args"]]
-        report = oomless.check(command, row["gpu"], full=True, cwd=scratch, out=record)
+        command = [sys.executable, *launcher, PUBLISHED / "workloads.py", *row["args"]]
+        report = oomless.check(command, row["gpu"], full=True, first_failure=True, cwd=scratch, out=record)
         variants = ", ".join(sorted(path.parent.name for path in record.glob("*/*/record.json")))
     said = {"ok": "fits", "fails": "oom" if report.failure and report.failure.kind == "gpu_oom" else "crash"}
     result = "unsure" if report.verdict == "unsure" else "right" if said[report.verdict] == row["outcome"] else "wrong"
@@ -48,20 +49,16 @@ def score(folder: Path, row: dict[str, Any]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path, help="the folder with verdicts.json and workloads.py")
     parser.add_argument("--rows", default="", metavar="PATTERN", help="only rows whose id matches this expression")
     parser.add_argument("--rebuild", choices=("close", "approximate"), default="close")
     options = parser.parse_args()
-    folder = options.folder.resolve()
-    if not (folder / "verdicts.json").is_file():
-        parser.error(f"{folder} has no verdicts.json")
-    rows = json.loads((folder / "verdicts.json").read_text())
+    rows = json.loads((PUBLISHED / "verdicts.json").read_text())
     rows = [row for row in rows if row["rebuild"] == options.rebuild and re.search(options.rows, row["id"])]
     if not rows:
         parser.error(f"no row matches {options.rows!r}")
     print("| Row | Real | Verdict | Score | Allocated, GiB | Reserved, GiB | Gaps | Also rehearsed |")
     print("|---|---|---|---|--:|--:|---|---|")
-    scores = Counter(score(folder, row) for row in rows)
+    scores = Counter(score(row) for row in rows)
     print(f"\nOf {len(rows)}: {scores['right']} right, {scores['unsure']} unsure, {scores['wrong']} wrong")
     return int(scores["wrong"] > MOST_WRONG or scores["unsure"] > MOST_UNSURE * len(rows))
 

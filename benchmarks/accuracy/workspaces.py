@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 GPUS = ["t4", "rtx3090", "rtx4090", "a100-80gb", "h100"]
 MODELS = {

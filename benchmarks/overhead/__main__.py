@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 JOB = Path(__file__).with_name("job.py")
 TURNS = 100

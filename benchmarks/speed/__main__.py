@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from oomless.virtual.catalog import parse_spec
 from oomless.virtual.machine import VirtualMachine
+from oomless.virtual.spec import parse_spec
 
 ROUNDS = 3  # of which the quickest counts, since other work on a machine only slows one down
 JOB = [sys.executable, str(Path(__file__).with_name("job.py"))]
