@@ -14,7 +14,7 @@ from ...record.model import Record
 from ..coverage import ran_to_its_end
 from ..model import Bound, Time
 from .loaders import LoaderPace, loader_paces
-from .operators import CONSTANTS, Constants, BusySeconds, load_of
+from .operators import CONSTANTS, BusySeconds, Constants, load_of
 
 _TRAINING = ("train", "optimizer")
 _MOST_OPAQUE = 0.85  # of the kernels, above which there is no estimate
