@@ -15,19 +15,18 @@ def measure_logs(cases_file):
     cases = [json.loads(line) for line in cases_file.read_text(encoding="utf-8").splitlines()]
     kinds, figures, causes, alarms = [], [], [], []
     for case in cases:
-        report = diagnose_log(read_log(Input(io.BytesIO(case["log"].encode()), case["id"])))
-        kind = report.failure.kind if report.failure else None
-        cause = report.findings[0].cause if report.findings else "undetermined"
-        kinds.append(_agrees(case, "kind", kind, case["kind"]))
-        causes.append(_agrees(case, "cause", cause, case["cause"]))
+        report = explain(case)
+        kind, cause = verdict_of(report)
+        kinds.append(agrees(case, "kind", kind, case["kind"]))
+        causes.append(agrees(case, "cause", cause, case["cause"]))
         for name, size in (case["figures"] or {}).items():
-            figures.append(_agrees(case, name, getattr(report.failure, name, None), size))
+            figures.append(agrees(case, name, getattr(report.failure, name, None), size))
         if case["kind"] == "not_memory":
             alarms.append(kind not in ("not_memory", None))
-    yield "kinds right", _share(kinds), "all", all(kinds)
-    yield "figures right, to the byte", _share(figures), "all", all(figures)
-    yield "causes right", _share(causes), "at least 90%", sum(causes) >= 0.9 * len(causes)
-    yield "look-alikes called a memory failure", _share(alarms), "none", not any(alarms)
+    yield "kinds right", share(kinds), "all", all(kinds)
+    yield "figures right, to the byte", share(figures), "all", all(figures)
+    yield "causes right", share(causes), "at least 90%", sum(causes) >= 0.9 * len(causes)
+    yield "look-alikes called a memory failure", share(alarms), "none", not any(alarms)
 
 
 def measure_snapshots(folder):
@@ -38,15 +37,23 @@ def measure_snapshots(folder):
         with path.open("rb") as file:
             report = diagnose_snapshot(read_snapshot(Input(file, path.name)))
         reserved = sum(gpu.final_reserved_bytes for gpu in report.gpus)
-        right.append(_agrees({"id": path.name}, "reserved", reserved, totals[path.name]))
-    yield "snapshots' reserved totals right", _share(right), "all", bool(right) and all(right)
+        right.append(agrees({"id": path.name}, "reserved", reserved, totals[path.name]))
+    yield "snapshots' reserved totals right", share(right), "all", bool(right) and all(right)
 
 
-def _agrees(case, what, got, expected):
+def explain(case):
+    return diagnose_log(read_log(Input(io.BytesIO(case["log"].encode()), case["id"])))
+
+
+def verdict_of(report):
+    return report.failure and report.failure.kind, report.findings[0].cause if report.findings else "undetermined"
+
+
+def agrees(case, what, got, expected):
     if got != expected:
         print(f"  {case['id']}: {what} is {got}, expected {expected}")
     return got == expected
 
 
-def _share(results):
+def share(results):
     return f"{sum(results)} of {len(results)}"
