@@ -13,7 +13,8 @@ from .facts import fact
 from .incident import Incident, by_mode, set_location
 from .model import Failure
 
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SIGHUP, SIGKILL = 1, 9  # on Linux, where records are made; Windows has neither name
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, SIGHUP)
 _TAIL_LINES = 12
 _LAUNCHER_ERRORS = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
 _NETWORK_ERRORS = ("DistNetworkError", "DistStoreError", "RendezvousConnectionError", "RendezvousClosedError")

@@ -8,7 +8,7 @@ from ..probe.events.job import JobEnded, JobStarted
 from ..probe.events.process import Crash, RankJoined
 from ..probe.events.ranks import ChildEnded
 from ..record.model import Record
-from .crashes import describe_status, fatal_crashes, lost_a_peer
+from .crashes import SIGHUP, SIGKILL, describe_status, fatal_crashes, lost_a_peer
 from .facts import rank_of
 from .incident import Incident, by_mode
 from .model import Failure
@@ -45,7 +45,7 @@ def _ends(record: Record) -> list[tuple[float, tuple[str, int], int]]:
     found = [(each.time, process, status) for each, process, status in ends if not record.is_aftermath(each)]
     reported = {process[0] for _, process, _ in found}
     for ended in record.of(JobEnded):  # under srun the rank itself is the command; or its launcher was killed with it
-        is_abrupt = ended.status < 0 and -ended.status not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        is_abrupt = ended.status < 0 and -ended.status not in (signal.SIGINT, signal.SIGTERM, SIGHUP)
         if is_abrupt and ended.node not in reported and not record.is_aftermath(ended):
             ranks = [joined for joined in record.of(RankJoined) if joined.node == ended.node]
             found += [(ended.time, joined.process, ended.status) for joined in ranks[:1]]
@@ -53,7 +53,7 @@ def _ends(record: Record) -> list[tuple[float, tuple[str, int], int]]:
     return [
         (time, process, status)
         for time, process, status in sorted(found)
-        if rank_of(record, process) is not None and not (interrupted and status != -signal.SIGKILL)
+        if rank_of(record, process) is not None and not (interrupted and status != -SIGKILL)
         if any(ended.status for ended in record.of(JobEnded)) or not record.of(JobEnded)
     ]
 

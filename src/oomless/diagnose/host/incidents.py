@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import signal
 from typing import cast
 
 from ...probe.events.host import MACHINE_FULL, OomKill
@@ -13,7 +12,7 @@ from ...probe.events.ranks import ChildEnded
 from ...probe.events.training import Progress
 from ...record.model import Record
 from ...sizes import GIB, format_size
-from ..crashes import fatal_crashes
+from ..crashes import SIGKILL, fatal_crashes
 from ..gaps import gap
 from ..incident import Incident, by_mode, set_location
 from ..model import Failure, Gap, Kind
@@ -139,7 +138,7 @@ def _kill(record: Record, usage: HostUsage, errors: list[HostError]) -> Incident
     node = usage.node
     endings = [each for each in record.of(JobEnded) if each.node == node]
     ends: list[JobEnded | ChildEnded] = [*endings, *record.of(ChildEnded)]
-    killed = (-signal.SIGKILL, 128 + signal.SIGKILL)
+    killed = (-SIGKILL, 128 + SIGKILL)
     deaths = [
         each.time for each in ends if each.status in killed and each.node == node and not record.is_aftermath(each)
     ]
