@@ -83,6 +83,10 @@ TORCHRUN = "ERROR:torch.distributed.elastic.api:failed (exitcode: {}) local_rank
 SIGNAL = "RuntimeError: DataLoader worker (pid 61) is killed by signal: {}."
 EXITED = "RuntimeError: DataLoader worker (pid(s) 61, 62) exited unexpectedly"
 ALLOCATOR = "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate {} bytes. Error code 12"
+VLLM_START = (
+    "ValueError: Free memory on device cuda:1 (3.5/24.0 GiB) on startup is less than desired GPU memory utilization "
+    "(0.9, 21.5 GiB)."
+)
 BARE = old_oom().removeprefix("RuntimeError: ") + "\n"
 
 # Each is a log, its kind and its cause.
@@ -162,7 +166,26 @@ SAMPLES = {
     "peer killed": (traceback("RuntimeError: Connection closed by peer", MAIN) + TORCHRUN.format(-9), HOST, None),
     "killed loading": (f"{bar('Loading checkpoint shards')}\n{TORCHRUN.format(-9)}", HOST, "checkpoint_load"),
     "worker killed": (traceback(SIGNAL.format("Killed"), ADAM) + traceback(EXITED, MAIN), HOST, "worker_memory"),
-    "windows": ('OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein.', HOST, "worker_memory"),
+    "windows": ('OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein.', HOST, None),
+    "windows worker": (
+        traceback("OSError: [WinError 1455] Fichier insuffisant", library("multiprocessing/spawn.py", "spawn_main")),
+        HOST, "worker_memory",
+    ),
+    "windows weights": ("OSError: 页面文件太小。 (os error 1455)", HOST, "checkpoint_load"),
+    "windows 8": ("OSError: [WinError 8] Недостаточно ресурсов", HOST, None),
+    "windows 87": ("OSError: [WinError 87] Falscher Parameter", OTHER, None),
+    "translated errno": ("OSError: [Errno 12] Nicht genügend Hauptspeicher", HOST, None),
+    "kaggle": ("Your notebook tried to allocate more memory than is available.", HOST, None),
+    "mig": (
+        'RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp":9', GPU, None,
+    ),
+    "vllm blocks": ("ValueError: No available memory for the cache blocks.", GPU, "too_large"),
+    "vllm start": (VLLM_START, GPU, "other_process"),
+    "dispatched": ("ValueError: Some modules are dispatched on the CPU or the disk.", GPU, "too_large"),
+    "paged": ("Error out of memory at line 9 in file /b/csrc/pythonInterface.cpp", GPU, "optimizer_state"),
+    "comfyui": ("Got an OOM, unloading all loaded models.", GPU, None),
+    "map": ("RuntimeError: One of the subprocesses has abruptly died during map operation.", WORKER, None),
+    "dominant": (old_oom("6.00 GiB", "5.00 GiB", "5.00 GiB", "5.25 GiB"), GPU, "single_huge_request"),
     "bus error": (SIGNAL.format("Bus error") + "\n" + EXITED, SHM, "shm_too_small"),
     "new shm": ("RuntimeError: unable to allocate shared memory(shm) for file </torch_3>", SHM, "shm_too_small"),
     "semaphore": (

@@ -5,7 +5,7 @@ import pickle
 import random
 
 import pytest
-from snapshot_samples import snapshot
+from snapshot_samples import snapshot, stack
 
 from oomless.diagnose.external.snapshots import diagnose_snapshot
 from oomless.errors import UserError
@@ -43,6 +43,25 @@ def test_an_oom_is_shown_as_it_stood():
     assert (failure.kind, failure.allocated_bytes, failure.reserved_bytes) == ("gpu_oom", 50 * MIB, 100 * MIB)
     assert (finding.cause, finding.file, finding.line) == ("fragmentation", "model.py", 9)
     assert held(report) == [("model.py", 8, 30), ("model.py", 3, 20)]
+
+
+def test_an_expandable_segments_free_space_is_no_fragmentation():
+    value = snapshot(oom=True)
+    value["segments"][0]["is_expandable"] = True
+    report = explain(value)
+    assert [finding.cause for finding in report.findings] == ["too_large"]
+    assert "Fragmentation was 0" in report.notes[0] and "up to 50 MiB" in report.notes[0]
+    assert ("fragmentation" in report.gpus[0].breakdown, report.gpus[0].breakdown["cached"]) == (False, 50 * MIB)
+    assert "ALLOC_CONF" not in str(report) and "cached" in to_html(report)
+
+
+@pytest.mark.parametrize(("size", "is_named"), [(20, True), (90, False)])
+def test_an_imbalance_between_gpus_is_named(size, is_named):
+    value = snapshot()
+    block = {"size": size * MIB, "state": "active_allocated", "frames": stack("build", 3)}
+    value["segments"].append({"device": 0, "total_size": size * MIB, "blocks": [block]})
+    expected = "held 100 MiB on GPU 1 and 20 MiB on GPU 0. 50 MiB of the difference was made at model.py:7."
+    assert [expected in note for note in explain(value).notes if "imbalanced" in note] == [True] * is_named
 
 
 def test_the_old_formats():

@@ -8,20 +8,26 @@ from ...record.frames import ExternalFrame
 from ...sizes import GIB
 from ...virtual.catalog import gpus_of_capacity
 from ..model import Report
+from .traits import JobTraits
 
-_NOT_REHEARSED = {"other_process", "memory_fraction"}
+# oomless runs a command that ends, on Linux. It rehearses only NVIDIA's GPUs, and only what the job itself holds.
+_RUNS = "linux !serving !image_app !ipython !notebook_limit !kernel_died"
+_REHEARSES = "gpu_oom nvidia !other_process !memory_fraction"
 
 
-def next_commands(report: Report, frames: tuple[ExternalFrame, ...] = ()) -> list[str]:
+def next_commands(report: Report, traits: JobTraits, frames: tuple[ExternalFrame, ...] = ()) -> list[str]:
+    """Also adds the notes that the commands need."""
     command, failure = _command(report, frames), report.failure
-    if failure and failure.kind == "not_memory" and report.verdict == "fails":
+    if not traits.hold(_RUNS) or (traits.hold("not_memory") and report.verdict == "fails"):
         return []
-    if failure and failure.kind in ("collective_timeout", "hang"):
+    if traits.hold("collective_timeout|hang"):
         return [f"oomless run --stall-after 120 -- {command}"]
-    causes = {finding.cause for finding in report.findings}
-    if failure and failure.kind == "gpu_oom" and (failure.capacity_bytes or 0) >= GIB and not causes & _NOT_REHEARSED:
-        return [f"oomless {verb} --gpu {_gpu(report)} -- {command}" for verb in ("check", "fit")]
-    return [f"oomless run -- {command}"]
+    if not (failure and (failure.capacity_bytes or 0) >= GIB and traits.hold(_REHEARSES)):
+        return [f"oomless run -- {command}"]
+    if traits.hold("too_large !weights !state_dict !inference"):
+        report.notes.append("One message cannot tell a job that is too large from one that leaks. A rehearsal can.")
+    gpu = _gpu(report)
+    return [f"oomless {verb} --gpu {gpu} -- {command}" for verb in ("check", "fit")]
 
 
 def _gpu(report: Report) -> str:
@@ -36,9 +42,7 @@ def _gpu(report: Report) -> str:
     others = [gpu.name for gpu in gpus if gpu.compute_capability != likeliest.compute_capability]
     if others:
         names = ", ".join(others[:3])
-        report.notes.append(
-            f"The GPU may be a {likeliest.name}, or another of that size ({names}). Give yours to --gpu."
-        )
+        report.notes.append(f"The GPU may be {likeliest.name}, or another of that size ({names}). Give yours to --gpu.")
     return likeliest.name
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,8 @@ from .phases import in_worker
 _SURVIVED = 5  # lines of progress after an error, which show that the job lived on
 _NEARBY = 60  # lines
 _SKIP_REMARK = 12  # lines from an OOM to the script's word that it skipped the batch, which allows for wrapping
-_AFTERMATH = {"collective", "killed", "loader_timeout", "interrupted_loader", "stopped"}
+_AFTERMATH = {"collective", "killed", "loader_timeout", "interrupted_loader", "stopped", "kernel_died"}
+_NODE = re.compile(r"(?:Node Type:\W*|Error occurred when executing )(\w[\w ()+.-]{0,60})")
 _CUDA_ECHOES = {"library", "driver", "nccl"}
 
 
@@ -23,11 +25,14 @@ class FirstFailure:
     swallowed: bool = False
     survived: bool = False
     last: LogMatch | None = None  # a different error that ends the log
+    node: str | None = None  # of a ComfyUI workflow
 
 
 def first_failure(log: Log) -> FirstFailure | None:
     recovered = recovered_lines(log)
     matches = [s for s in log.matches if s.pattern.weight != "remark" and s.line not in recovered]
+    if any(s.pattern.name not in ("vague", "error") and s.pattern.weight == "proof" for s in matches):
+        matches = [s for s in matches if s.pattern.name != "vague"]
     first = _first(matches, log)
     if first is None:
         return None
@@ -38,6 +43,8 @@ def first_failure(log: Log) -> FirstFailure | None:
         failure.kind = "worker_crash"
     failure.swallowed = kind == "gpu_oom" and _swallowed(first, repeats, log)
     failure.survived = first.pattern.name == "error" and _progress(log, first.line, len(log.lines)) >= _SURVIVED
+    named = (_NODE.search(line.text) for line in log.lines[max(first.line - _SKIP_REMARK, 0) : first.line])
+    failure.node = next((node[1].strip() for node in named if node), None)
     later = [s for s in matches if s.line > first.line and s.pattern.weight == "proof"]
     if later and (later[-1].pattern.kind != kind):
         failure.last = later[-1]

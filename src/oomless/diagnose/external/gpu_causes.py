@@ -1,4 +1,4 @@
-"""Words the evidence for a GPU's cause from the figures of one message."""
+"""Names a GPU's cause from the figures of one failure and its site, and words the evidence."""
 
 from __future__ import annotations
 
@@ -7,18 +7,81 @@ from dataclasses import asdict
 from ...record.logs.figures import Figures
 from ...sizes import format_size
 from ..causes.catalog import finding
-from ..causes.oom_facts import OomFacts
-from ..model import Cause, Finding, Remedy
+from ..causes.oom_facts import OTHERS, OomFacts
+from ..model import Cause, Finding
+from .sites import StackSite
+from .traits import JobTraits
+
+_DOMINANT = 0.5  # of the GPU, for a request that is also larger than all tensors together
+# The causes that a message shows by its wording, whatever its figures.
+_SAID: dict[str, Cause] = {
+    "swallowed": "swallowed_oom",
+    "busy_at_start": "other_process",
+    "own_cap": "memory_fraction",
+    "paged": "optimizer_state",
+}
+_SUMMARIES = {
+    "other_process unified": "This GPU shares its memory with the CPU, so every program and the page cache count.",
+    "paged": "bitsandbytes could not get unified memory for a paged optimizer's state. Windows and WSL allow little.",
+    "single_huge_request dominant": "One request is larger than all of the job's other tensors together.",
+    "validation no_grad": "It ran out in validation, which often gathers outputs or uses larger inputs.",
+}
 
 
-def gpu_finding(cause: Cause, figures: Figures) -> Finding:
+def gpu_finding(
+    figures: Figures, phase: str | None, site: StackSite | None, traits: JobTraits, *, is_expandable: bool = False
+) -> Finding | None:
+    """`is_expandable` says that what was idle lay in expandable segments, where it is no fragmentation."""
+    facts = OomFacts.of_message(figures)
+    is_dominant = facts.share(facts.requested or 0) >= _DOMINANT and (facts.requested or 0) > (facts.allocated or 0)
+    shown = {
+        "fragmented": facts.is_fragmented and not is_expandable,
+        "has_room": facts.has_room,
+        "unaccounted": facts.share(unaccounted(figures)) > OTHERS,
+        "dominant": is_dominant and not facts.is_huge_request,
+    }
+    traits.add(*(name for name, holds in shown.items() if holds))
+    cause = _cause(figures, phase, site, traits)
+    if cause is None:
+        return None
     evidence = {
         f"{name}_bytes": size for name, size in asdict(figures).items() if isinstance(size, int) and name != "gpu"
     }
-    found = finding(cause, evidence=evidence, details=_details(cause, figures))
-    if cause == "fragmentation":  # a log does not say which torch wrote it
-        found.remedies.insert(1, Remedy("Before torch 2.1, set max_split_size_mb:512 there, which can be slower", True))
-    return found
+    traits.add(cause)
+    summary = next((text for condition, text in _SUMMARIES.items() if traits.hold(condition)), None)
+    details = _details(cause, figures, traits)
+    if site and site.cause == cause:
+        summary = site.summary
+    elif site and not site.cause and cause != "other_process":
+        details.insert(0, site.summary)
+    return finding(cause, summary, evidence=evidence, details=details)
+
+
+def unaccounted(figures: Figures) -> int:
+    """What was neither in tensors nor free, by a message that does not say how much was reserved."""
+    if figures.reserved is not None or figures.allocated is None or figures.free is None or not figures.capacity:
+        return 0
+    return figures.capacity - figures.allocated - figures.free
+
+
+def _cause(figures: Figures, phase: str | None, site: StackSite | None, traits: JobTraits) -> Cause | None:
+    if said := next((cause for name, cause in _SAID.items() if traits.hold(name)), None):
+        return said
+    facts = OomFacts.of_message(figures)
+    cause = facts.likeliest_cause(phase, traits.hold("exabyte|block_limit"))
+    if cause in ("other_process", "memory_fraction"):
+        return cause
+    # The driver's error, as the weights first go to the GPU, is as likely to come from a GPU that was full already.
+    if site and site.cause and not traits.hold("weights driver|library"):
+        return site.cause
+    if cause == "fragmentation" and not traits.hold("fragmented"):
+        return "too_large"
+    if cause != "too_large":
+        return cause
+    would_fit = facts.share((facts.allocated or 0) + (facts.requested or 0)) <= 1
+    if would_fit and traits.hold("unaccounted"):
+        return None
+    return "single_huge_request" if traits.hold("dominant") else cause
 
 
 def breakdown(figures: Figures) -> dict[str, int]:
@@ -30,13 +93,20 @@ def breakdown(figures: Figures) -> dict[str, int]:
     return {name: size for name, size in parts.items() if size is not None and size >= 0}
 
 
-def _details(cause: Cause, figures: Figures) -> list[str]:
+def _details(cause: Cause, figures: Figures, traits: JobTraits) -> list[str]:
     requested, capacity, free = map(format_size, (figures.requested, figures.capacity, figures.free))
     idle = (figures.reserved or 0) - (figures.allocated or 0)
+    if traits.hold("exabyte"):
+        return ["No real tensor is that large: a size overflowed, or came from a collective that went wrong"]
+    if traits.hold("block_limit"):
+        return ["The device limits the size of one block, however much is free"]
+    if traits.hold("busy_at_start"):
+        used = format_size((figures.capacity or 0) - (figures.free or 0))
+        return [f"{used} of {capacity} was in use before vLLM started, and it wants {requested} to be free"]
     if cause == "other_process":
         outside, reserved = format_size(OomFacts.of_message(figures).outside_allocator), format_size(figures.reserved)
         return [f"{capacity} - {free} free - {reserved} reserved here = {outside} elsewhere", *_processes(figures)]
-    if cause == "memory_fraction":
+    if cause == "memory_fraction" and figures.allowed:
         return [f"It may use {format_size(figures.allowed)}, and asked for {requested} more with {free} free"]
     if cause == "fragmentation":
         return [
@@ -50,7 +120,7 @@ def _details(cause: Cause, figures: Figures) -> list[str]:
     if figures.allocated is None:
         return []
     details = [f"Tensors held {format_size(figures.allocated)} of {capacity} when it asked for {requested} more"]
-    if cause == "too_large" and figures.reserved is not None:
+    if cause == "too_large" and figures.reserved is not None and not OomFacts.of_message(figures).is_fragmented:
         details.append(
             f"Only {format_size(max(idle, 0))} was reserved but unallocated, so allocator settings can gain little"
         )

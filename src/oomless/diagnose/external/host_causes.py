@@ -1,34 +1,31 @@
-"""Why the host ran short or a collective timed out, as far as a log can tell."""
+"""Why the host ran short, as far as a log can tell."""
 
 from __future__ import annotations
 
 import re
 
-from ...record.logs.matches import LogMatch
+from ...record.logs.matches import squash
 from ...sizes import GIB, format_size
 from ..causes.catalog import finding
-from ..model import Cause, Finding, Remedy
+from ..model import Cause, Finding
 from .first_failure import FirstFailure, is_workers
+from .traits import JobTraits
 
 _HUGE = 16 * GIB  # a log does not say how much RAM there was, but no ordinary batch is as large as this
-_WORK = re.compile(r"worknccl\((?:seqnum=(\d{1,12}),)?optype=([a-z_]+)(,numelin=1,)?")
-
-_PAGE_FILE = Remedy("Enlarge the Windows page file: each worker commits gigabytes by importing torch", True)
 
 
-def host_finding(failure: FirstFailure, phase: str | None) -> Finding | None:
-    cause = _cause(failure, phase)
-    if cause is None:
-        return None
-    found = finding(cause, in_cpu_ram=True)
-    if failure.match.pattern.name == "commit_limit":
-        found.remedies.insert(0, _PAGE_FILE)
-    return found
+def host_finding(failure: FirstFailure, phase: str | None, traits: JobTraits) -> Finding | None:
+    cause = _cause(failure, phase, traits)
+    if cause == "checkpoint_load" and not traits.hold("ranks"):
+        return finding(cause, "RAM ran out while loading a checkpoint.", in_cpu_ram=True)
+    if cause == "worker_memory" and failure.match.pattern.name == "commit_limit":
+        return finding(cause, "Windows could not commit more memory, in RAM or the page file, for the job's workers.")
+    if cause == "fd_limit" and traits.hold("windows"):
+        return finding(cause, "The limit on open files was reached.")
+    return finding(cause, in_cpu_ram=True) if cause else None
 
 
 def host_facts(failure: FirstFailure) -> list[str]:
-    if failure.kind == "collective_timeout":
-        return _collective_facts(failure.repeats)
     if failure.kind != "host_oom":
         return []
     figures = failure.match.figures
@@ -42,47 +39,22 @@ def host_facts(failure: FirstFailure) -> list[str]:
     return facts
 
 
-def _cause(failure: FirstFailure, phase: str | None) -> Cause | None:
+def _cause(failure: FirstFailure, phase: str | None, traits: JobTraits) -> Cause | None:
     match = failure.match
     if failure.kind == "shared_memory":
         return "shm_too_small"
     if failure.kind == "file_descriptors":
         return "fd_limit"
-    if failure.kind == "collective_timeout":
-        return "rank_mismatch" if len(set(_waits(failure.repeats).values())) > 1 else None
     if failure.kind != "host_oom" or match.pattern.name == "pinned":
         return None
     if (match.figures.requested or 0) >= _HUGE:
         return "single_huge_request"
-    if phase == "resume" and match.pattern.name != "worker_killed":
+    mapping = "(oserror1455)" in squash(match.message)  # Rust's wording, so from safetensors
+    if (phase == "resume" or mapping) and match.pattern.name != "worker_killed":
         return "checkpoint_load"
     names = {s.pattern.name for s in failure.repeats}
     victim = re.search(r"process\d+\(pt_data_worker", match.squashed)
-    return "worker_memory" if victim or is_workers(match) or names & {"worker_killed", "fork", "commit_limit"} else None
-
-
-def _waits(timeouts: list[LogMatch]) -> dict[int, str]:
-    """The first collective that each rank timed out in."""
-    waits: dict[int, str] = {}
-    for timeout in timeouts:
-        if timeout.rank is not None and (work := _WORK.search(timeout.squashed[:120])):
-            operation = "a barrier" if work[2] == "allreduce" and work[3] else work[2].upper()
-            waits.setdefault(timeout.rank, operation + (f" (collective {work[1]})" if work[1] else ""))
-    return waits
-
-
-def _collective_facts(timeouts: list[LogMatch]) -> list[str]:
-    waits = _waits(timeouts)
-    facts = [
-        f"{_ranks([rank for rank in sorted(waits) if waits[rank] == wait])} waited in {wait}."
-        for wait in list(dict.fromkeys(waits.values()))[:3]
-    ]
-    silent = [rank for rank in range(max(waits, default=0)) if rank not in waits]
-    if silent and len(silent) <= len(waits):
-        facts.append(f"{_ranks(silent)} reported no timeout here, so start there.")
-    return facts
-
-
-def _ranks(ranks: list[int]) -> str:
-    listed = ", ".join(map(str, ranks[:8])) + (f" and {len(ranks) - 8} more" if len(ranks) > 8 else "")
-    return f"Ranks {listed}" if len(ranks) > 1 else f"Rank {listed}"
+    # On Windows a worker imports torch anew. Only a traceback can show that it was the main process instead.
+    importing = "errorloading" in match.squashed[:120] and not match.frames
+    spawned = "commit_limit" in names and (importing or traits.hold("spawned")) and not traits.hold("inference")
+    return "worker_memory" if victim or spawned or is_workers(match) or names & {"worker_killed", "fork"} else None

@@ -11,7 +11,7 @@ _COMPUTES = re.compile(r"forward|backward|closure|_call_impl")
 _TRAINS = re.compile(r"backward|train(ing)?_(step|batch|iter)")
 _LOADS = re.compile(
     r"load_?(from_|sharded_|model_|pretrained_)?(state_dict|checkpoint|ckpt|weights|pretrained)|from_pretrained"
-    r"|^_?(resume|restore)($|_(from|or|check|train|model|state|optim))|restore_location|_cuda_deserialize|^load_file$"
+    r"|^_?(resume|restore)($|_(from|or|check|train|model|state|optim))|restore_location|_cuda_deserialize|^load_(torch_)?file$"
 )
 _SAVES = re.compile(r"^_?save($|_(checkpoint|ckpt|model|pretrained))")
 _OPTIMIZER_FILE = re.compile(r"optim|adam|sgd|lamb\b|lion")
@@ -60,6 +60,8 @@ def phase_of_stack(frames: tuple[ExternalFrame, ...]) -> str | None:
 
 def phase_of_output(lines: list[str], frames: tuple[ExternalFrame, ...]) -> str | None:
     """The phase that the last lines show to be under way."""
+    if lines and not frames and lines[-1].startswith("  ") and (phase := _phase_of_source(lines[-1])):
+        return phase  # all that was pasted of the traceback is its last line of source
     unwrapped = _WRAPPED_BAR.sub(lambda bar: bar[0].replace("\n", ""), "\n".join(lines).lower())
     for text in reversed(unwrapped.splitlines()[-_LOOK_BACK:]):
         label = _FIGURES.split(text, maxsplit=1)[0]
@@ -93,6 +95,6 @@ def _evaluates(frame: ExternalFrame, function: str) -> bool:
 
 def _phase_of_source(source: str) -> str | None:
     """Infer the phase from a line of source, for a traceback that was cut off above the library's frames."""
-    if re.search(r"torch\.load\(|load_state_dict\(", source):
+    if re.search(r"torch\.load\(|load_state_dict\(|safe_open\(|load_file\(|from_pretrained\(", source):
         return "resume"
     return "optimizer" if re.search(r"opt\w*\.step\(\)", source) else None

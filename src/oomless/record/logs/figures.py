@@ -9,10 +9,21 @@ _UNITS = "bkmgtpe"  # binary, even where a message says GB
 # A retyped figure may have the letter O for a zero, or a decimal comma.
 _SIZE = r"(?P<number>(?=o?[.,]?o?\d|ob)[\do]{1,20}(?:[.,][\do]{0,6})?)(?P<unit>bytes?|[kmgtpe][il1]?b)"
 _FIELDS = {
-    "requested": ["triedto(?:re)?allocate#", "requested:#", "unabletoallocate#", "buffersize:#", "calloc(?:async)?#"],
-    "capacity": ["totalcapaci?tyof#", "#totalcapacity", "maxallowed:#", "devicelimit:#"],
+    "requested": [
+        "triedto(?:re)?allocate#",
+        "requested:#",
+        "unabletoallocate#",
+        "buffersize:#",
+        "calloc(?:async)?#",
+        r"utilization\([\d.]+,#\)",
+    ],
+    "capacity": ["totalcapaci?tyof#", "#totalcapacity", "maxallowed:#", "devicelimit:#", r"/#\)onstartup"],
     "allocated": ["#alreadyallocated", "#isallocatedbypytorch", "(?:mps|currently)allocated:#"],
-    "free": [r"#(?:is)?free(?!\(acc)", r"free\(accordingtocuda\):#"],
+    "free": [
+        r"#(?:is)?free(?!\(acc)",
+        r"free\(accordingtocuda\):#",
+        r"\((?P<number>\d{1,9}\.?\d{0,6})/[\d.]+(?P<unit>gi?b)\)onstartup",
+    ],
     "reserved": ["#reservedintotal"],
     "idle": ["#cached", "#isreservedbypytorch"],
     "allowed": ["#allowed(?!:)", r"memoryfraction\):#"],
@@ -22,7 +33,7 @@ _FIELDS = {
     "node_used": ["was#/"],
     "node_total": [r"b/#\("],
 }
-_GPU = r"(?:gpu|npu|mlu|gcu|ondevice)#?(\d{1,3}|o)(?=[;,:]|has|would)"
+_GPU = r"(?:gpu|npu|mlu|gcu|ondevice(?:cuda:)?)#?(\d{1,3}|o)(?=[;,:(]|has|would)"
 _PROCESS = r"process(?P<pid>\d{1,9})has#memoryinuse"
 
 

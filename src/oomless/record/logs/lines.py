@@ -39,7 +39,7 @@ _WRITERS = [
 ]
 _DECORATIONS = [
     rf"(?:\d{{2,4}}[-/.]\d\d(?:[-/.]\d{{2,4}})?[T _])?{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?(?: std(?:out|err) [FP])?",
-    rf"[A-Z][a-z]{{2}} [ \d]\d {_CLOCK} \S+ [\w.-]+(?:\[\d+\])?",  # syslog
+    rf"[A-Z][a-z]{{2}} [ \d]\d {_CLOCK}(?: [\w.-]+ [\w.-]+(?:\[\d+\])?(?=:))?",  # syslog
     rf"[IWEF]\d{{4}} {_CLOCK} +\d+ \S+\]",  # glog
     rf"\[[^\]<]{{0,40}}{_CLOCK}[^\]<]{{0,80}}\]",
     r"\[ *\d+\.\d{6}\]|\d+\.\ds\s+\d+(?=\s)",  # dmesg, Kaggle
@@ -55,6 +55,7 @@ _BOX_END = " \t│┃║"
 class Line:
     number: int  # among the lines that were kept
     text: str
+    prefix: str  # what was taken off before the text
     writer: str  # the tag of the process that wrote it. A line without one goes with the line before
     rank: int | None
     progress: bool  # shows that training was under way
@@ -70,7 +71,8 @@ def split_lines(text: str) -> list[Line]:
         tags: list[str] = []
         while prefix := _PREFIX.match(raw, start):
             start = prefix.end()
-            if prefix["writer"]:
+            # NCCL's "[Rank 0]" counts within a process group, so PyTorch's "[rank2]" before it is the writer.
+            if prefix["writer"] and not (prefix["rank"] and "[rank" in raw[: prefix.start()]):
                 number = prefix["rank"] or prefix["mpi"] or prefix["task"]
                 rank = int(number) if number else rank if tags else None
                 tags.append(number or prefix["writer"])
@@ -82,7 +84,7 @@ def split_lines(text: str) -> list[Line]:
             body = body.removesuffix("|").rstrip()
         if body:
             bar = bool(_BAR_END.search(body)) and not _ALARM.search(body[: body.rfind("[")])
-            lines.append(Line(len(lines), body, writer, rank, bar or bool(_PROGRESS.search(body)), bar))
+            lines.append(Line(len(lines), body, raw[:start], writer, rank, bar or bool(_PROGRESS.search(body)), bar))
     return lines
 
 

@@ -12,14 +12,14 @@ from itertools import accumulate, islice
 from ..frames import ExternalFrame
 from .figures import Figures, read_figures
 from .lines import Line
-from .patterns import ECHO, ERROR, PATTERNS, ErrorPattern
+from .patterns import ECHO, ERROR, LOG_PATTERNS, ErrorPattern
 from .tracebacks import Traceback, read_tracebacks
 
 _DROPPED = bytes(range(33)) + b"\"'`*|\\\x7f"
 _MOST = 100  # matches of one pattern by one process
 _REACH = 4000  # squashed characters in which a message's figures may lie: 64 processes can be listed among them
 _ERROR_LINES = 8  # lines that an exception's message may span
-_WITH_FIGURES = {"allocator", "block_limit", "caught", "nccl", "host_allocator", "kernel", "ray"}
+_WITH_FIGURES = {"allocator", "block_limit", "caught", "nccl", "host_allocator", "kernel", "ray", "busy_at_start"}
 _NEXT_MESSAGE = re.compile(r"triedto(re)?allocate|wouldexceedallowed|mpsbackend|oom_reaper")
 _RANK = re.compile(r"(?:\[|_)rank:?(\d{1,6})")
 _GOES_ON = re.compile(r"[a-z]+[ .,]")
@@ -75,16 +75,16 @@ class _ProcessOutput:
         pieces = ["" if line.ignored else squash(line.text) for line in lines]
         self.text = "".join(pieces)
         self.offsets = [0, *accumulate(map(len, pieces))]
+        self.known = bytearray(len(self.text) + 1)  # the positions that a pattern has matched
 
     def matches(self) -> Iterator[LogMatch]:
-        taken = bytearray(len(self.text) + 1)
         explained = set()
-        for pattern in PATTERNS:
+        for pattern in (pattern for pattern in LOG_PATTERNS if pattern.may_be_in(self.text)):
             for start, end in islice(self._matches(pattern), _MOST):
                 traceback = self._traceback_of(self._index(start), 0 if pattern.outside else _ERROR_LINES)
-                if any(taken[start:end]) or not re.search(pattern.under, self._context(traceback)):
+                if any(self.known[start:end]) or not self._is_in_place(pattern, start, traceback):
                     continue
-                taken[start:end] = b"\1" * (end - start)
+                self.known[start:end] = b"\1" * (end - start)
                 if traceback and pattern.weight not in ("remark", "warning"):
                     explained.add(traceback.end)
                 yield self._match(pattern, start, end, traceback)
@@ -100,6 +100,17 @@ class _ProcessOutput:
         search = re.compile(pattern.regex).search
         found = (index for index, line in enumerate(self.lines) if not line.ignored and search(line.text))
         return ((self.offsets[index], self.offsets[index + 1]) for index in found)
+
+    def _is_in_place(self, pattern: ErrorPattern, start: int, traceback: Traceback | None) -> bool:
+        index = self._index(start)
+        line = self.lines[index]
+        if pattern.name == "vague" and any(self.known[self.offsets[index] : self.offsets[index + 1]]):
+            return False
+        return bool(
+            re.search(pattern.under, self._context(traceback))
+            and re.search(pattern.after.replace(" ", ""), self.text[max(start - _REACH, 0) : start])
+            and re.search(pattern.on_line, (line.prefix + line.text).lower())
+        )
 
     def _index(self, position: int) -> int:
         return min(bisect_right(self.offsets, position), len(self.lines)) - 1
@@ -137,7 +148,7 @@ class _ProcessOutput:
         last = self._index(max(end, start + length) - 1)
         first = traceback.end if traceback and traceback.error and index - traceback.end <= 2 else index
         line = self.lines[index]
-        named_rank = _RANK.search(self.text[self.offsets[index] : end + 20])
+        named_rank = _RANK.search(squash(line.prefix) + self.text[self.offsets[index] : end + 20])
         return LogMatch(
             pattern,
             line.number,

@@ -19,6 +19,7 @@ _IPYTHON = [
     re.compile(r"(?P<file>\S{1,400}\.py|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)"),
 ]
 _LISTED = re.compile(r"\s*(?P<arrow>-*>|❱)?\s*(?P<line>\d{1,9})(?:\s[\s│|]*(?P<source>.*))?$")
+_ARROW = re.compile(r"-+> ?\d")
 _NAMED_ERROR = re.compile(r"\s*(?:\w+\.)*(?:\w+(?:Error|Exception)|Exception(?=:)|KeyboardInterrupt)(?::|$)")
 _ANY_ERROR = re.compile(r"\s*(?:(?:\w+\.)+[A-Z]\w+|(?:[A-Z][a-z]+){2,})(?:: |$)")
 _FRAGMENT = re.compile(r"(?!\d+$)[a-z_0-9>]+$")
@@ -87,7 +88,7 @@ class _TracebackParser:
             match, used = self._unwrapped(_RICH, index, 0)
         else:
             match, used = None, 1
-        if not match and not plain and self.open:
+        if not match and not plain and (self.open or self._is_listed(index + 1)):
             match, used = next(filter(None, (form.match(text) for form in (*_IPYTHON, _RICH))), None), 1
         if not match:
             return 0
@@ -99,6 +100,14 @@ class _TracebackParser:
         for line in self.lines[index : index + used]:
             line.ignored, line.progress = True, False
         return used
+
+    def _is_listed(self, index: int) -> bool:
+        """Whether IPython's numbered source starts here, as it does in an excerpt that has lost its header."""
+        return (
+            index < len(self.lines)
+            and self.lines[index].text.startswith(("->", "--", "  "))
+            and any(_ARROW.match(line.text) for line in self.lines[index : index + _STRAYS])
+        )
 
     def _unwrapped(self, pattern: re.Pattern[str], index: int, column: int) -> tuple[re.Match[str] | None, int]:
         pieces = [

@@ -47,8 +47,9 @@ class Device:
     times: list[int | None] = field(default_factory=list)  # of each event, in microseconds
     ooms: list[TracedOom] = field(default_factory=list)
     # At the dump:
-    releasable: int = 0  # in segments that hold nothing
+    releasable: int = 0  # in segments that hold nothing, and in expandable ones
     holes: list[int] = field(default_factory=list)  # the free blocks of segments that hold something
+    is_expandable: bool = False
 
 
 def read_devices(snapshot: Any) -> list[Device]:
@@ -111,7 +112,10 @@ class _SnapshotParser:
                 live[address] = Allocation(size, self._stack(origin), end)
                 device.allocations.append(live[address])
             address += size
-        if len(free) == len(blocks):
+        # An expandable segment unmaps its free pages when it must, and maps them again where they are needed.
+        is_expandable = bool(segment.get("is_expandable"))
+        device.is_expandable |= is_expandable
+        if len(free) == len(blocks) or is_expandable:
             device.releasable += sum(free)
         else:
             device.holes += free
@@ -121,6 +125,7 @@ class _SnapshotParser:
         rounded = -(-size // _BLOCK) * _BLOCK
         device.reserved.append(max(device.reserved[-1] - _SEGMENT_EVENTS.get(action, 0) * size, 0))
         device.times.append(_count(event["time_us"]) if "time_us" in event else None)
+        device.is_expandable |= action in ("segment_map", "segment_unmap")
         if action in ("free_completed", "free"):
             live[event["addr"]] = Allocation(rounded, (), number)
             device.allocations.append(live[event["addr"]])
