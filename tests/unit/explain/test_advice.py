@@ -4,7 +4,7 @@ import re
 import typing
 
 import pytest
-from log_samples import CALL, FORWARD, MAIN, bar, explain, library, new_oom, old_oom, steps, traceback
+from log_samples import CALL, FORWARD, MAIN, VLLM_START, bar, explain, library, new_oom, old_oom, steps, traceback
 
 from oomless.diagnose.external import advice, gpu_causes, remedies, sites, traits
 from oomless.diagnose.model import Cause, Kind
@@ -123,6 +123,22 @@ CASES = {
     "notebook": (CELL + FULL, "too_large", r"1\. Restart the kernel", "oomless (run|check)"),
     "rocm": (CROWDED.replace("CUDA", "HIP"), "other_process", "rocm-smi.*HIP_VISIBLE", "nvidia|CUDA_VISIBLE"),
     "unified": (FULL.replace("24.00", "119.70"), "other_process", "page cache", "VISIBLE"),
+    "windows by its slashes": (
+        "RuntimeError: [enforce fail at ..\\c10\\core\\alloc_cpu.cpp:9] DefaultCPUAllocator: not enough memory",
+        None, "page file", "oomless run",
+    ),
+    "directml": ("Could not allocate tensor with 1048576 bytes. Not enough GPU video", None, "1 MiB", "oomless"),
+    "small gpu": (
+        old_oom("20.00 MiB", "1.00 GiB", "2.00 MiB", "1.25 GiB").replace("11.00", "2.00"),
+        "other_process", "context.*smaller batch", "VISIBLE",
+    ),
+    "copied from colab": (
+        f"{CELL}[/env/diffusers/models/vae.py](https://localhost:8080/#) in forward(self)\n--> 9 f(x)\n{FULL}",
+        "too_large", "enable_tiling", "checkpointing",
+    ),
+    "last line alone": (f"    state['exp_avg'] = zeros(p)\n    ^^^\n{FULL}", "optimizer_state", "8-bit", "smaller"),
+    "vllm's share": (VLLM_START, "other_process", "20.5 GiB of 24.0 GiB.*utilization of 0.14", "Raise"),
+    "heartbeat": ("ProcessGroupNCCL's watchdog got stuck for 480 seconds", None, "HEARTBEAT", "group's timeout"),
     "nccl's shm": ("NCCL WARN Error while creating shared memory segment", "shm_too_small", "shm-size", "prefetch"),
     "slurm": (steps(3) + "slurmstepd: Detected 1 oom_kill event", None, "--mem", "limits.memory"),
     "colab": ("Your session crashed after using all available RAM.", None, "session with more", "--mem|limits"),
@@ -139,7 +155,8 @@ def test_the_advice_fits_the_job(name):
 
 
 def test_every_name_in_the_tables_means_something():
-    added = {"swallowed", "fragmented", "has_room", "unaccounted", "dominant", "first_collective"}
+    added = {"swallowed", "fragmented", "has_room", "unaccounted", "dominant", "small_outside"}
+    added |= {"first_collective", "waited", "saving"}
     known = added.union(
         *(traits._IN_LOG, traits._IN_STACK, traits._DERIVED, typing.get_args(Cause), typing.get_args(Kind)),
         (each.name for each in [*LOG_PATTERNS, *sites.SITES]),

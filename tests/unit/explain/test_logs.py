@@ -166,7 +166,12 @@ def test_the_quick_test_of_a_pattern_passes_all_that_the_pattern_matches():
 def test_an_unknown_error_that_names_memory_is_believed(log, kind):
     report = explain(log)
     assert report.failure.kind == kind
-    assert "does not blame memory" not in report.headline or "memory" not in log
+
+
+def test_an_error_after_a_mention_of_memory_does_not_clear_memory():
+    report = explain(f"batch 3 hit OOM\n{traceback('TypeError: no loss', MAIN)}")
+    assert "perhaps for lack of memory" in report.headline
+    assert report.notes == ["The log does speak of memory: batch 3 hit OOM"]
 
 
 def test_a_launchers_kill_is_blamed_on_ram_only_after_a_high_reading():
@@ -187,6 +192,8 @@ def test_a_fallback_is_no_failure_and_hides_none():
     "log",
     [
         steps(30),
+        "CUDA OOM handling enabled\n",
+        f"Failed to allocate pinned memory, going on without\n{steps(9)}",
         "Tip: if you get CUDA out of memory errors, lower the batch size\nskip_batch_on_oom: true\nError: 0.23\n",
         f"{BARE}Batch size 64 failed, trying batch size 32\n{steps(9)}",
         '"OOMKilled": false,\nenemies killed: 4\n',

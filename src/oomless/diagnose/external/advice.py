@@ -12,6 +12,7 @@ ADVICE = {
     # Causes that no library changes
     "swallowed_oom|memory_fraction|worker_cuda_context": GENERAL,
     "busy_at_start": "stop_others free_gpu less_share",
+    "other_process small_outside": "stop_others batch inputs",
     "other_process": "stop_others free_gpu set_device",
     # Servers
     "cache_too_small": "context more_share tensor_parallel weights",
@@ -23,6 +24,7 @@ ADVICE = {
     # Sites and phases
     "paged": "paging",
     "state_dict": "gather_on_cpu save_shards",
+    "gpu_oom saving": "save_from_cpu",
     "predictions": "reduce_logits outputs",
     "upcast": "restart upcast weights",
     "dispatch": "restart weights offload stop_others",
@@ -57,6 +59,7 @@ ADVICE = {
     "gpu_oom driver|library|nccl": "restart stop_others batch",
     # The host
     "host_oom single_huge_request": GENERAL,
+    "host_oom saving fsdp|deepspeed": "save_shards more_ram",
     "host_oom checkpoint_load": "page_file load_once load_lightly hold_less more_ram",
     "worker_memory": "page_file index prefetch workers more_ram",
     "host_oom !pinned !mmap": "page_file hold_less load_once more_ram",

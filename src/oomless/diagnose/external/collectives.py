@@ -39,6 +39,7 @@ def collective_finding(timeouts: list[LogMatch], log: Log, traits: JobTraits) ->
     """The cause, if the ranks are seen to disagree, and the facts about who waited for whom."""
     waits, idle = _waits(timeouts, log)
     facts = _facts(waits, idle)
+    traits.add("waited" if waits else None)
     if waits and all(wait.number == 1 for wait in waits.values()):
         traits.add("first_collective")
     if any("ALLGATHER" in wait.operation for wait in waits.values()) and traits.hold("trace_differs"):

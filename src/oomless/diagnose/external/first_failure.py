@@ -31,8 +31,9 @@ class FirstFailure:
 def first_failure(log: Log) -> FirstFailure | None:
     recovered = recovered_lines(log)
     matches = [s for s in log.matches if s.pattern.weight != "remark" and s.line not in recovered]
-    if any(s.pattern.name not in ("vague", "error") and s.pattern.weight == "proof" for s in matches):
-        matches = [s for s in matches if s.pattern.name != "vague"]
+    # A vague message counts only if nothing better is known, and the job did not outlive it.
+    is_known = any(s.pattern.name != "error" and s.pattern.weight == "proof" for s in matches)
+    matches = [s for s in matches if s.pattern.name != "vague" or not (is_known or _is_outlived(s, log))]
     first = _first(matches, log)
     if first is None:
         return None
@@ -42,7 +43,7 @@ def first_failure(log: Log) -> FirstFailure | None:
     if first.pattern.name == "error" and (is_workers(first) or any(s.pattern.name == "worker_exit" for s in matches)):
         failure.kind = "worker_crash"
     failure.swallowed = kind == "gpu_oom" and _swallowed(first, repeats, log)
-    failure.survived = first.pattern.name == "error" and _progress(log, first.line, len(log.lines)) >= _SURVIVED
+    failure.survived = first.pattern.name == "error" and _is_outlived(first, log)
     named = (_NODE.search(line.text) for line in log.lines[max(first.line - _SKIP_REMARK, 0) : first.line])
     failure.node = next((node[1].strip() for node in named if node), None)
     later = [s for s in matches if s.line > first.line and s.pattern.weight == "proof"]
@@ -115,6 +116,10 @@ def _swallowed(first: LogMatch, repeats: list[LogMatch], log: Log) -> bool:
         return False
     never_raised = len(printed) > 2 and first.figures.gpu is not None and not any(s.raised for s in repeats)
     return never_raised or _progress(log, printed[0].line, printed[-1].line) > 0
+
+
+def _is_outlived(match: LogMatch, log: Log) -> bool:
+    return _progress(log, match.line, len(log.lines)) >= _SURVIVED
 
 
 def _progress(log: Log, after: int, before: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from ...record.logs.figures import Figures
-from ...sizes import format_size
+from ...sizes import GIB, format_size
 from ..causes.catalog import finding
 from ..causes.oom_facts import OTHERS, OomFacts
 from ..model import Cause, Finding
@@ -13,6 +13,7 @@ from .sites import StackSite
 from .traits import JobTraits
 
 _DOMINANT = 0.5  # of the GPU, for a request that is also larger than all tensors together
+_ONE_CONTEXT = 1.5 * GIB  # what one process and a desktop can hold outside the allocator
 # The causes that a message shows by its wording, whatever its figures.
 _SAID: dict[str, Cause] = {
     "swallowed": "swallowed_oom",
@@ -21,6 +22,8 @@ _SAID: dict[str, Cause] = {
     "paged": "optimizer_state",
 }
 _SUMMARIES = {
+    "busy_at_start !unified": "Other processes hold part of the share that gpu_memory_utilization asks for.",
+    "other_process small_outside": "The CUDA context, the desktop and other processes take much of so small a GPU.",
     "other_process unified": "This GPU shares its memory with the CPU, so every program and the page cache count.",
     "paged": "bitsandbytes could not get unified memory for a paged optimizer's state. Windows and WSL allow little.",
     "single_huge_request dominant": "One request is larger than all of the job's other tensors together.",
@@ -37,6 +40,7 @@ def gpu_finding(
     shown = {
         "fragmented": facts.is_fragmented and not is_expandable,
         "has_room": facts.has_room,
+        "small_outside": 0 < (facts.outside_allocator or 0) < _ONE_CONTEXT,
         "unaccounted": facts.share(unaccounted(figures)) > OTHERS,
         "dominant": is_dominant and not facts.is_huge_request,
     }
@@ -102,7 +106,11 @@ def _details(cause: Cause, figures: Figures, traits: JobTraits) -> list[str]:
         return ["The device limits the size of one block, however much is free"]
     if traits.hold("busy_at_start"):
         used = format_size((figures.capacity or 0) - (figures.free or 0))
-        return [f"{used} of {capacity} was in use before vLLM started, and it wants {requested} to be free"]
+        share = 100 * (figures.free or 0) // (figures.capacity or 1) / 100
+        return [
+            f"{used} of {capacity} was in use before vLLM started, and it wants {requested} to be free",
+            f"What was free allows a gpu_memory_utilization of {share}",
+        ]
     if cause == "other_process":
         outside, reserved = format_size(OomFacts.of_message(figures).outside_allocator), format_size(figures.reserved)
         return [f"{capacity} - {free} free - {reserved} reserved here = {outside} elsewhere", *_processes(figures)]

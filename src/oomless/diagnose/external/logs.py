@@ -8,6 +8,7 @@ from typing import cast
 
 from ...record.frames import ExternalFrame, users_frame
 from ...record.logs.matches import Log, LogMatch, squash
+from ...record.logs.patterns.vague import NOT_A_HINT
 from ...sizes import format_size
 from ..causes.catalog import finding as catalog_finding
 from ..gaps import gap
@@ -26,7 +27,7 @@ from .traits import JobTraits, stack_text
 # These errors are raised from a signal handler, so the frames above them are wherever the main process happened to be.
 _UNRELATED_FRAMES = re.compile("iskilledbysignal|exitedunexpectedly")
 _OWN_ADVICE = re.compile(r"(?<=\.) (?:Try|Make sure|Please|If you)\b")
-_LACK_OF_MEMORY = re.compile(r"out ?of ?memory|not enough memory|\boom\b", re.IGNORECASE)
+_LACK_OF_MEMORY = re.compile(NOT_A_HINT + r".*(out ?of ?memory|not enough memory|\boom\b(?!\W{1,3}(0|false)))", re.I)
 _LINES_BEFORE = 8
 _SETTINGS, _AROUND = 600, 150  # the lines that show what the job is: at the log's start, and on each side of a failure
 _MOST_REPEATS = 4
@@ -102,7 +103,7 @@ def _setting(first: FirstFailure, frames: tuple[ExternalFrame, ...], log: Log) -
     excerpt = _excerpt(log, match.line)
     traits = JobTraits(stack_text(frames, messages) if len(frames) > 1 else stack_text(frames, [excerpt]), excerpt)
     traits.add(first.kind, match.pattern.name)
-    before = [line.text for line in log.lines[: match.start][-_LINES_BEFORE:]]
+    before = [line.text for line in log.lines[: match.start][-_LINES_BEFORE:] if line.text.strip(" ^~")]
     setting = setting_of(frames, traits, messages, before)
     # A server outlives a request that fails, and FSDP warns once for each tensor. Neither drops batches.
     if first.swallowed and (match.pattern.name == "caught" or not traits.hold("inference|state_dict")):

@@ -97,4 +97,4 @@ def _phase_of_source(source: str) -> str | None:
     """Infer the phase from a line of source, for a traceback that was cut off above the library's frames."""
     if re.search(r"torch\.load\(|load_state_dict\(|safe_open\(|load_file\(|from_pretrained\(", source):
         return "resume"
-    return "optimizer" if re.search(r"opt\w*\.step\(\)", source) else None
+    return "optimizer" if re.search(r"opt\w*\.step\(\)|exp_avg", source) else None

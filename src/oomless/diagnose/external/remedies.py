@@ -29,7 +29,7 @@ _TRAINING: dict[str, Wordings] = {
         "": _same("If it trains, use activation checkpointing, with torch.utils.checkpoint"),
     },
     "batch": {
-        "batch_of_one": None,
+        "batch_of_one|image_app|serving": None,
         "trainer": _changes("Lower per_device_train_batch_size, and raise gradient_accumulation_steps to match"),
         "deepspeed": _changes("Lower train_micro_batch_size_per_gpu, and raise gradient_accumulation_steps to match"),
         "lightning": _changes("Use a smaller batch, and raise accumulate_grad_batches to match"),
@@ -95,6 +95,7 @@ _TRAINING: dict[str, Wordings] = {
         "trainer": _same("Save shards: set FSDP's state_dict_type to SHARDED_STATE_DICT"),
         "": _same("Save shards, with torch.distributed.checkpoint"),
     },
+    "save_from_cpu": {"": _same("Free the gradients before saving, and copy or merge the weights on the CPU")},
     "paging": {"": _same("Use the optimizer without paging, such as adamw_8bit for paged_adamw_8bit")},
 }
 
@@ -208,6 +209,7 @@ _PLATFORMS: dict[str, Wordings] = {
         "windows": _same("Close other programs that use the GPU; Task Manager's Details tab shows their GPU memory"),
         "notebook": _same("Shut down other notebooks' kernels and what they started; nvidia-smi lists them"),
         "other_gpu|mac": _same("Stop the other process, if it is yours"),
+        "!other_process": _same("See with nvidia-smi whether another process holds the GPU"),
         "": STOP_OTHERS,
     },
     "free_gpu": {
@@ -247,7 +249,7 @@ _HOST: dict[str, Wordings] = {
         "ranks": _same("Load the weights once, or straight onto each GPU: every rank holds its own copy in RAM"),
     },
     "load_lightly": {
-        "image_app": None,
+        "image_app|deepspeed|fsdp": None,
         "transformers|diffusers": _same("Pass device_map or low_cpu_mem_usage=True, and the checkpoint's own dtype"),
         "!serving !safetensors": _same("Load with torch.load(mmap=True), or one tensor at a time"),
     },
@@ -283,6 +285,7 @@ _COLLECTIVES: dict[str, Wordings] = {
         )
     },
     "timeout": {
+        "heartbeat !waited": _same("If a CUDA call is only slow, raise TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"),
         "serving": None,
         "trainer": _same("If a rank is only late, from preparing data, evaluating or saving, raise ddp_timeout"),
         "": _same("If a rank is only late, from preparing data, evaluating or saving, raise the group's timeout"),

@@ -26,6 +26,7 @@ def setting_of(
     )
     if phase == "validation" and traits.hold("inference !trainer !lightning"):
         phase = None  # generating is the job's whole work, whatever its function is called
+    traits.add("saving" if phase == "save" else None)
     if site:
         traits.add(site.name)
     return FailureSetting(traits, site, (site and site.phase) or phase)

@@ -62,10 +62,12 @@ SITES = [
         r"failed to clone\(\) tensor|fsdp/_state_dict_utils\.py in \w*(post|pre)_state_dict"
         r"|_consolidated_16bit_state_dict"
         r"|in (get_state_dict|get_model_state_dict|full_optim_state_dict|optim_state_dict|_gather_state_dict"
-        r"|consolidate_state_dict|save_fsdp_\w+)\b",
+        r"|consolidate_state_dict|save_fsdp_\w+)\b"
+        r"|in _?save\w*:[\s\S]*(distributed/(fsdp|tensor)|deepspeed/runtime/zero)/",
         "Saving gathers a whole copy of the sharded state on a GPU, on top of what training holds there.",
-        cause="too_large",
-        phase="save",
+        "!computes",
+        "too_large",
+        "save",
     ),
     StackSite(
         "predictions",
@@ -88,7 +90,8 @@ SITES = [
     ),
     StackSite(
         "pretrained",
-        r"from_pretrained|from_single_file|load_checkpoint_and_dispatch|checkpoint shards:\s+\d?\d%",
+        r"from_pretrained|from_single_file|load_checkpoint_and_dispatch|set_module_tensor_to_device"
+        r"|caching_allocator_warmup|into_meta_model|core_model_loading|checkpoint shards:\s+\d?\d%",
         "It ran out while loading the model's weights, before any batch.",
         "!computes",
         "checkpoint_load",
@@ -98,7 +101,8 @@ SITES = [
         "weights",
         r"module\.py in (module\.)?(_apply|convert|to|cuda)\b|in (create_weights|load_model|load_models_gpu)\b"
         r"|failed to load model|torch/nn/modules/\w+\.py in (\w+\.)?__init__|fsdp/_init_utils"
-        r"|(model|pipe\w*)\.(to|cuda)\(",
+        r"|parallel/distributed\.py in (\w+\.)?(__init__|_ddp_init)"
+        r"|(model|pipe\w*|\bt)\.(to|cuda)\(",
         "It ran out while putting the model's weights on the GPU, so the batch is not the trouble.",
         "!computes",
         "too_large",

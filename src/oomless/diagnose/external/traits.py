@@ -9,13 +9,15 @@ from ...record.frames import ExternalFrame
 
 _ON = r"\W{1,4}true"
 _ONE = r"\W{1,4}1(?![\d.e])"
+_BACKSLASHED_PATH = re.compile(r"\\\w+\\\w+\.(py|cpp|cc|cu|dll)\b")
 # Patterns are matched in lower case and with forward slashes. A space stands for any white space, or none.
 _IN_LOG = {
     # Where it runs
-    "windows": r"(?<![\w%-])[a-z]:/+\w|winerror|error(?: code: <| )145[05]|paging file|dll load|win32|0xc0000",
+    "windows": r"(?<![\w%-])[a-z]:/+\w|winerror|error(?: code: <| )145[05]|paging file|dll load|win32|0xc0000"
+    r"|directml|not enough gpu video",
     "mac": r"mps backend|invalid buffer size|/opt/homebrew/|pytorch_mps",
     "rocm": r"hip (out of|error)|_hip_alloc|\+rocm|hiperror",
-    "other_gpu": r"\b(xpu|npu|musa|mlu|gcu|dpcpp|opencl) out of|ur_result|larger than 4gb|privateuseone|directml",
+    "other_gpu": r"\b(xpu|npu|musa|mlu|gcu|dpcpp|opencl) out of|ur_result|larger than 4gb|directml|gpu video",
     "mig": r"\bmig[ -]\dg\.|\bmig-[0-9a-f]{8}|nvml_success ==",
     "unified": r"\bgb10\b|dgx.spark|jetson|tegra|total capacity of (119|12[12])\.",
     "ipython": r"ipython-input|(cell|input) in \[|ipykernel|(?<=\w) {4,}traceback \(most",
@@ -24,7 +26,8 @@ _IN_LOG = {
     "container": r"oomkilled|low on resource|kubepods|docker",
     "ranks": r"\[rank ?\d|local_rank|torchrun|distributed[./]elastic|sigkill_handler|nccl (warn|info)",
     # What it is made with
-    "comfyui": r"comfyui|/comfy/|got an oom, unloading|exception during processing",
+    "comfyui": r"comfyui|/comfy/|got an oom, unloading|^(\w+ )?allocation on device\W*$"
+    r"|exception during processing",
     "webui": r"stable-diffusion-webui|/modules/(call_queue|processing|sd_samplers\w*)\.py",
     "trainer": r"transformers/trainer|/trl/|per_device_train_batch|instantaneous batch size|trainer\.py:\d+\] \d",
     "lightning": r"lightning/(pytorch/)?(trainer|loops)/",
@@ -36,7 +39,7 @@ _IN_LOG = {
     # What it already does
     "checkpointing": rf"utils/checkpoint\.py|_gradient_checkpointing_func|gradient.checkpointing{_ON}"
     r"|incompatible with gradient checkpointing|activation_checkpointing/|checkpoint_wrapper"
-    r"|gradient checkpointing enabled|--gradient.checkpointing(?!\W+false)|unsloth.*gradient",
+    r"|gradient checkpointing enabled|--\w*gradient.checkpointing(?!\W+false)|unsloth.*gradient",
     "batch_of_one": rf"(train|micro)_batch_size(_per_gpu)?{_ONE}|batch size per device{_ONE}"
     rf"|(?<!\w)batch(_size)? = 1(?![\d.])|--batch.size{_ONE}|(?<!\w)batch_size: 1(?![\d.])",
     "half": rf"\b(bf16|fp16|amp){_ON}|autocast|grad_scaler|mixed.precision\W+(type\W+)?(bf|fp)16|16bit"
@@ -60,11 +63,12 @@ _IN_LOG = {
 # A job may log from several libraries and do several things, so these go by the stack where there is one.
 _IN_STACK = {
     "vllm": r"vllm/(v1|worker|engine|model_executor|executor|entrypoints|attention|device_allocator|distributed)/"
-    r"|enginecore|vllmworker|gpu.memory.utilization|cumem_allocator|llm engine|to serve at least|stored in kv cache"
+    r"|enginecore|vllmworker|rayworkerwrapper|worker_tp\d"
+    r"|gpu.memory.utilization|cumem_allocator|llm engine|to serve at least|stored in kv cache"
     r"|(gpu_model_runner|gpu_worker)\.py",
     "sglang": r"sglang/|mem.fraction.static",
     "tgi": r"text_generation_(server|launcher)|max-batch-(prefill|total)-tokens",
-    "diffusers": r"diffusers/pipelines/|/pipeline_\w+\.py",
+    "diffusers": r"diffusers/pipelines/|/pipeline_\w+\.py|num_inference_steps",
     "transformers": r"transformers/|checkpoint shards|device_map",
     "generates": r"transformers/(generation|pipelines/)|\.generate\(|\bin generate\b|lm_eval/",
     "predicts": r"\bin _?(run_)?(infer|inference|predict|transcribe|synthesize|demo|chat)\b"
@@ -79,6 +83,7 @@ _IN_STACK = {
     "tiled": r"tiled|tiling",
     "safetensors": r"safetensors|safe_open|os error",
     "data_parallel": r"parallel/(data_parallel|parallel_apply)",
+    "heartbeat": r"watchdog got stuck|heartbeat monitor",
     "by_nccl": r"nccl",
 }
 _DERIVED = {
@@ -101,7 +106,7 @@ class JobTraits:
 
     def __init__(self, stack: str, log: str = "") -> None:
         self._stack, self._log = normal(stack), normal(f"{log}\n{stack}")
-        self._known: dict[str, bool] = {}
+        self._known = {"windows": True} if _BACKSLASHED_PATH.search(f"{log}\n{stack}") else {}
 
     def add(self, *facts: str | None) -> None:
         self._known.update((fact, True) for fact in facts if fact)

@@ -13,6 +13,7 @@ _FIELDS = {
         "triedto(?:re)?allocate#",
         "requested:#",
         "unabletoallocate#",
+        "tensorwith#",
         "buffersize:#",
         "calloc(?:async)?#",
         r"utilization\([\d.]+,#\)",

@@ -32,7 +32,7 @@ _WRITERS = [
     r"\[(?:[Rr]ank|RANK|default)[ :_]{0,2}(?P<rank>\d{1,6})\]",
     r"\[\d+,(?P<mpi>\d{1,6})\]<std(?:out|err)>",
     r" {0,3}(?P<task>\d{1,5})(?=: |:$)",  # srun --label
-    r"\((?:[\w.]+ ){0,2}pid=\d+[^)]{0,40}\)",  # Ray, vLLM
+    r"\((?:[\w.=]+ ){0,2}pid=\d+[^)]{0,40}\)",  # Ray, vLLM
     r"(?:[a-z][\w.-]{0,40}\d|\d{1,3}(?:\.\d{1,3}){3})(?=: |:$)",  # pdsh
     r"[a-z][\w.-]{0,40}[-_]\d+ +(?=\|)",  # Docker Compose
     r"\[pod/[\w./-]+\]",
@@ -44,10 +44,11 @@ _DECORATIONS = [
     rf"\[[^\]<]{{0,40}}{_CLOCK}[^\]<]{{0,80}}\]",
     r"\[ *\d+\.\d{6}\]|\d+\.\ds\s+\d+(?=\s)",  # dmesg, Kaggle
     rf"(?:[\w.]+ [-|] )?{_LEVEL}\b(?::[\w.]+(?=:)| +(?=\|)| - [\w.]+(?= - ))?|\[{_LEVEL} *(?:\|[^\]]*)?\]",
-    r"\[[\w./]+\.py:\d+(?::\w+)?\]|\[[a-z_][\w.]*\](?=\[)|[\w.]+:[\w<>]+:\d+(?= - )",
+    r"\[?[\w./]+\.py:\d+(?::\w+)?\]|\[[a-z_][\w.]*\](?=\[)|[\w.]+:[\w<>]+:\d+(?= - )",
     r"\s*[│┃║]|\s*\|(?= |$)|>(?= (?!\s*\d)|$)|E(?=   )",  # boxes, quotations and pytest
 ]
 _PREFIX = re.compile(rf"(?:(?P<writer>{'|'.join(_WRITERS)})|{'|'.join(_DECORATIONS)})(?: ?[-|](?: |$)|: ?|\s?)")
+_COLAB_LINK_END = "](https://localhost:8080/#)"  # a path that is copied from Colab comes as a Markdown link
 _BOX_END = " \t│┃║"
 
 
@@ -95,6 +96,8 @@ def _raw_lines(text: str) -> Iterator[str]:
         text = re.sub(r"&(?:[a-z]{2,4}|#x?\w{2,3});", lambda entity: html.unescape(entity[0]), text).replace(
             "\xa0", " "
         )
+    if _COLAB_LINK_END in text:
+        text = re.sub(rf"\[([^\]\n]{{1,400}}){re.escape(_COLAB_LINK_END)}", r"\1", text)
     unquoted = "\n".join(map(_unquoted, text.split("\n")))
     for line in _BREAK.split(_BAR_END.sub("\\g<0>\n", _STYLING.sub("", unquoted))):
         yield from (line[start : start + _LONGEST] for start in range(0, len(line), _LONGEST))
@@ -105,6 +108,8 @@ def _unquoted(line: str) -> str:
     try:
         if start := _JSON_START.match(line):
             fields = json.JSONDecoder().raw_decode(line, start.end())[0]
+            if isinstance(fields.get("fields"), dict):  # Rust's tracing, as in TGI
+                fields = fields["fields"]
             return "\n".join(fields[key] for key in _JSON_TEXT if isinstance(fields.get(key), str)) or line
         if "\\" in line and (quoted := _QUOTED_LINE.match(line.rstrip())):
             return json.loads(quoted[1])

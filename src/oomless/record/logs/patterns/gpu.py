@@ -8,7 +8,8 @@ GPU = [
         "host_oom",
         "likely",
         r"(cuda|hip) error: out of memory|cuda runtime error \(2\)",
-        "CUDA failed while pinning a batch, so it was page-locked host memory that ran out. Try pin_memory=False.",
+        "CUDA failed while pinning memory, so it was page-locked CPU RAM that ran out. Try pin_memory=False, in the "
+        "DataLoader or in DeepSpeed's offload settings.",
         under=r"pin.?memory",
     ),
     ErrorPattern("own_cap", "gpu_oom", "proof", r"(error: cuda out of memory\W)? allocation was preemptively rejected"),
@@ -49,6 +50,13 @@ GPU = [
         r"|ur_result_error_out_of_(device_memory|resources)|out of memory allocating",
         "This error comes from the driver and gives no figures. If it came at the first use of the GPU, that was "
         "already full.",
+    ),
+    ErrorPattern(
+        "driver",
+        "gpu_oom",
+        "possible",
+        r"handle_0 internal assert failed",
+        "PyTorch could not load the driver's library. It often first needs that to report that memory ran out.",
     ),
     ErrorPattern(
         "nvml",

@@ -66,6 +66,7 @@ LIBRARIES = [
         r"exception type: torch(\.cuda)?\.outofmemoryerror|got an oom, unloading|ran out of memory on your gpu"
         r"|during processing !!! allocation on device(?!\d* would)",
     ),
+    ErrorPattern("no_figures", "gpu_oom", "proof", r"^(\w+ )?Allocation on device\W*$", whole_line=True),
     ErrorPattern(
         "fallback",
         "gpu_oom",
@@ -74,6 +75,8 @@ LIBRARIES = [
         "The job went on, more slowly. Tiles can leave faint seams.",
         event="ran out of GPU memory in the VAE, and fell back to tiles",
     ),
+    # DirectML
+    ErrorPattern("allocator", "gpu_oom", "proof", r"could not allocate tensor with \d+ bytes|dml allocator out of mem"),
     # Ultralytics
     ErrorPattern(
         "fallback",

@@ -8,9 +8,9 @@ _LACK = (
     r"|(failed|unable) to allocate|(could|can) not allocate|memory allocation .{0,30}? failed|cuda oom|gpu oom"
     r"|resource.?exhausted|errormemoryallocation"
 )
-_IS_ERROR = (
-    r"^(?!.*\b(if|may|might|avoid|prevent|risk|in case|tip)\b)(?=.*(error|exception|fail|fatal)|\W*(cuda|gpu|hip) )"
-)
+NOT_A_HINT = r"^(?!.*\b(if|may|might|avoid|prevent|risk|in case|tip)\b)"
+_STATEMENT = r"\W*(cuda|gpu|hip) (oom|out of memory)([.,:;]|$| (at|on|in|during|while|when)\b)"
+_IS_ERROR = rf"{NOT_A_HINT}(?=.*(error|exception|fail|fatal|!$)|{_STATEMENT})"
 _ON_GPU = r"(?=.*(cuda|gpu|vram|video mem|device|hip|xpu|npu|\bmps|metal|cublas|cudnn|torch\.outof|\bhbm))"
 
 VAGUE = [
