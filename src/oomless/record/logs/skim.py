@@ -20,7 +20,7 @@ _CLUES = (
     *(b"imed out", b"Timeout wait", b"operation timeout", b"got stuck", b"unexpectedly", b"ed in worker"),
     *(b"CUBLAS_", b"CUDNN_", b"UR_RESULT", b"cuDNN alg", b"find an engine", b"Assertion", b"CUDA error"),
     *(b"Traceback", b"RuntimeError", b"Error: ", b"TIME LIMIT", b"Segmentation fault"),
-    *(b"available RAM", b"more memory", b"watchdog", b"process down", b"at NCCL work", b"tatus 137", b"(137)"),
+    *(b"available RAM", b"watchdog", b"process down", b"at NCCL work", b"tatus 137", b"(137)"),
     *(b"WinError", b"NVML_", b"cache blocks", b"available KV", b"on startup", b"Killing sub", b"dump signal"),
 )
 
