@@ -24,7 +24,7 @@ SCRIPT = Path(__file__).parent / "targets" / "data_sources.py"
 
 def on_ranks(count, scenario, folder):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", count]
-    return oomless("check", "--gpu", f"2GiB:{count}", "--", *torchrun, SCRIPT, scenario, cwd=folder)
+    return oomless("check", "--gpu", f"2GiB:{count}", "--first-failure", "--", *torchrun, SCRIPT, scenario, cwd=folder)
 
 
 def blocking(result):
@@ -102,7 +102,7 @@ class Stream(IterableDataset):
 
 def searched(lengths, seconds=300, scale=1.0, **options):
     loader = DataLoader(Lengths(lengths), collate_fn=list, **options)
-    return search(LoaderParts(loader), time.monotonic() + seconds, scale)
+    return search(LoaderParts(loader), time.monotonic() + seconds, scale, topic=None)
 
 
 def test_a_search_goes_as_far_on_any_number_of_cores(monkeypatch):

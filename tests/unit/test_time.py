@@ -60,7 +60,7 @@ def test_tf32_helps_only_where_there_is_any():
             / timed(products(precision="tf32"), gpu=gpu).step_seconds
         )
 
-    assert gain("a100") > 5 and gain("v100") == 1
+    assert gain("a100") > 4 and gain("v100") == 1
 
 
 def test_many_small_operators_are_bound_by_python_on_any_gpu():

@@ -90,7 +90,7 @@ def test_fit_works_from_a_thread(tmp_path, capfd):
     ("options", "message"),
     [
         ({"gpu": "t5"}, "no GPU named"),
-        ({"gpu": None}, "`gpu` is None"),
+        ({"gpu": 4}, "`gpu` is 4"),
         ({"command": []}, "command"),
         ({"command": "python 'train.py"}, "Cannot read the command"),
         ({"command": "no-such-program"}, "no-such-program"),

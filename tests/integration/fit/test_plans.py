@@ -70,8 +70,8 @@ def test_when_nothing_fits_it_says_how_far_off_and_on_which_gpu(tmp_path):
     found = result.report["search"]
     assert found["rehearsals"] == 2
     assert 8_400 * MIB < found["gpu_short_bytes"] < 8_800 * MIB
-    assert found["smallest_card"] == "rtx2080ti" and find_gpu("rtx3080").capacity_bytes < 10_000 * MIB
-    assert "rtx2080ti" in result.stdout and "No plan fits" in result.stdout
+    assert found["smallest_card"] == "rtx4070" and find_gpu("rtx2080ti").capacity_bytes < 11_000 * MIB
+    assert "rtx4070" in result.stdout and "No plan fits" in result.stdout
 
 
 def test_a_failure_that_is_not_memory_gets_no_search(tmp_path):
@@ -91,7 +91,7 @@ def test_without_a_gpu_a_job_that_fits_the_host_gets_an_empty_plan(tmp_path):
 
 @pytest.mark.parametrize(
     ("gpus", "visible", "expected"),
-    [("t4:2,h100", None, "t4:2,h100"), ("t4:2,h100", "2,0", "h100,t4"), ("5GiB", None, "5120MiB")],
+    [("t4:2,h100", None, "t4:2,h100"), ("t4:2,h100", "2,0", "h100,t4"), ("5GiB", None, "5120MiB@8.6")],
 )
 def test_this_machines_gpus_are_read_from_nvml(tmp_path, gpus, visible, expected):
     environment = {**on_virtual_gpus(gpus, tmp_path), **({"CUDA_VISIBLE_DEVICES": visible} if visible else {})}

@@ -109,7 +109,7 @@ def test_ultralytics_needs_no_weights_and_its_failure_has_a_line(tmp_path, env):
         "plots=False",
     ]
     env |= {"YOLO_CONFIG_DIR": str(tmp_path), "YOLO_OFFLINE": "true"}
-    result = oomless("check", "--gpu", "1GiB", "--", *command, cwd=tmp_path, env=env)
+    result = oomless("check", "--gpu", "1GiB", "--first-failure", "--", *command, cwd=tmp_path, env=env)
     failure = result.report["failure"]
     assert failure["kind"] == "gpu_oom" and "/ultralytics/" in failure["file"] and failure["line"], result
     assert "yolo11n.pt" in note_with(result, "placeholders")

@@ -178,18 +178,18 @@ def test_nvml_and_nvidia_smi(tmp_path, start):
         print(n.nvmlDeviceGetCount(), n.nvmlDeviceGetName(GPU), n.nvmlDeviceGetMemoryInfo(GPU).used >> 20)
         print(process.pid, process.usedGpuMemory >> 20, n.nvmlDeviceGetUtilizationRates(GPU).gpu)
     """
-    assert " ".join(printed(machine, code)) == f"2 NVIDIA GeForce RTX 3090 356 {pid} 356 0"
+    assert " ".join(printed(machine, code)) == f"2 NVIDIA GeForce RTX 3090 417 {pid} 417 0"
 
     def smi(*arguments):
         return run_on(machine, "nvidia-smi", *arguments).stdout
 
     assert (
-        smi("--query-gpu=index,memory.free", "--format=csv") == "index, memory.free [MiB]\n0, 14909 MiB\n1, 23903 MiB\n"
+        smi("--query-gpu=index,memory.free", "--format=csv") == "index, memory.free [MiB]\n0, 14909 MiB\n1, 23708 MiB\n"
     )
     assert smi("-i", "0", "--query-gpu=name,compute_cap", "--format=csv,noheader") == "Tesla T4, 7.5\n"
-    assert smi("--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits") == f"{pid}, 356\n"
+    assert smi("--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits") == f"{pid}, 417\n"
     assert smi("-L").startswith("GPU 0: Tesla T4 (UUID: GPU-")
-    assert "356MiB /  24259MiB" in smi() and str(pid) in smi()
+    assert "417MiB /  24125MiB" in smi() and str(pid) in smi()
     assert run_on(machine, "nvidia-smi", "-i", "2").returncode == 6
 
 
