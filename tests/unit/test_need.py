@@ -39,7 +39,7 @@ def test_the_need_is_the_peak_of_any_phase_with_the_overhead():
 @pytest.mark.parametrize(
     ("gpu", "gib", "smallest"),
     [
-        ("t4", 29.5, "v100-32gb"),
+        ("rtx2080ti", 12, "t4"),
         ("rtx4080", 30, "a100-40gb"),
         ("rtx4080", 38.5, "a40"),
         ("rtx4080", 14, "l4"),

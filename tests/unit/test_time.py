@@ -63,6 +63,11 @@ def test_tf32_helps_only_where_there_is_any():
     assert gain("a100") > 4 and gain("v100") == 1
 
 
+def test_the_range_for_training_convolutions_reaches_further_up():
+    dense, convolving = timed(products()), timed(OperatorGroup("convolution", "half", 10, 10, 1e13, 1e6))
+    assert convolving.high / convolving.step_seconds == pytest.approx(1.25 * dense.high / dense.step_seconds)
+
+
 def test_many_small_operators_are_bound_by_python_on_any_gpu():
     slow, fast = (timed(OperatorGroup("pointwise", "fp32", 5000, 5000, 0, 1e6), gpu=gpu) for gpu in ("t4", "h100"))
     assert (slow.bound_by, slow.step_seconds) == ("python", pytest.approx(fast.step_seconds, rel=0.01))

@@ -37,6 +37,7 @@ class _Factors(NamedTuple):
 
 _LIKELY, _LOW, _HIGH = _Factors(), _Factors(0.8, 0.25, 0.6, 0.65, 0.75), _Factors(1.3, 3, 2.5, 1.7, 1.35)
 _UNCALIBRATED = 1.2
+_TRAINED_CONVOLUTIONS = 1.25  # only approximate rows time their backward pass, and nearly all of those were slower
 
 
 @dataclass
@@ -100,7 +101,8 @@ def _estimate(record: Record, work: WorkCounted, card: CardInfo, constants: Cons
         for chosen, loaders in ((main, feeding), (others, [each for each in paces if each not in feeding]))
     )
     wider = 1 if card.capability[0] in _CALIBRATED else _UNCALIBRATED
-    cases = _LIKELY, _LOW._replace(gpu=_LOW.gpu / wider), _HIGH._replace(gpu=_HIGH.gpu * wider)
+    slower = wider * (_TRAINED_CONVOLUTIONS if trains and _is_convolutional(samples) else 1)
+    cases = _LIKELY, _LOW._replace(gpu=_LOW.gpu / wider), _HIGH._replace(gpu=_HIGH.gpu * slower)
     likely, low, high = (step.seconds(case) / steps for case in cases)
     if likely <= 0:
         return None
@@ -114,6 +116,11 @@ def _estimate(record: Record, work: WorkCounted, card: CardInfo, constants: Cons
         time.validation_seconds = _part(validating, samples, rest.loaders, card, constants).seconds(_LIKELY)
         time.steps = round(steps)
     return time
+
+
+def _is_convolutional(samples: dict[int, OperatorsSampled]) -> bool:
+    groups = [group for sample in samples.values() for group in sample.groups]
+    return 2 * sum(each.flops for each in groups if "convolution" in each.kind) > sum(each.flops for each in groups)
 
 
 def _is_steady(stretch: Stretch, trains: bool) -> bool:
