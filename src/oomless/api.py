@@ -122,6 +122,7 @@ def fit(
     then: Command | None = None,
     total_batch: int | None = None,
     from_record: AnyPath | None = None,
+    may_change_results: bool = False,
     seconds: float = 60,
     allow_network: bool = False,
     allow_downloads: bool = False,
@@ -133,7 +134,8 @@ def fit(
 ) -> Report:
     """Find the cheapest plan under which a command fits. `report.search.plan_file` names it.
 
-    The options are those of `oomless fit`, and as for `check`. Without `gpu`, it plans for this machine's.
+    The options are those of `oomless fit`, and as for `check`. Without `gpu`, it plans for this machine's. After
+    Ctrl-C it raises Interrupted with the best plan so far, or KeyboardInterrupt if none has fitted yet.
     """
     if from_record is not None and (command or gpu or ram or then or total_batch):
         raise UserError(
@@ -149,7 +151,13 @@ def fit(
         return _stored(*fit_record(Path(from_record), _path(out), _folder(cwd)))
     reach = {"allow_network": allow_network, "allow_downloads": allow_downloads, "isolated": isolation}
     config = _config(command, gpu, ram, then, seconds, cwd, env, None, **reach)
-    return _stored(*fit_command(config, total_batch, _path(out), progress or (lambda status: None)))
+    try:
+        return _stored(
+            *fit_command(config, total_batch, may_change_results, _path(out), progress or (lambda status: None))
+        )
+    except Interrupted as interrupt:
+        _stored(interrupt.report, interrupt.report.folder)
+        raise
 
 
 def explain(source: AnyPath | IO[bytes] | None = None, *, pid: int | None = None, out: AnyPath | None = None) -> Report:

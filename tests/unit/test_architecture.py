@@ -53,7 +53,7 @@ def test_every_gap_is_made_somewhere_and_every_code_and_cause_is_in_the_manual()
 def test_the_table_of_fixes_is_the_plans():
     others = {"format", "rehearsed", "made_for", "batch", "accumulate", "survey"}
     assert set(FIXES) == {field.name for field in dataclasses.fields(Plan)} - others
-    assert all((SOURCE / "probe" / "fixes" / f"{fix.part}.py").exists() for fix in FIXES.values())
+    assert all((SOURCE / "probe" / "fixes" / f"{fix.part}.py").exists() for fix in FIXES.values() if fix.part)
 
 
 def test_importing_oomless_loads_nothing_else():

@@ -38,6 +38,9 @@ def random_plan(rng):
         offload_above=rng.choice([None, 0, rng.randrange(1, 1 << 37), rng.randint(1, 9999) << 20]),
         batch=rng.choice([None, 7]),
         accumulate=rng.choice([None, 1, 3]),
+        micro_batch=rng.choice([None, 2]),
+        optimizer=rng.choice([None, "adafactor"]),
+        gradient_checkpointing=rng.random() < 0.5,
         **{flag: rng.random() < 0.5 for flag in flags},
     )
 

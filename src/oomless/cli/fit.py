@@ -25,6 +25,9 @@ from . import shared
     "--from", "from_record", type=click.Path(path_type=Path), metavar="RECORD_DIR",
     help="Make a plan from the record of `oomless run`, without rehearsing.",
 )  # fmt: skip
+@click.option(
+    "--may-change-results", is_flag=True, help="Choose the fastest option that fits, even one that changes results."
+)
 @shared.json_option
 @shared.out_option
 @shared.seconds_option

@@ -78,11 +78,17 @@ def _about_the_end(record: Record) -> list[Gap]:
     return found
 
 
+def only_describes(fault: Fault) -> bool:
+    """Whether its part has no bearing on the verdict."""
+    parts = ("model_state", "batch_in_hand", "job_setup", "step_profile", "gpu.attribution")
+    return is_of_timing(fault) or any(part in fault.part for part in parts)
+
+
 def _about_the_probe(record: Record) -> list[Gap]:
     if not record.of(TorchImported):
         return [gap("torch_not_seen")]
     faults = {
-        fault.part: fault.message.strip().rpartition("\n")[2] for fault in record.of(Fault) if not is_of_timing(fault)
+        fault.part: fault.message.strip().rpartition("\n")[2] for fault in record.of(Fault) if not only_describes(fault)
     }
     return [
         *(gap("feature_off", feature=each.feature, reason=each.reason) for each in record.of(FeatureOff)),

@@ -43,8 +43,7 @@ def extra_host_bytes(record: Record) -> int:
 def costs(record: Record) -> list[str]:
     """Describe the recomputed work and the bytes moved, in the process that pays most."""
     found, last = [], _last_costs(record)
-    share = max((cost.recomputed_calls / cost.module_calls for cost in last if cost.module_calls), default=0)
-    if share:
+    if share := recomputed_share(record):
         found.append(
             f"Activation checkpointing runs {share:.0%} of the layers a second time. "
             f"If forward is a third of a step and layers cost alike, a step takes {share / 3:.0%} longer."
@@ -59,6 +58,21 @@ def costs(record: Record) -> list[str]:
             f"10 GB/s, and holds {format_size(worst.peak_host_bytes)} of RAM."
         )
     return found
+
+
+def recomputed_share(record: Record) -> float:
+    """Of the calls of layers."""
+    return max(
+        (cost.recomputed_calls / cost.module_calls for cost in _last_costs(record) if cost.module_calls), default=0
+    )
+
+
+def offloading_seconds(record: Record) -> float:
+    """For a mean step of those that ran."""
+    return (
+        max((cost.moved_bytes / max(cost.passes, 1) for cost in _last_costs(record)), default=0)
+        / _LINK_BYTES_PER_SECOND
+    )
 
 
 def _last_costs(record: Record) -> list[FixCost]:

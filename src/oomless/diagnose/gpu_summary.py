@@ -12,6 +12,7 @@ from ..probe.events.process import TorchImported
 from ..probe.events.training import ModelSeen
 from ..record.model import Record
 from ..sizes import GIB
+from .advice.recorded import MODEL_STATE
 from .growth import projections
 from .model import PHASES, Failure, Gpu, GpuSample
 
@@ -59,17 +60,17 @@ def _known_gpus(record: Record) -> dict[tuple[str, int], tuple[str, int]]:
 def _add_peaks(gpu: Gpu, samples: list[GpuMemory], start: float) -> None:
     gpu.peak_allocated_bytes = _joint_peak(samples, lambda sample: sample.peak_allocated_bytes)
     gpu.peak_reserved_bytes = _joint_peak(samples, lambda sample: sample.peak_reserved_bytes)
+    lasting = _lasting(samples)
     for phase in PHASES:
-        if in_phase := [sample for sample in samples if sample.phase == phase]:
+        if in_phase := [sample for sample in lasting if sample.phase == phase]:
             gpu.phases[phase] = _joint_peak(in_phase, lambda sample: sample.peak_allocated_bytes)
-    busiest = max(samples, key=lambda sample: sample.peak_allocated_bytes)
+    busiest = max(lasting, key=lambda sample: sample.peak_allocated_bytes)
     trains = any(sample.categories for sample in samples)
-    gpu.timeline = [
-        GpuSample(round(sample.time - start, 2), sample.phase, _categories(sample, gpu.overhead_bytes, trains))
-        for sample in samples
-        if sample.pid == busiest.pid
-    ]
-    gpu.breakdown = _categories(busiest, gpu.overhead_bytes, trains)
+    for sample in (each for each in samples if each.pid == busiest.pid):
+        categories = _categories(sample, gpu, trains)
+        gpu.timeline.append(GpuSample(round(sample.time - start, 2), sample.phase, categories, sample.step))
+    gpu.breakdown = _categories(busiest, gpu, trains)
+    gpu.model_state = {name: max(each.categories.get(name, 0) for each in samples) for name in MODEL_STATE if trains}
 
 
 def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) -> int:
@@ -84,17 +85,20 @@ def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) ->
     return max(sum(peak for start, end, peak in spans.values() if start <= at <= end) for at, _, _ in spans.values())
 
 
-def _categories(sample: GpuMemory, overhead: int | None, trains: bool) -> dict[str, int]:
+def _categories(sample: GpuMemory, gpu: Gpu, trains: bool) -> dict[str, int]:
     """Split a sample's peak into categories.
 
     A sample that is written after the model has gone has no categories of its own.
     """
+    peak = min(sample.peak_allocated_bytes, gpu.phases.get(sample.phase, sample.peak_allocated_bytes))
     categories = dict(sample.categories)
     rest = "activations" if trains and sample.phase in ("train", "validation") else "other_tensors"
-    categories[rest] = categories.get(rest, 0) + max(sample.peak_allocated_bytes - sum(categories.values()), 0)
+    categories[rest] = max(peak - sum(categories.values()), 0)
+    if sample.peak_allocated_bytes > peak:
+        categories["cudnn_trials"] = sample.peak_allocated_bytes - peak
     categories["fragmentation"] = max(sample.peak_reserved_bytes - sample.peak_allocated_bytes, 0)
-    if overhead:
-        categories["contexts"] = overhead
+    if gpu.overhead_bytes:
+        categories["contexts"] = gpu.overhead_bytes
     return categories
 
 
@@ -115,17 +119,22 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
         gpu.headroom_bytes = min(gpu.headroom_bytes, gpu.capacity_bytes - gpu.needed_bytes)
 
 
-def _lasting_peak(record: Record, gpu: Gpu) -> int:
-    """The peak without cuDNN's trials.
+def _lasting(samples: list[GpuMemory]) -> list[GpuMemory]:
+    """The samples without cuDNN's trials.
 
     cudnn.benchmark tries workspaces as large as the room that it finds, so its trials are no threat.
     """
-    samples = [each for each in record.of(GpuMemory) if each.card == gpu.index and gpu.node in (None, each.node)]
     repeated: dict[str, int] = defaultdict(lambda: -1)  # by phase: the largest batch that was also seen untuned
     for each in samples:
         if not each.tuning and each.batch_bytes is not None:
             repeated[each.phase] = max(repeated[each.phase], each.batch_bytes)
-    lasting = [each for each in samples if not each.tuning or (each.batch_bytes or 0) > repeated[each.phase]]
+    return [each for each in samples if not each.tuning or (each.batch_bytes or 0) > repeated[each.phase]]
+
+
+def _lasting_peak(record: Record, gpu: Gpu) -> int:
+    lasting = _lasting(
+        [each for each in record.of(GpuMemory) if each.card == gpu.index and gpu.node in (None, each.node)]
+    )
     return _joint_peak(lasting, lambda sample: sample.peak_allocated_bytes) if lasting else 0
 
 

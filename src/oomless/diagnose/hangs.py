@@ -49,7 +49,12 @@ def culprit_of(hang: HangSnapshot) -> tuple[BlockedProcess | None, list[Frame]]:
     in_user_code = [each for each in hang.processes if not each.is_worker and each.at and each.at.user]
     parents = [each.owner for each in in_user_code]
     in_user_code.sort(key=lambda each: (each in parents, each.collective is not None))
-    culprit = next(iter([*hang.stuck_workers, *starting_workers(hang), *in_user_code, *hang.processes]), None)
+    culprit = next(
+        iter(
+            [*hang.stuck_workers, *starting_workers(hang), *filter(None, [hang.astray]), *in_user_code, *hang.processes]
+        ),
+        None,
+    )
     return culprit, culprit.stack if culprit else []
 
 

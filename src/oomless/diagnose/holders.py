@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..probe.events.base import Frame
-from ..probe.events.census import Census
+from ..probe.events.census import Census, StepProfile, TensorHolder
 from ..probe.events.gpu import OutOfMemory
 from ..record.model import Record
 from .causes.oom_context import census_of
@@ -21,11 +21,16 @@ def add_holders(record: Record, report: Report) -> None:
     for gpu in report.gpus:
         if oom and oom.capacity_bytes and gpu.index == oom.card and gpu.node in (None, oom.node):
             gpu.breakdown = _breakdown(oom, census, gpu)
+    _add_details(record.variants.get("roomy", record), report, census)
     if census is None:
         return
+    if report.failure is None:
+        _split_activations(report, census)
     holders = [
         *(
-            _holder(each.bytes, "activations" if each.graph_bytes else "other_tensors", each.made_at, name=each.name)
+            _holder(
+                each.bytes, _category(each), each.made_at, name=each.name + f" in {each.inside}" * bool(each.inside)
+            )
             for each in census.kept[:_LISTED]
         ),
         *(_holder(each.bytes, each.category, each.site) for each in census.lines[:_LISTED]),
@@ -36,9 +41,35 @@ def add_holders(record: Record, report: Report) -> None:
     report.holders = sorted(holders, key=lambda holder: -holder.bytes)
 
 
+def _add_details(whole: Record, report: Report, own: Census | None) -> None:
+    """Add what the page draws, from the rehearsal that got furthest."""
+    census = max(filter(None, [own, *whole.of(Census)]), key=lambda each: each.allocated_bytes, default=None)
+    places: dict[int | None, Frame] = dict(enumerate(census.places if census else ()))
+    for part in census.slices if census else ():
+        report.allocations.append(_holder(part.bytes, part.category, places.get(part.place), module=part.module))
+    for gpu in report.gpus:
+        profiles = (each for each in whole.of(StepProfile) if each.card == gpu.index and gpu.node in (None, each.node))
+        if profile := next(profiles, None):
+            gpu.one_step = list(zip(profile.stages, profile.allocated_bytes, strict=False))
+
+
+def _split_activations(report: Report, census: Census) -> None:
+    """A peak is only known as a total. What a census of its phase told apart is at least so much of it."""
+    for gpu in report.gpus:
+        if gpu.index == census.card and census.phase == max(gpu.phases, key=gpu.phases.__getitem__, default=None):
+            for name in ("logits", "kv_cache"):
+                if size := min(census.categories.get(name, 0), gpu.breakdown.get("activations", 0)):
+                    gpu.breakdown[name] = size
+                    gpu.breakdown["activations"] -= size
+
+
 def _holder(size: int, category: str, at: Frame | None, name: str | None = None, module: str | None = None) -> Holder:
     file, line, source = (at.file, at.line, at.source) if at else (None, None, None)
     return Holder(size, category, name, module, file, line, source)
+
+
+def _category(kept: TensorHolder) -> str:
+    return kept.category or ("activations" if kept.graph_bytes else "other_tensors")
 
 
 def _breakdown(oom: OutOfMemory, census: Census | None, gpu: Gpu) -> dict[str, int]:

@@ -20,11 +20,11 @@ Cause = Literal[
     "worker_stuck", "rank_mismatch", "host_growth", "memory_fraction",
 ]  # fmt: skip
 
-PHASES = ("setup", "resume", "train", "optimizer", "validation", "save")
+PHASES = ("setup", "resume", "train", "optimizer", "validation", "inference", "save")
 # What a GPU's memory is split into, from the bottom of a chart to its top.
 CATEGORIES = (
-    "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "other_tensors", "activations",
-    "fragmentation",
+    "other_processes", "contexts", "parameters", "gradients", "optimizer_state", "garbage", "other_tensors",
+    "kv_cache", "activations", "logits", "cudnn_trials", "fragmentation",
 )  # fmt: skip
 
 
@@ -41,6 +41,7 @@ class Remedy:
     summary: str
     same_results: bool
     fix: str | None = None  # the key of the plan with which `oomless fit` does it, where the summary says so
+    frees_bytes: int | None = None  # an estimate, from what held the memory
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class GpuSample:
     seconds: float
     phase: str | None
     categories: dict[str, int]  # bytes by name in CATEGORIES; what is missing is unknown
+    step: int | None = None  # of the job, with those that a rehearsal skipped
 
 
 @dataclass
@@ -121,6 +123,8 @@ class Gpu:
     timeline: list[GpuSample] = field(default_factory=list)
     timeline_unit: Literal["seconds", "events"] = "seconds"  # an old snapshot has no clock
     final_reserved_bytes: int | None = None  # in a snapshot, at its dump
+    model_state: dict[str, int] = field(default_factory=dict)  # parameters, gradients and optimizer state at their most
+    one_step: list[tuple[str, int]] = field(default_factory=list)  # through an early step: its stage, and the bytes
 
 
 @dataclass
@@ -220,6 +224,19 @@ class Comparison:
 
 
 @dataclass
+class Option:
+    """One change that `oomless fit` rehearsed."""
+
+    summary: str
+    verdict: Verdict
+    peak_bytes: int | None  # on its fullest GPU, overhead included. Where it ran out, a lower bound
+    slowdown: float | None  # the job's time with it, over its time as it is on a GPU with room
+    same_results: bool
+    chosen: bool = False
+    plan_file: str | None = None  # of one that fits
+
+
+@dataclass
 class FitSummary:
     """What `oomless fit` found."""
 
@@ -261,6 +278,8 @@ class Report:
     smallest_gpu: str | None = None  # for a job that runs out: a common GPU that would do, as a SPEC
     time: Time | None = None
     comparison: list[Comparison] = field(default_factory=list)
+    options: list[Option] = field(default_factory=list)  # those that fit first, and of them the fastest
+    allocations: list[Holder] = field(default_factory=list)  # the fullest census by module and line; they add up
     schema: int = 1
 
     def __post_init__(self) -> None:

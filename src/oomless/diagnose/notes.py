@@ -10,14 +10,14 @@ from ..probe.events.data import VARIES
 from ..probe.events.gpu import CardOpened, OomOutcome
 from ..probe.events.job import JobEnded
 from ..probe.events.loops import ClockAdvanced, CounterAdvanced, DrawSteered, LoopCut
-from ..probe.events.process import TorchImported
+from ..probe.events.process import Fault, TorchImported
 from ..probe.events.training import CheckpointSaved
 from ..record.model import Record
 from ..sizes import format_size
 from . import managed, weights
 from .data_coverage import in_epoch, searches
 from .facts import oldest_architecture
-from .find_gaps import refused_connection
+from .find_gaps import only_describes, refused_connection
 from .incident import format_location
 from .model import Failure
 
@@ -49,8 +49,10 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
 
 
 def _search_notes(record: Record) -> list[str]:
+    """One note for each line that builds loaders, about the largest samples that any of them had."""
     found = []
-    for search, site in searches(record):
+    by_size = sorted(searches(record), key=lambda each: each[0].largest_bytes)
+    for search, site in {(format_location(site), search.samples): (search, site) for search, site in by_size}.values():
         if search.largest_bytes > search.smallest_bytes * VARIES:
             total = f" of {search.samples:,}" if search.samples else ""
             often = f"; one like it comes about once in {search.one_batch_in:,.0f}" if search.one_batch_in else ""
@@ -76,6 +78,7 @@ def method(record: Record) -> list[str]:
     advanced = {(format_location(each.site), each.name): each.value for each in reversed(record.of(CounterAdvanced))}
     return [
         *record.job.method,
+        *(f"A fault in {each.part} left out some detail." for each in record.of(Fault) if only_describes(each)),
         *(f"The loop at {site} was cut after {cut.ran:,} iterations." for site, cut in cuts.items()),
         *(
             f"`{name}` was advanced to {value:,} to take the branch at {site}."

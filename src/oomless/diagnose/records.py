@@ -19,6 +19,7 @@ from .hangs import add_waits
 from .holders import add_holders
 from .host.summary import summarise_host
 from .incident import as_clause, by_mode
+from .inference import name_inference
 from .model import Gpu, Remedy, Report
 from .need import add_need
 from .timing import estimate_time
@@ -31,6 +32,8 @@ def diagnose(record: Record) -> Report:
     report = _diagnose_command(record)
     if record.then:
         report = _combine(report, _diagnose_command(record.then))
+    name_inference(record, report)
+    report.notes = list(dict.fromkeys(report.notes))
     report.next_commands = notes.next_commands(record, report.failure)
     return report
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from dataclasses import dataclass
 
@@ -85,6 +86,10 @@ class BlockedProcess:
         return next((name for name in reversed(names) if name in COLLECTIVE_NAMES), None)
 
     @property
+    def is_in_a_step(self) -> bool:
+        return any(each.function in ("forward", "backward", "_call_impl", "training_step") for each in self.stack)
+
+    @property
     def role(self) -> str:
         state = self.state
         if self.is_worker:
@@ -117,6 +122,15 @@ class HangSnapshot:
     @property
     def stuck_workers(self) -> list[BlockedProcess]:
         return [each for each in self.processes if each.is_stuck_worker and each.owner and each.owner.waits_for_batch]
+
+    @property
+    def astray(self) -> BlockedProcess | None:
+        """The rank that is in a collective elsewhere, while the others are in a step or all at one other line."""
+        places = collections.Counter((each.at.file, each.at.line) for each in self.ranks if each.at)
+        outside = [each for each in self.ranks if each.at and not each.is_in_a_step]
+        if len(outside) == len(self.ranks) > 2 and len(places) == 2:
+            outside = [each for each in outside if each.at and places[each.at.file, each.at.line] == 1]
+        return outside[0] if 0 < 2 * len(outside) <= len(self.ranks) and outside[0].collective else None
 
     @property
     def is_collective_timeout(self) -> bool:

@@ -16,6 +16,8 @@ from ..probe.events.fixes import FixDeclined, FixFailed
 from ..record.plan import Plan
 from . import arguments, select_fixes
 from .batch import BatchRequest, BatchResult, BatchSearch
+from .changes import rehearse_changes
+from .options import options_of
 from .search import PlanSearch
 from .shortfall import Shortfall, shortfall
 from .trial import Trial
@@ -31,28 +33,50 @@ class Outcome:
     found: model.FitSummary = field(default_factory=lambda: model.FitSummary(0))
     enough_ram: int | None = None  # a host on which a plan may exist
     has_waste: bool = False  # it fits, but a plan made from its record would spare the host
+    others: list[tuple[model.Option, Trial]] = field(default_factory=list)  # that fit too
+    was_interrupted: bool = False
 
     @property
     def report(self) -> Report:
         return self.trial.report
 
 
-def find_plan(runner: TrialRunner, request: BatchRequest | None) -> Outcome:
-    """Search for the plan, and write the outcome into its report. `request` is None unless the command has {batch}."""
-    search = PlanSearch(runner)
-    result = BatchSearch(runner, search, request).find() if request else BatchResult(search.find(Plan()))
+def find_plan(runner: TrialRunner, request: BatchRequest | None, may_change_results: bool = False) -> Outcome:
+    """Search for the plan, and write the outcome into its report. `request` is None unless the command has {batch}.
+
+    After an interrupt it is the best plan so far, if one has fitted.
+    """
+    search, interrupted = PlanSearch(runner), False
+    try:
+        result = BatchSearch(runner, search, request).find() if request else BatchResult(_search(runner, search))
+    except KeyboardInterrupt:
+        fitting = (each for _, each in options_of(runner.trials) if each.has_room and not each.plan.batch)
+        found = next((each for each in fitting if each.plan.same_results or may_change_results), None)
+        if found is None:
+            raise
+        result, interrupted = BatchResult(found), True
+        search.notes.append("The search was interrupted. This is the best plan that it had rehearsed.")
+    if may_change_results and not request:
+        fitting = (each for _, each in options_of(runner.trials) if each.has_room)
+        result.trial = min(fitting, key=lambda each: each.report.verdict != "ok", default=result.trial)
     trial = result.trial
-    outcome, report = Outcome(trial), trial.report
+    options = options_of(runner.trials, trial if trial.has_room else None)
+    outcome, report = Outcome(trial, was_interrupted=interrupted), trial.report
     report.next_commands = []
     if result.ignored:
         _say_ignored(outcome, *result.ignored)
     elif trial.lacks_room:
         _say_nothing_fits(outcome, _shortfall(runner, search, trial))
         report.notes += _refusals(runner.trials)
+        if count := sum(each.has_room for _, each in options):
+            some = f"{count} that change them fit" if count > 1 else "one that changes them fits"
+            report.headline = f"No plan keeps the same results, but {some}"
     elif trial.has_room and not select_fixes.broken_fixes(trial):
         _say_plan(outcome, result, request)
     else:
         _say_blocked(outcome)
+    report.options = [option for option, _ in options]
+    outcome.others = [(option, each) for option, each in options if each.has_room and not option.chosen and not request]
     report.notes += search.notes
     report.origin, report.search = "fit", outcome.found
     report.method[:0] = runner.summaries
@@ -60,8 +84,21 @@ def find_plan(runner: TrialRunner, request: BatchRequest | None) -> Outcome:
     return outcome
 
 
+def _search(runner: TrialRunner, search: PlanSearch) -> Trial:
+    best = search.find(Plan())
+    if runner.trials[0].has("trainer") and (short := search.fixed(Plan())).lacks_gpu:  # rehearsed already
+        rehearse_changes(runner, search, short, best)
+    return best
+
+
 def _shortfall(runner: TrialRunner, search: PlanSearch, nearest: Trial) -> Shortfall:
-    fixed = dataclasses.replace(search.failed_survey or nearest.plan, survey=False, recompute=[], offload_above=None)
+    fixed = dataclasses.replace(
+        search.failed_survey or nearest.plan,
+        survey=False,
+        recompute=[],
+        offload_above=None,
+        gradient_checkpointing=False,
+    )
     measured = runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or nearest.lacks_ram else None
     has_floor = search.failed_survey and measured and measured.tight_phase == "train" and runner.has_time()
     floor = runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None
@@ -143,12 +180,18 @@ def _say_plan(outcome: Outcome, result: BatchResult, request: BatchRequest | Non
     elif request:
         report.headline = f"Fits with a batch of {trial.plan.batch}{spare}"
     elif report.plan:
-        report.headline = "Fits with this plan, which keeps the same results" + (f", and has {room}" if room else "")
+        results = "keeps the same results" if trial.plan.same_results else "changes results"
+        report.headline = f"Fits with this plan, which {results}" + (f", and has {room}" if room else "")
     else:
         report.headline = f"Already fits{spare}; the plan is empty"
     if request:
         report.notes[:0] = _what_differs(result, request)
-    elif report.plan and not any(map(fixes.costs, trial.records)):
+    elif (
+        report.plan
+        and not trial.plan.gradient_checkpointing
+        and trial.plan.same_results
+        and not any(map(fixes.costs, trial.records))
+    ):
         report.notes.insert(0, "It costs no recomputed work, and moves no activations.")
     outcome.has_waste = not report.plan and bool(
         trial.causes & _FIXABLE and select_fixes.with_ram_fixes(Plan(), trial) != Plan()

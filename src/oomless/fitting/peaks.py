@@ -6,7 +6,7 @@ import math
 
 from ..probe.events.batches import BatchTrained
 from ..probe.events.gpu import OutOfMemory
-from .trial import Trial, peak_bytes, spare_bytes
+from .trial import Trial, peak_bytes, room_bytes
 
 _HOST_MARGIN = 0.07  # a little more than "ok" asks for, because the host's figures are noisy
 
@@ -47,7 +47,7 @@ def _loads(trial: Trial) -> _Loads:
     for gpu in trial.gpus:
         peak = peak_bytes(gpu)
         peaks = {"peak": peak, **{phase: min(size, peak) for phase, size in gpu.phases.items()}}
-        loads.update({f"gpu {gpu.index} {name}": (size, peak + spare_bytes(gpu)) for name, size in peaks.items()})
+        loads.update({f"gpu {gpu.index} {name}": (size, room_bytes(gpu)) for name, size in peaks.items()})
     for host in trial.hosts[:1]:
         for name, demand in (("ram", host.ram), ("shm", host.shm)):
             loads[name] = (demand.projected, (demand.limit or math.inf) * (1 - _HOST_MARGIN))

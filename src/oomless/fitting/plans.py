@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import shlex
 from pathlib import Path
 
 from ..diagnose.model import Report
 from ..diagnose.notes import fit_from
-from ..errors import UserError
+from ..errors import Interrupted, UserError
 from ..launch.local_gpus import local_spec
 from ..record import layout
 from ..record.folder import check_is_free, new_record_folder
@@ -25,22 +27,27 @@ from .unrehearsed import plan_from
 
 
 def fit_command(
-    rehearsal: RehearsalConfig, total_batch: int | None, out: Path | None, on_progress: OnProgress
+    rehearsal: RehearsalConfig,
+    total_batch: int | None,
+    may_change_results: bool,
+    out: Path | None,
+    on_progress: OnProgress,
 ) -> tuple[Report, Path]:
     """Search by rehearsing. Return the report, and the folder that holds the plan and its record."""
     request = _batch_request(rehearsal, total_batch)
     _check_out(out)
+    search = functools.partial(_search, request, may_change_results, out, on_progress)
     if rehearsal.spec is not None:
-        return _search(rehearsal, request, out, on_progress)
+        return search(rehearsal)
     spec, why = local_spec(rehearsal.environment), "No GPU was found on this machine"
     try:
         if spec is not None:
             local = dataclasses.replace(rehearsal, spec=spec)
-            return _search(local, request, out, on_progress, f"Planned for this machine's {spec}.")
+            return search(local, f"Planned for this machine's {spec}.")
     except NoCudaBuild:
         why = "The job's torch has no CUDA"
     note = f"{why}, so it is judged on the host alone. Name a GPU with --gpu."
-    return _search(rehearsal, request, out, on_progress, note)
+    return search(rehearsal, note)
 
 
 def fit_record(source: Path, out: Path | None, cwd: Path) -> tuple[Report, Path]:
@@ -85,10 +92,15 @@ def _check_out(out: Path | None) -> None:
 
 
 def _search(
-    rehearsal: RehearsalConfig, request: BatchRequest | None, out: Path | None, on_progress: OnProgress, note: str = ""
+    request: BatchRequest | None,
+    may_change_results: bool,
+    out: Path | None,
+    on_progress: OnProgress,
+    rehearsal: RehearsalConfig,
+    note: str = "",
 ) -> tuple[Report, Path]:
     with trial_runner(rehearsal, on_progress) as runner:
-        outcome = find_plan(runner, request)
+        outcome = find_plan(runner, request, may_change_results)
         folder = new_record_folder(out)
         runner.keep(outcome.trial, folder)
     report = outcome.report
@@ -96,12 +108,29 @@ def _search(
     report.next_commands += [fit_from(folder)] if outcome.has_waste else []
     report.next_commands += other_searches(outcome, rehearsal, request.total if request else None)
     _keep_plan(outcome, rehearsal.command, rehearsal.then, folder)
+    if outcome.was_interrupted:
+        report.folder = folder
+        raise Interrupted(report)
     return report, folder
 
 
 def _keep_plan(outcome: Outcome, job: list[str], then: list[str] | None, folder: Path) -> None:
     report, plan, path = outcome.report, outcome.plan, folder / layout.PLAN
     path.unlink(missing_ok=True)  # an earlier search's plan must not pass for this one's
+    for stale in filter(is_written_plan, folder.glob(layout.OTHER_PLANS.format("*"))):
+        stale.unlink()
+    free = (
+        each for each in map(folder.joinpath, map(layout.OTHER_PLANS.format, itertools.count(1))) if not each.exists()
+    )
+    for (option, trial), other in zip(outcome.others, free, strict=False):
+        write_plan(dataclasses.replace(trial.plan, made_for=job, rehearsed=option.verdict == "ok"), other)
+        option.plan_file = str(other)
+    for option in report.options:
+        option.plan_file = str(path) if option.chosen and plan else option.plan_file
+    if plan is None and outcome.others:
+        report.next_commands.insert(
+            0, shlex.join(["oomless", "run", "--plan", outcome.others[0][0].plan_file or "", "--", *job])
+        )
     if plan is not None:
         write_plan(dataclasses.replace(plan, made_for=job), path)
         outcome.found.plan_file = str(path)

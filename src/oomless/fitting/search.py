@@ -9,7 +9,7 @@ from ..diagnose.incident import as_clause
 from ..record.plan import Plan
 from . import select_fixes
 from .activation_budget import ActivationBudget, fails_rarely, offloads_mostly
-from .trial import Rehearser, Trial, spare_bytes
+from .trial import Rehearser, Trial, room_bytes, spare_bytes
 
 _MOST_ROUNDS = 6  # of fixes, each of which may uncover the next failure
 _MOST_TRIES = 5  # at saving enough
@@ -32,7 +32,7 @@ class PlanSearch:
         """The trial that had room, or else the one that came nearest."""
         trial = self.fixed(plan)
         if trial.lacks_room and trial.lacks_gpu and trial.tight_phase == "train" and not trial.causes & _BEYOND_SAVING:
-            trial = self._with_savings(trial)
+            trial = self._by_the_trainer(trial) if trial.has("trainer") else self._with_savings(trial)
         return self.pruned(trial)
 
     def fixed(self, plan: Plan) -> Trial:
@@ -69,6 +69,20 @@ class PlanSearch:
         provoked = self._runner.rehearse(trial.plan, (gpu.capacity_bytes or 0) - (gpu.margin_bytes or 0))
         plan = self.allowed(select_fixes.with_gpu_fixes(trial.plan, provoked))
         return trial if plan == self.allowed(trial.plan) else self.fixed(plan)
+
+    def _by_the_trainer(self, short: Trial) -> Trial:
+        """Its own checkpointing comes first, unless only rare batches need to save anything."""
+        measured = self._runner.measure(self.allowed(short.plan))
+        if measured.gpus and short.gpus and measured.gpus[0].phases.get("optimizer", 0) > room_bytes(short.gpus[0]):
+            return short  # its step holds no activations, and is too large all the same
+        offloaded = self._with_savings(short) if fails_rarely(short) else None
+        if offloaded and offloaded.has_room:
+            return offloaded
+        if short.has("can_checkpoint") and not short.has("checkpointing"):
+            trial = self.fixed(self.allowed(dataclasses.replace(short.plan, gradient_checkpointing=True)))
+            if not trial.lacks_gpu or trial.tight_phase != "train":
+                return trial
+        return offloaded or self._with_savings(short)
 
     def _with_savings(self, short: Trial) -> Trial:
         survey = self.fixed(dataclasses.replace(self.allowed(short.plan), survey=True))

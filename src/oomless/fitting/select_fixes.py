@@ -83,6 +83,8 @@ def with_gpu_fixes(plan: Plan, trial: Trial) -> Plan:
         site = Site.at(frame.file, frame.line, frame.source, cwd)
         if site.source and site not in getattr(fixed, key):
             fixed = _adding(fixed, key, site)
+    if trial.has("trainer") and trial.tight_phase == "validation" and "growing_memory" in trial.causes:
+        fixed = dataclasses.replace(fixed, eval_accumulation=True)
     # Beside waste, fragmentation is likely to be no more than its last straw.
     if fixed == plan and is_fragmented(trial):
         return dataclasses.replace(plan, expandable_segments=True)

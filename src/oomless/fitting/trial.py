@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ..diagnose.host.usage import HostUsage, usages
 from ..diagnose.model import Gpu, Report
+from ..probe.events.census import Census
 from ..record.model import Record, SomeEvent
 from ..record.plan import Plan
 
@@ -43,6 +44,14 @@ class Trial:
     @property
     def causes(self) -> set[str]:
         return {finding.cause for finding in self.report.findings}
+
+    @property
+    def census(self) -> Census | None:
+        """The fullest."""
+        return max(self.of(Census), key=lambda each: each.allocated_bytes, default=None)
+
+    def has(self, trait: str) -> bool:
+        return any(each.traits.get(trait) for each in self.of(Census))
 
     @property
     def gpus(self) -> list[Gpu]:
@@ -92,14 +101,21 @@ class Trial:
     def tight_phase(self) -> str | None:
         """The phase in which a GPU ran out, or else was fullest."""
         if self.kind == "gpu_oom" and self.report.failure:
-            return self.report.failure.phase
-        phases = self.gpus[0].phases if self.gpus else {}
-        return max(phases, key=phases.__getitem__, default=None)
+            phase = self.report.failure.phase
+        else:
+            phases = self.gpus[0].phases if self.gpus else {}
+            phase = max(phases, key=phases.__getitem__, default=None)
+        return "validation" if phase == "inference" else phase
 
 
 def spare_bytes(gpu: Gpu) -> int:
     """The headroom beyond the margin that "ok" asks for. After an error it is an upper bound."""
     return (gpu.headroom_bytes or 0) - (gpu.margin_bytes or 0)
+
+
+def room_bytes(gpu: Gpu) -> int:
+    """The highest allocated peak that would be "ok"."""
+    return peak_bytes(gpu) + spare_bytes(gpu)
 
 
 def peak_bytes(gpu: Gpu) -> int:

@@ -74,6 +74,14 @@ class TrialRunner:
         title = f"Rehearsal {number}, {_purpose(plan, rehearsal.gpu_bytes)}"
         folder = self._folder / str(number)
         folder.mkdir()
+        # Where the batches are the same, so is what a search of the data finds.
+        shared = self._folder / f"searches-{plan.batch}-{plan.micro_batch}-{plan.eval_batch}"
+        shared.mkdir(exist_ok=True)
+        rehearsal = dataclasses.replace(
+            rehearsal,
+            shared_folder=None if rehearsal.then else shared,
+            estimates_time=not plan.survey and not plan.batch,
+        )
         record = rehearse(rehearsal, folder, lambda status: self._on_progress(status._replace(title=title)))
         trial = Trial(plan, record, diagnose(record), rehearsal.gpu_bytes)
         if was_stopped_by_user(record):

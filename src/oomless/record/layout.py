@@ -9,3 +9,4 @@ LOCK = ".lock"  # machines that share the folder take turns to clear it and to w
 OUTPUT = "output.log"
 REPORTS = ("report.json", "report.html")
 PLAN = "plan.toml"
+OTHER_PLANS = "option-{}.toml"  # of the other options that fit

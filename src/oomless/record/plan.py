@@ -51,6 +51,12 @@ class Plan:
     offload_above: int | None = None  # bytes allocated on a GPU
     batch: int | None = None
     accumulate: int | None = None
+    gradient_checkpointing: bool = False  # this and the next five are switches of a trainer
+    eval_accumulation: bool = False
+    eval_batch: int | None = None
+    micro_batch: int | None = None
+    chunked_loss: bool = False
+    optimizer: str | None = None
     survey: bool = False  # for rehearsals of a search only, and never in a file: see probe/fixes/survey.py
 
     def to_settings(self, cwd: Path | None = None) -> dict[str, Any]:
@@ -81,15 +87,21 @@ class Plan:
     def without_sizes(self) -> Plan:
         return dataclasses.replace(self, batch=None, accumulate=None)
 
+    @property
+    def same_results(self) -> bool:
+        return all(same for _, same in self.remedies())
+
     def remedies(self) -> list[tuple[str, bool]]:
         """A summary of each fix, and whether it keeps the same results."""
-        same = [
-            fix.summary.format(value=each) for key, fix in FIXES.items() for each in _shown(fix, getattr(self, key))
+        fixes = [
+            (fix.summary.format(value=each), fix.same_results)
+            for key, fix in FIXES.items()
+            for each in _shown(fix, getattr(self, key))
         ]
         sizes = [f"a batch of {self.batch}"] if self.batch is not None else []
         if self.accumulate is not None:
             sizes.append(f"{self.accumulate} batch{'es' * (self.accumulate != 1)} to each optimizer step")
-        return [(summary, True) for summary in same] + ([(f"Use {' and '.join(sizes)}", False)] if sizes else [])
+        return fixes + ([(f"Use {' and '.join(sizes)}", False)] if sizes else [])
 
 
 def _shown(fix: FixSpec, value: Any) -> list[object]:

@@ -14,7 +14,7 @@ import tomli_w
 
 from ..errors import UserError
 from ..probe.block_names import parse_block
-from ..probe.fixes.table import FIXES
+from ..probe.fixes.table import FIXES, OPTIMIZERS
 from ..sizes import GIB, KIB, MIB, parse_size
 from .plan import FORMAT, SITE_KEYS, Plan, Site
 from .text import encoding_of
@@ -66,6 +66,12 @@ def _size(value: Any) -> int:
         raise _Wrong('a quoted size such as "12GiB", or 0') from None
 
 
+def _optimizer(value: Any) -> str:
+    if value not in OPTIMIZERS:
+        raise _Wrong(f"one of {', '.join(map(repr, OPTIMIZERS))}")
+    return str(value)
+
+
 def _sites(value: Any) -> list[Site]:
     wrong = _Wrong("a list of tables, each with a quoted `file`, a `line` number and the line's quoted `source`")
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
@@ -85,7 +91,14 @@ class _Key(NamedTuple):
     comment: str
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {"flag": _flag, "size": _size, "blocks": _blocks, "sites": _sites}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "flag": _flag,
+    "size": _size,
+    "count": _count,
+    "name": _optimizer,
+    "blocks": _blocks,
+    "sites": _sites,
+}
 # In the order of the file, where tables must come last.
 _KEYS = {
     "format": _Key(_count, ""),

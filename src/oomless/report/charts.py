@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 from typing import TypeVar
 
-from ..diagnose.model import CATEGORIES, Gpu, GpuSample, Host
+from ..diagnose.model import CATEGORIES, Gpu, Host
 from ..sizes import GIB, KIB, MIB
 from .gpu_bars import category_label
 
 _MOST_POINTS = 600
 _MOST_PROCESSES = 7  # the others are drawn as one
-_LIMIT_IN_VIEW = 4  # a host limit further above the peak than this would flatten the chart
+_LIMIT_IN_VIEW = 4  # a limit further above the peak than this would flatten the chart
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ class Chart:
     limit: float | None
     shortened: bool
     bands: list[Band] = field(default_factory=list)
+    unit: str = "seconds"
 
 
 def gpu_chart(gpu: Gpu) -> Chart | None:
@@ -57,9 +58,30 @@ def gpu_chart(gpu: Gpu) -> Chart | None:
         return None
     names = [name for name in CATEGORIES if any(sample.categories.get(name) for sample in samples)]
     layers = [(category_label(name, gpu), name, [s.categories.get(name, 0) for s in samples]) for name in names]
-    times = [sample.seconds for sample in samples]
-    chart = _stacked(times, layers, gpu.capacity_bytes, gpu.timeline_unit)
-    chart.bands = _bands(samples, _positions(times)[0])
+    by_step = any(sample.step for sample in samples)
+    times = [float(number) if by_step else sample.seconds for number, sample in enumerate(samples)]
+    chart, xs = _stacked(times, layers, gpu.capacity_bytes, gpu.timeline_unit), _positions(times)[0]
+    chart.bands, chart.unit = _bands([sample.phase for sample in samples], xs), gpu.timeline_unit
+    if by_step:  # a rehearsal jumps over most steps, and a long run is sampled ever more rarely
+        chart.unit = "the job's steps that were sampled"
+        steps = {f"step {samples[index].step or 0:,}": xs[index] for index in reversed(_spaced(xs))}
+        chart.x_ticks = [(x, label) for label, x in steps.items()]
+    return chart
+
+
+def step_chart(gpu: Gpu) -> Chart | None:
+    if len(gpu.one_step) < 2:
+        return None
+    stages, sizes = zip(*gpu.one_step, strict=True)
+    overhead = gpu.overhead_bytes or 0
+    layers = [
+        (category_label("contexts", gpu), "contexts", [overhead] * len(sizes)),
+        ("tensors", "activations", [*sizes]),
+    ]
+    limit = gpu.capacity_bytes if (gpu.capacity_bytes or 0) <= _LIMIT_IN_VIEW * (max(sizes) + overhead) else None
+    times = list(map(float, range(len(sizes))))
+    chart = _stacked(times, layers, limit, "events")
+    chart.x_ticks, chart.bands = [], _bands(stages, _positions(times)[0])
     return chart
 
 
@@ -127,10 +149,10 @@ def _stacked(times: list[float], layers: list[tuple[str, str, list[int]]], limit
     return Chart(areas, ticks, _size_ticks(top), 100 * limit / top if limit else None, shortened)
 
 
-def _bands(samples: list[GpuSample], xs: list[float]) -> list[Band]:
+def _bands(phases: Sequence[str | None], xs: list[float]) -> list[Band]:
     """One band for each run of a phase. A sample tells of the interval that ends at it."""
     bands, left = [], 0.0
-    for phase, run in groupby(zip(samples, xs, strict=True), lambda pair: pair[0].phase):
+    for phase, run in groupby(zip(phases, xs, strict=True), lambda pair: pair[0]):
         right = max(x for _, x in run)
         if phase:
             bands.append(Band(phase, left, right - left))
@@ -156,11 +178,14 @@ def _time_ticks(start: float, end: float, unit: str) -> list[tuple[float, str]]:
 
 def _sample_ticks(times: list[float], xs: list[float], unit: str) -> list[tuple[float, str]]:
     """On an uneven axis, the times of a few samples that lie well apart."""
-    ticks, index = [], 0
-    while index < len(xs):
-        ticks.append((xs[index], f"{times[index]:,.1f} s" if unit == "seconds" else f"{times[index]:,.0f}"))
-        index = bisect_left(xs, xs[index] + 22)
-    return ticks
+    return [(xs[at], f"{times[at]:,.1f} s" if unit == "seconds" else f"{times[at]:,.0f}") for at in _spaced(xs)]
+
+
+def _spaced(xs: list[float]) -> list[int]:
+    indices = [0]
+    while (index := bisect_left(xs, xs[indices[-1]] + 22)) < len(xs):
+        indices.append(index)
+    return indices
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

@@ -22,4 +22,5 @@ def as_text(report: Report) -> str:
 def as_embedded_html(report: Report) -> str:
     """The page in a frame of its own, so that its styles leave the notebook alone."""
     style = "width: 100%; height: 44rem; border: 0; resize: vertical"
-    return f'<iframe title="oomless report" sandbox style="{style}" srcdoc="{escape(to_html(report))}"></iframe>'
+    page = escape(to_html(report))
+    return f'<iframe title="oomless report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

@@ -1,8 +1,8 @@
-"""Phrases about time, and the table of `compare`."""
+"""Phrases about time, and the tables of `compare` and `fit`."""
 
 from __future__ import annotations
 
-from ..diagnose.model import Comparison, Time
+from ..diagnose.model import Comparison, Option, Time
 from ..sizes import format_size
 
 _UNITS = ((48 * 3600, 86400, "days"), (100 * 60, 3600, "h"), (100, 60, "min"), (1, 1, "s"), (0, 1e-3, "ms"))
@@ -50,6 +50,21 @@ def comparison_table(rows: list[Comparison]) -> list[list[str]]:
     return [
         list(line) for line in zip(*(column for column in zip(*table, strict=True) if any(column[1:])), strict=True)
     ]
+
+
+def options_table(options: list[Option]) -> list[list[str]]:
+    """The headings and a line for each option. There is none for a single option that is the plan."""
+    rows = [
+        [
+            each.verdict,
+            "≥ " * (each.verdict == "fails") + format_size(each.peak_bytes) if each.peak_bytes else "",
+            f"{each.slowdown:.2f}×" if each.slowdown else "",
+            "same" if each.same_results else "change",
+            each.summary + " (the plan)" * each.chosen,
+        ]
+        for each in options
+    ]
+    return [["Verdict", "Peak", "Time", "Results", "Option"], *rows] if not all(each.chosen for each in options) else []
 
 
 def _cells(row: Comparison) -> list[str]:

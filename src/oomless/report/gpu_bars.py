@@ -10,6 +10,7 @@ from ..sizes import format_size
 
 ALIKE = 0.02  # GPUs whose figures differ by less than this share of their capacity are shown as one
 _SORTED_TENSORS = {"parameters", "gradients", "optimizer_state", "activations"}
+_MOST_PARTS = 6
 _SMALL = 0.005  # a share of the whole that is not worth a word
 
 
@@ -61,6 +62,24 @@ class GpuGroup:
         least = _SMALL * sum(self.gpu.breakdown.values())
         parts = [(category_label(name, self.gpu), size) for name, size in self.gpu.breakdown.items() if size > least]
         return sorted(parts, key=lambda part: -part[1])
+
+    def account(self) -> str:
+        """The parts in a sentence. They add up to the highest bar or, where it ran out, to the GPU's size."""
+        sizes = dict(self.gpu.breakdown)
+        free = self.failure.free_bytes if self.failure else None
+        cached = sizes.pop("fragmentation", 0) if free is None else 0
+        named = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_PARTS]
+        parts = {
+            category_label(name, self.gpu): sizes[name] for name in named if sizes[name] > _SMALL * sum(sizes.values())
+        }
+        parts |= {"the rest": sum(sizes.values()) - sum(parts.values()), "free": free or 0}
+        listed = ", ".join(
+            f"{label} {format_size(size)}" for label, size in parts.items() if size >= _SMALL * sum(sizes.values())
+        )
+        if self.failure and free is not None and self.failure.requested_bytes:
+            return f"When it ran out: {listed}. It asked for {format_size(self.failure.requested_bytes)}."
+        more = f" PyTorch reserves {format_size(cached)} more." * (cached > _SMALL * self.scale)
+        return f"{'When it ran out' if self.failure and not self.failure.projected else 'At the peak'}: {listed}.{more}"
 
     def _phase_bars(self) -> list[Bar]:
         gpu = self.gpu
@@ -141,6 +160,11 @@ def category_label(name: str, gpu: Gpu) -> str:
     if name == "other_tensors" and not known & _SORTED_TENSORS:
         return "tensors"
     labels = {"contexts": "CUDA context and libraries", "fragmentation": "reserved but unallocated"}
+    labels |= {
+        "kv_cache": "key-value cache",
+        "garbage": "uncollected garbage",
+        "cudnn_trials": "cudnn.benchmark's trials",
+    }
     return labels.get(name, name.replace("_", " ") if name in CATEGORIES else name)
 
 

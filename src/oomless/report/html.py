@@ -1,7 +1,9 @@
-"""A report as one HTML file that needs no network and no script."""
+"""A report as one HTML file that needs no network. Only zooming and searching need its one script."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import re
 import shlex
 from pathlib import Path
@@ -12,6 +14,7 @@ from markupsafe import Markup
 from ..diagnose.model import Report
 from ..sizes import format_size
 from . import charts, durations, words
+from .flame import flame_graph
 from .gpu_bars import fold_gpus
 from .text import plain
 
@@ -37,12 +40,16 @@ def to_html(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(size=format_size, prose=_prose)
+    script = (_PAGE / "flame.js").read_text(encoding="utf-8")
     return environment.get_template("report.html").render(
         report=report,
         origin=_ORIGINS[report.origin],
         command=shlex.join(report.command),
         groups=fold_gpus(report),
         style=Markup((_PAGE / "style.css").read_text(encoding="utf-8")),
+        flame=flame_graph(report.allocations),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         charts=charts,
         durations=durations,
         words=words,

@@ -31,7 +31,7 @@ def print_report(report: Report, file: TextIO) -> None:
     mark, colour = _MARKS[report.verdict]
     screen.headline(mark, report.headline, colour)
     figures = (_gpus, _need, _host, _steps_run, _time)
-    reasons = (_why, _error, _holders, _threads, _doubts, _plan, _remedies, _notes, _next)
+    reasons = (_why, _error, _holders, _threads, _doubts, _options, _plan, _remedies, _notes, _next)
     for block in (_comparison,) if report.comparison else (*figures, *reasons):
         block(screen, report)
     file.flush()
@@ -60,8 +60,7 @@ def _gpus(screen: Screen, report: Report) -> None:
     for number, (group, bar) in enumerate(rows, 1):
         _bar(screen, group, bar, min(label_width, screen.width // 3))
         if number == len(first.bars()) and first.gpu.phases and first.parts():
-            parts = ", ".join(f"{label} {format_size(size)}" for label, size in first.parts()[:_MOST_ITEMS])
-            screen.paragraph(f"{'When it ran out' if first.failure else 'At the peak'}: {parts}", "dim")
+            screen.paragraph(first.account(), "dim")
     if hidden := sum(len(group.alike) for group in groups[_MOST_GPUS:]):
         screen.paragraph(f"and {hidden} more, none of them fuller", "dim")
 
@@ -94,6 +93,19 @@ def _comparison(screen: Screen, report: Report) -> None:
     if need := report.verdict == "fails" and words.need(report):
         _items(screen, "Needs", [need])
     _items(screen, "Doubt", report.unsure_because)
+
+
+def _options(screen: Screen, report: Report) -> None:
+    table = durations.options_table(report.options)[: _MOST_ITEMS + 1]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    screen.block("Tried")
+    for number, (*figures, summary) in enumerate(table):
+        lead = "".join(cell.ljust(width + 2) for cell, width in zip(figures, widths, strict=False))
+        if screen.width < 2 * len(lead):
+            screen.paragraph(lead + summary, "" if number else "bold")
+        else:
+            screen.paragraph(summary, "" if number else "bold", lead=lead)
+    _more(screen, len(report.options) - _MOST_ITEMS if table else 0)
 
 
 def _need(screen: Screen, report: Report) -> None:

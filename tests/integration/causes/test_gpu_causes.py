@@ -15,7 +15,7 @@ CASES = [
     ("large_sample", "large_sample", "# the step", "train", "Sample 4 has shape [60000, 1]"),
     ("fragmentation", "fragmentation", "# in one piece", "setup", "expandable_segments"),
     ("other_process", "other_process", "# the step", "train", "They hold 900 MiB"),
-    ("optimizer_state", "optimizer_state", "# the update", "optimizer", "512 MiB parameters"),
+    ("optimizer_state", "optimizer_state", "# the update", "optimizer", "parameters 512 MiB"),
     ("checkpoint_load", "checkpoint_load", "# the load", "train", "160 MiB still held by `state`"),
     ("validation", "validation", "# the large validation", "validation", "[250000, 1]"),
     ("eval_keeps_graph", "eval_keeps_graph", "# the unused graph", "validation", "`scores`"),

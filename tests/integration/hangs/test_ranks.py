@@ -24,6 +24,13 @@ def test_ranks_in_different_collectives(tmp_path, command):
     ]
 
 
+def test_the_rank_that_went_astray_comes_first(tmp_path):
+    result = run(RANKS, "alone", cwd=tmp_path, options=KILL)
+    (finding,) = result.report["findings"]
+    assert (result.report["failure"]["rank"], finding["line"]) == (1, line_of(RANKS, "on one rank only")), result
+    assert finding["summary"].startswith("Rank 1 makes a call that the others do not")
+
+
 def test_ranks_with_uneven_batches(tmp_path):
     result = run(RANKS, "uneven", cwd=tmp_path, options=KILL)
     (finding,) = result.report["findings"]

@@ -129,3 +129,12 @@ def test_pinned_memory_counts_in_full_as_pytorch_rounds_it(tmp_path):
     assert outcome(result)[:2] == ("fails", "host_oom"), result
     taken = [int(line.split()[-1]) for line in result.output.splitlines() if line.startswith("resident")]
     assert taken == [pytest.approx(size * MIB, abs=16 * MIB) for size in (4 * 256, 128)]
+
+
+@pytest.mark.parametrize(("holder", "remedy"), [("cycle", "yield from loader"), ("figure", "plt.close")])
+def test_a_holder_that_no_variable_leads_to_is_named(tmp_path, holder, remedy):
+    script = Path(__file__).parent / "targets" / "unnamed.py"
+    result = check(script, holder, cwd=tmp_path, options=["--ram", "4GiB"], env={"MPLBACKEND": "Agg"})
+    finding = result.report["findings"][0]
+    assert (finding["cause"], finding["line"]) == ("host_growth", line_of(script, f"# the {holder}")), result
+    assert remedy in finding["remedies"][0]["summary"]

@@ -6,7 +6,8 @@ import typing
 import pytest
 from log_samples import CALL, FORWARD, MAIN, VLLM_START, bar, explain, library, new_oom, old_oom, steps, traceback
 
-from oomless.diagnose.external import advice, gpu_causes, remedies, sites, traits
+from oomless.diagnose.advice import remedies, traits
+from oomless.diagnose.external import advice, gpu_causes, sites
 from oomless.diagnose.model import Cause, Kind
 from oomless.record.logs.patterns import LOG_PATTERNS
 
@@ -157,6 +158,8 @@ def test_the_advice_fits_the_job(name):
 def test_every_name_in_the_tables_means_something():
     added = {"swallowed", "fragmented", "has_room", "unaccounted", "dominant", "small_outside"}
     added |= {"first_collective", "waited", "saving"}
+    added |= {"recorded", "batch_norm", "images", "half_weights", "fused_optimizer", "diffusers_model"}
+    added |= {"can_checkpoint", "idle_checkpointing", "gathers_on_host", "reduces_logits"}
     known = added.union(
         *(traits._IN_LOG, traits._IN_STACK, traits._DERIVED, typing.get_args(Cause), typing.get_args(Kind)),
         (each.name for each in [*LOG_PATTERNS, *sites.SITES]),
@@ -164,4 +167,5 @@ def test_every_name_in_the_tables_means_something():
     conditions = [*advice.ADVICE, *gpu_causes._SUMMARIES, *traits._DERIVED.values(), *(s.when for s in sites.SITES)]
     conditions += [condition for wordings in remedies.REMEDIES.values() for condition in wordings]
     assert set(re.findall(r"\w+", " ".join(conditions))) <= known
-    assert set(" ".join(advice.ADVICE.values()).split()) == {advice.GENERAL, *remedies.REMEDIES}
+    of_records = {"free_training", "offload_rare", "cap", "fuse", "spread"}
+    assert set(" ".join(advice.ADVICE.values()).split()) | of_records == {advice.GENERAL, *remedies.REMEDIES}

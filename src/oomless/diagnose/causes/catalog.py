@@ -8,17 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
+from ..advice.remedies import FEWER_WORKERS, FREE_GPU, LESS_PREFETCH, STOP_OTHERS
 from ..model import Cause, Finding, Remedy
 
-CHECKPOINTING = Remedy("Use activation checkpointing (`oomless fit` chooses the blocks)", True, "recompute")
-FEWER_WORKERS = Remedy("Use fewer workers, which changes the random numbers of augmentations", False)
-LESS_PREFETCH = Remedy("Pass prefetch_factor=1 to the DataLoader", True)
 FORK = Remedy('Pass multiprocessing_context="fork" to the DataLoader', True)
 FILE_SYSTEM_SHARING = Remedy(
     "Call torch.multiprocessing.set_sharing_strategy('file_system'), which can leak files", True
 )
-FREE_GPU = Remedy("Pick a free GPU with CUDA_VISIBLE_DEVICES", True)
-STOP_OTHERS = Remedy("Stop the other process, if it is yours; nvidia-smi lists them", True)
 LET_ERRORS_THROUGH = Remedy("Let out-of-memory errors through, so that no data is lost unseen", False)
 CPU_DATASET = Remedy("Return CPU tensors from the dataset and collate_fn, and move each batch in the loop", True)
 _CHECK_SHAPES = Remedy("Check the shapes there for an outsized input or an unintended broadcast", False)

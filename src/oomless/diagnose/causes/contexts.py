@@ -8,12 +8,13 @@ from ...probe.events.gpu import GpuMemory
 from ...probe.events.host import ContextOpened, WorkerUsedCuda
 from ...record.model import Record
 from ...sizes import format_size
+from ..advice.remedies import FEWER_WORKERS
 from ..facts import context_bytes, rank_of
 from ..fixes import applied_fixes
 from ..host.worker_pools import WorkerPool, worker_pools
 from ..incident import format_location
 from ..model import Finding, Remedy, Report
-from .catalog import CPU_DATASET, FEWER_WORKERS, finding
+from .catalog import CPU_DATASET, finding
 
 _Process = tuple[str, int]
 

@@ -20,10 +20,12 @@ _PARTICULAR: tuple[Callable[[OomContext], Finding | None], ...] = (
     gpu_capacity.other_process,
     gpu_leaks.eval_keeps_graph,
     gpu_leaks.checkpoint_load,
+    gpu_leaks.garbage,
     gpu_leaks.growing_memory,
 )
 # Otherwise the first of these that fits does.
 _GENERAL: tuple[Callable[[OomContext], Finding | None], ...] = (
+    gpu_workload.idle_checkpointing,
     gpu_workload.single_huge_request,
     gpu_workload.large_sample,
     gpu_workload.optimizer_state,

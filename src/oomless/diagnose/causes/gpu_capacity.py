@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ...probe.events.census import FractionSet
+from ...probe.events.data import VARIES, DataSearched
 from ...probe.events.host import CardUse
 from ...probe.events.job import CardOverhead
 from ...sizes import format_size
+from ..advice.remedies import FREE_GPU, STOP_OTHERS
 from ..model import Finding, Remedy
-from .catalog import FREE_GPU, STOP_OTHERS, finding
+from .catalog import CAUSES, finding
 from .oom_context import OomContext
 from .oom_facts import OTHERS
 
@@ -57,8 +59,11 @@ def other_process(context: OomContext) -> Finding | None:
 
 
 def fragmentation(context: OomContext) -> Finding | None:
-    if not context.facts.is_fragmented:
+    if not context.facts.is_fragmented or context.adviser.short_bytes:
         return None
+    expand, pad = CAUSES["fragmentation"].remedies
+    searches = context.record.of(DataSearched)
+    may_vary = not searches or any(each.largest_bytes > each.smallest_bytes * VARIES for each in searches)
     largest = context.census.largest_idle_bytes if context.census else None
     pieces = f", in pieces of at most {format_size(largest)}" if largest else ""
     return finding(
@@ -69,5 +74,9 @@ def fragmentation(context: OomContext) -> Finding | None:
         [
             f"{format_size(context.facts.unallocated)} was reserved but unallocated{pieces}; "
             f"the request was {format_size(context.requested)}"
+        ],
+        [
+            *(context.adviser.remedies("allocator") if context.adviser.has("expandable") else [expand]),
+            *[pad] * may_vary,
         ],
     )

@@ -6,6 +6,7 @@ from ...probe.events.base import Frame
 from ...probe.events.census import Census, TensorHolder
 from ...record.model import Record
 from ...sizes import format_size
+from ..advice.recorded import Adviser
 from ..growth import projections
 from ..incident import format_location
 from ..model import Finding, Remedy
@@ -71,16 +72,34 @@ def checkpoint_load(context: OomContext) -> Finding | None:
         "The checkpoint is loaded onto the GPU, where the model already is.",
         context.site,
         context.figures(),
-        [f"On the GPU at that moment: {context.split()}"] if context.split() else [],
+        [],
         [to_cpu],
     )
 
 
+def garbage(context: OomContext) -> Finding | None:
+    size = context.categories.get("garbage", 0)
+    if context.census is None or context.share(size) < _GROWN:
+        return None
+    owners = ", ".join(f"{count} `{name}`" for name, count in list(context.census.garbage_of.items())[:3])
+    return finding(
+        "growing_memory",
+        f"Objects that are no longer used still hold {format_size(size)}, because they are in reference cycles.",
+        context.site,
+        {"garbage_bytes": size, "objects": context.census.garbage_of, "variable": None},
+        [f"Among them: {owners}"] if owners else [],
+        [Remedy("Call gc.collect() after `del`; torch.cuda.empty_cache() alone frees none of it", True, None, size)],
+    )
+
+
 def growing_memory(context: OomContext) -> Finding | None:
+    if garbage(context):
+        return None
     rise = max(context.rises, key=lambda each: each.bytes_per_iteration * each.iterations, default=None)
     container = _container(context.kept)
     if rise and context.share(rise.bytes_per_iteration * rise.iterations) >= _GROWN:
-        return _growth(rise.phase, rise.bytes_per_iteration, container or next(iter(context.kept), None), context.site)
+        holder = container or next(iter(context.kept), None)
+        return _growth(rise.phase, rise.bytes_per_iteration, holder, context.site, context.adviser)
     # A loop with neither a loader nor backward has no iterations that could be counted.
     if (
         container
@@ -88,7 +107,7 @@ def growing_memory(context: OomContext) -> Finding | None:
         and context.share(container.bytes) >= 0.4
         and context.oom.phase == "validation"
     ):
-        return _growth("validation", container.bytes // container.items, container, context.site)
+        return _growth("validation", container.bytes // container.items, container, context.site, context.adviser)
     return None
 
 
@@ -98,7 +117,8 @@ def projected_growth(record: Record) -> list[Finding]:
         censuses = [each for each in record.of(Census) if each.process == growth.process and each.time <= growth.time]
         kept = censuses[-1].kept if censuses else []
         holder = _container(kept) or next(iter(kept), None)
-        findings.append(_growth(growth.phase, growth.bytes_per_iteration, holder, growth.site))
+        adviser = Adviser(record, censuses[-1] if censuses else None)
+        findings.append(_growth(growth.phase, growth.bytes_per_iteration, holder, growth.site, adviser))
     return findings
 
 
@@ -106,9 +126,29 @@ def _container(kept: list[TensorHolder]) -> TensorHolder | None:
     return next((each for each in kept if each.items > 2 and not each.checkpoint), None)
 
 
-def _growth(phase: str, rate: int, holder: TensorHolder | None, fallback: Frame | None) -> Finding:
+def _growth(phase: str, rate: int, holder: TensorHolder | None, fallback: Frame | None, adviser: Adviser) -> Finding:
     unit = "validation batch" if phase == "validation" else "step"
     details, site = [f"{format_size(rate)} more after each {unit}"], fallback
+    summary, in_library = f"Memory grows with each {unit}.", holder is None or holder.inside is not None
+    if holder and holder.inside:
+        what = "logits" if holder.category == "logits" else "tensors"
+        details.append(f"`{holder.inside}` has gathered {format_size(holder.bytes)} of {what} so far")
+        holder = None
+    if (
+        in_library
+        and phase == "validation"
+        and adviser.has("trainer")
+        and (remedies := adviser.remedies("reduce_logits outputs"))
+    ):
+        summary = "The Trainer keeps every validation batch's outputs on the GPU, for compute_metrics."
+        return finding(
+            "growing_memory",
+            summary,
+            site,
+            {"bytes_per_iteration": rate, "variable": None, "item": None},
+            details,
+            remedies,
+        )
     what = f"`{holder.name}`" if holder else "what each iteration keeps"
     remedy = f"Keep {what} on the CPU, or reduce it to the figures that you need"
     if holder:
@@ -121,4 +161,4 @@ def _growth(phase: str, rate: int, holder: TensorHolder | None, fallback: Frame 
         if holder.graph_bytes:
             remedy = f"Store .item() or .detach() in {what}, so that its graphs can be freed"
     evidence = {"bytes_per_iteration": rate, "variable": holder and holder.name, "item": holder and holder.example}
-    return finding("growing_memory", f"Memory grows with each {unit}.", site, evidence, details, [Remedy(remedy, True)])
+    return finding("growing_memory", summary, site, evidence, details, [Remedy(remedy, True)])

@@ -195,6 +195,8 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
         return []
     absent = [each for each in ranks if each not in waiting]
     remedies = [Remedy("Make every rank call the same collectives, in the same order and with the same shapes", True)]
+    if astray := hang.astray:
+        return [_gone_astray(astray, ranks)]
     if uneven:
         fewest, most = (pick(ranks, key=lambda each: each.state.backwards) for pick in (min, max))
         culprit, remedies = most, _EVEN_BATCHES
@@ -224,6 +226,23 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
             remedies=list(remedies),
         )
     ]
+
+
+def _gone_astray(astray: BlockedProcess, ranks: list[BlockedProcess]) -> Finding:
+    other = next(each for each in ranks if _position(each) != _position(astray))
+    own, theirs = astray.state, other.state
+    skipped = (own.batches - own.backwards) - (theirs.batches - theirs.backwards - other.is_in_a_step)
+    if skipped > 0 and own.batches >= theirs.batches and own.backwards > 0:
+        what = f"took {own.batches:,} batches, but ran backward on only {own.backwards:,}"
+        remedies = [Remedy("Skip a batch on all ranks or on none: agree on it with an all_reduce of a flag", False)]
+    elif own.batches < theirs.batches and own.batches:
+        what, remedies = f"left its loop after {own.batches:,} batches", list(_EVEN_BATCHES)
+    else:
+        what = "makes a call that the others do not"
+        remedies = [Remedy("Make that call on every rank, as it needs them all; guard only what one rank writes", True)]
+    summary = f"{astray.role.capitalize()} {what}. It {_position(astray)}, while {other.role} {_position(other)}."
+    evidence = {"ranks": [_rank_evidence(each) for each in ranks], "astray_rank": own.rank}
+    return finding("rank_mismatch", summary, astray.at, evidence, remedies=remedies)
 
 
 def _in_step_with_others(rank: BlockedProcess) -> bool:

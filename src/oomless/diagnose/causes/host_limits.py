@@ -9,11 +9,12 @@ from ...probe.events.host import LoopTrend
 from ...probe.events.training import Progress
 from ...record.model import Record
 from ...sizes import GIB, MIB, format_size
+from ..advice.remedies import FEWER_WORKERS, LESS_PREFETCH
 from ..host.summary import Roles
 from ..host.usage import HostUsage, iterations_kept, risen, usages
 from ..host.worker_pools import WorkerPool, is_shortened
 from ..model import Finding, Remedy, Report
-from .catalog import FEWER_WORKERS, FILE_SYSTEM_SHARING, LESS_PREFETCH, finding
+from .catalog import FILE_SYSTEM_SHARING, finding
 from .host_workers import is_short_of_ram
 
 _SHARE = 0.15  # of the job's RAM, from which growth is worth naming when RAM is short
@@ -73,7 +74,21 @@ def _growth(record: Record, usage: HostUsage, short: bool) -> list[Finding]:
     is_leak = loop.sure and loop.trains and loop.outlives_pass is not False and not is_cache and grown(loop) > _LEAK
     if not is_leak and not (short and sum(map(grown, usage.loops)) * usage.scale > usage.ram.projected * _SHARE):
         return []
-    if loop.keeper and loop.keeper.keeps_graphs:
+    keeper, same_results, details = (
+        loop.keeper,
+        True,
+        [f"That is {format_size(grown(loop))} over {iterations_kept(loop):,} iterations"],
+    )
+    if keeper and keeper.kind == "figures":
+        remedy = "Call plt.close(figure) once it is saved or logged"
+        details.append(f"pyplot keeps each figure until it is closed, and {keeper.items} were open")
+    elif keeper and keeper.kind == "cycle":
+        remedy, same_results = (
+            "Start the loader again instead: `while True: yield from loader`, which shuffles anew",
+            False,
+        )
+        details.append("It keeps every batch, to repeat them")
+    elif keeper and keeper.keeps_graphs:
         remedy = f"Store .item() or .detach(){_kept_in(loop)}: each tensor there keeps its graph"
     elif is_cache:
         remedy = f"Bound or drop the cache{_kept_in(loop)}, if loading a sample again gives the same"
@@ -84,10 +99,10 @@ def _growth(record: Record, usage: HostUsage, short: bool) -> list[Finding]:
         finding(
             "host_growth",
             f"CPU RAM grows by {rate} with each {_unit(loop)}, kept{_kept_in(loop) or ' by something unnamed'}.",
-            (loop.keeper.site if loop.keeper and is_cache else None) or loop.site,
+            (keeper.site if keeper and (is_cache or keeper.kind) else None) or loop.site,
             evidence={**_loop_evidence(loop), "grown_bytes": grown(loop)},
-            details=[f"That is {format_size(grown(loop))} over {iterations_kept(loop):,} iterations"],
-            remedies=[Remedy(remedy, True)],
+            details=details,
+            remedies=[Remedy(remedy, same_results)],
         )
     ]
 

@@ -7,12 +7,13 @@ from typing import Any
 from ...probe.events.host import DatasetPart
 from ...record.model import Record
 from ...sizes import GIB, MIB, format_size
+from ..advice.remedies import FEWER_WORKERS, LESS_PREFETCH
 from ..host.summary import Roles
 from ..host.usage import HostUsage, usages
 from ..host.worker_pools import WorkerPool
 from ..incident import format_location
 from ..model import Finding, Remedy, Report
-from .catalog import FEWER_WORKERS, FORK, LESS_PREFETCH, finding
+from .catalog import FORK, finding
 
 _SHARE = 0.15  # of the job's RAM, from which a cause is worth naming when RAM is short
 _WORKERS_SHARE = 0.5  # likewise, for workers that hold nothing in particular

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ...probe.events.base import Frame, user_frame
 from ...probe.events.census import Census, LargeSample, LevelRose, TensorHolder
-from ...probe.events.gpu import OutOfMemory
+from ...probe.events.data import DataSearched
+from ...probe.events.gpu import GpuMemory, OutOfMemory
 from ...record.model import Record
-from ...sizes import format_size
-from ..model import Remedy
+from ..advice.recorded import Adviser
+from ..incident import format_location
 from .oom_facts import OomFacts
 
-_WORDS = {
-    "parameters": "parameters",
-    "gradients": "gradients",
-    "optimizer_state": "optimizer state",
-    "activations": "activations",
-    "other_tensors": "other tensors",
-}
+_RARE, _OUTSIZED = 2, 2  # one batch in so many, and its sample against the usual one
 
 
 def census_of(record: Record, oom: OutOfMemory) -> Census | None:
@@ -31,7 +27,9 @@ class OomContext:
         self.census = census_of(record, oom)
         key = (oom.process, oom.number)
         self.rises = [each for each in record.of(LevelRose) if (each.process, each.oom) == key]
-        self.sample = next((each for each in record.of(LargeSample) if (each.process, each.oom) == key), None)
+        self.adviser = Adviser(record, self.census, oom)
+        samples = (each for each in record.of(LargeSample) if (each.process, each.oom) == key)
+        self.sample = next(samples, None) or self._first_of_its_kind()
         self.site = user_frame(oom.stack)
         self.requested, self.free = oom.requested_bytes or 0, oom.free_bytes or 0
         self.facts = OomFacts.of_event(oom)
@@ -51,22 +49,32 @@ class OomContext:
         following = [each.batch for each in self.record.of(OutOfMemory) if each.process == self.oom.process]
         return any(each and (each.epoch, each.number) == (batch.epoch, batch.number + 1) for each in following)
 
-    def split(self) -> str:
-        parts = sorted(self.categories.items(), key=lambda part: -part[1])
-        return ", ".join(
-            f"{format_size(size)} {_WORDS.get(name, name)}" for name, size in parts if self.share(size) >= 0.01
-        )
-
     def figures(self, **more: Any) -> dict[str, Any]:
         shapes = {"batch_shapes": self.oom.batch.shapes, "epoch": self.oom.batch.epoch} if self.oom.batch else {}
         sizes = {f"{name}_bytes": size for name, size in self.categories.items()}
         return {"requested_bytes": self.oom.requested_bytes, **sizes, **shapes, **more}
 
-    def accumulate(self) -> Remedy:
-        if self.census is None:
-            caveat = "; with BatchNorm that is a different experiment"
-        elif self.census.batch_norm:
-            caveat = "; this model has BatchNorm, so that is a different experiment"
-        else:
-            caveat = "; the model has no BatchNorm, so only rounding and random draws differ"
-        return Remedy(f"Use a smaller batch and accumulate gradients{caveat}", False)
+    def inside(self) -> list[str]:
+        """Say in which module and line it ran out, where the user's own line is only a call of a library."""
+        inner = next((frame for frame in self.oom.stack if "/torch/" not in frame.file), None)
+        module = self.census.module if self.census else None
+        if inner is None or inner.user or not (self.census and self.census.traits):
+            return []
+        where = f"{inner.function} at {format_location(inner)}"
+        return [f"It ran out in `{module}`, in {where}" if module else f"It ran out in {where}"]
+
+    def _first_of_its_kind(self) -> LargeSample | None:
+        """Find an outsized sample that came before any usual one. Only a rehearsal with room sees the others."""
+        batch, roomy, adviser = self.oom.batch, self.record.variants.get("roomy"), self.adviser
+        if batch is None or roomy is None or not batch.shapes:
+            return None
+        largest = max((each.batch_bytes or 0 for each in roomy.of(GpuMemory)), default=0)
+        for search in roomy.of(DataSearched):
+            ratio = search.largest_bytes / (search.typical_bytes or search.largest_bytes or 1)
+            is_rare = search.loader == batch.loader and (search.one_batch_in or 0) >= _RARE and ratio >= _OUTSIZED
+            would_fit = adviser.per_batch * (1 - _OUTSIZED / ratio) >= adviser.short_bytes if is_rare else False
+            if would_fit and batch.bytes * _OUTSIZED > largest:
+                index = batch.indices[0] if len(batch.indices) == 1 else search.largest_index
+                shape = max(batch.shapes, key=math.prod)[1:]
+                return LargeSample(0, int(batch.bytes / ratio), index if index in batch.indices else None, shape)
+        return None

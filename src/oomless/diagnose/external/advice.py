@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ..advice.remedies import REMEDIES
+from ..advice.traits import JobTraits
 from ..model import Finding, Remedy
-from .remedies import REMEDIES
-from .traits import JobTraits
 
 GENERAL = "general"  # the catalog's own remedies for the cause
 # The first row whose condition holds lists the remedies, by their names in remedies.py.

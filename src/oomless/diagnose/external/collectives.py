@@ -7,9 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ...record.logs.matches import Log, LogMatch, squash
+from ..advice.traits import JobTraits
 from ..causes.catalog import finding
 from ..model import Finding
-from .traits import JobTraits
 
 _WORK = re.compile(
     r"worknccl\((?:seqnum=(?P<number>\d{1,12}),)?optype=(?P<name>[a-z_]+)(?:,numelin=(?P<size>\d{1,15}))?"

@@ -7,8 +7,8 @@ import shlex
 from ...record.frames import ExternalFrame
 from ...sizes import GIB
 from ...virtual.catalog import gpus_of_capacity
+from ..advice.traits import JobTraits
 from ..model import Report
-from .traits import JobTraits
 
 # oomless runs a command that ends, on Linux. It rehearses only NVIDIA's GPUs, and only what the job itself holds.
 _RUNS = "linux !serving !image_app !ipython !notebook_limit !kernel_died"

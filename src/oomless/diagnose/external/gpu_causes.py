@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 from ...record.logs.figures import Figures
 from ...sizes import GIB, format_size
+from ..advice.traits import JobTraits
 from ..causes.catalog import finding
 from ..causes.oom_facts import OTHERS, OomFacts
 from ..model import Cause, Finding
 from .sites import StackSite
-from .traits import JobTraits
 
 _DOMINANT = 0.5  # of the GPU, for a request that is also larger than all tensors together
 _ONE_CONTEXT = 1.5 * GIB  # what one process and a desktop can hold outside the allocator

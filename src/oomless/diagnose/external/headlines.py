@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from ...sizes import format_size
+from ..advice.traits import JobTraits
 from ..model import Failure
 from .first_failure import FirstFailure
-from .traits import JobTraits
 
 _EVENTS = {
     "gpu_oom": "ran out of GPU memory",

@@ -6,10 +6,10 @@ import re
 
 from ...record.logs.matches import squash
 from ...sizes import GIB, format_size
+from ..advice.traits import JobTraits
 from ..causes.catalog import finding
 from ..model import Cause, Finding
 from .first_failure import FirstFailure, is_workers
-from .traits import JobTraits
 
 _HUGE = 16 * GIB  # a log does not say how much RAM there was, but no ordinary batch is as large as this
 

@@ -10,6 +10,7 @@ from ...record.frames import ExternalFrame, users_frame
 from ...record.logs.matches import Log, LogMatch, squash
 from ...record.logs.patterns.vague import NOT_A_HINT
 from ...sizes import format_size
+from ..advice.traits import JobTraits, stack_text
 from ..causes.catalog import finding as catalog_finding
 from ..gaps import gap
 from ..model import Failure, Finding, Gpu, Kind, Report
@@ -22,7 +23,6 @@ from .first_failure import FirstFailure, first_failure, is_workers, recovered_li
 from .headlines import headline
 from .host_causes import host_facts, host_finding
 from .setting import FailureSetting, setting_of
-from .traits import JobTraits, stack_text
 
 # These errors are raised from a signal handler, so the frames above them are wherever the main process happened to be.
 _UNRELATED_FRAMES = re.compile("iskilledbysignal|exitedunexpectedly")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...record.frames import ExternalFrame
+from ..advice.traits import JobTraits
 from .phases import phase_of_output, phase_of_stack
 from .sites import StackSite, site_of
-from .traits import JobTraits
 
 
 class FailureSetting(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...record.frames import ExternalFrame
+from ..advice.traits import JobTraits, normal, search, stack_text
 from ..model import Cause
-from .traits import JobTraits, normal, search, stack_text
 
 _WRAPPER = re.compile(r"torch/(nn/modules/module|utils/_contextlib|_dynamo/|_ops)|accelerate/hooks|/peft/|deprecation")
 _INNERMOST = 3  # frames

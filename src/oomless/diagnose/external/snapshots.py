@@ -10,6 +10,7 @@ from ...record.frames import ExternalFrame, users_frame
 from ...record.logs.figures import Figures
 from ...record.snapshots.devices import Device, Stack
 from ...sizes import MIB, format_size
+from ..advice.traits import JobTraits, stack_text
 from ..gaps import gap
 from ..model import Failure, Gpu, GpuSample, Holder, Remedy, Report
 from ..verdict import conclude
@@ -18,7 +19,6 @@ from .commands import next_commands
 from .gpu_causes import gpu_finding
 from .phases import computes, phase_of_stack
 from .setting import setting_of
-from .traits import JobTraits, stack_text
 
 _SAMPLES = 300  # intervals of the trace, of each of which the timeline keeps the lowest and the highest moment
 _MOST_HOLDERS = 100

@@ -47,7 +47,7 @@ def _slots(kind: type) -> list[str]:
 
 
 def saved_tensors(node: Any, may_unpack: bool) -> Iterator[Any]:
-    """The tensors that a node of the graph holds for backward."""
+    """The tensors that a node of the graph holds for backward, or what a hook has packed them into."""
     kind: type = type(node)
     for slot in _slots(kind):
         with contextlib.suppress(RuntimeError):  # backward has freed it
@@ -58,7 +58,13 @@ def saved_tensors(node: Any, may_unpack: bool) -> Iterator[Any]:
             else:
                 unpacked = getattr(node, slot[4:].replace("_saved_tensors", "saved_tensors")) if may_unpack else None
                 found = list(unpacked) if isinstance(unpacked, (tuple, list)) else [unpacked]
-            yield from (each for each in found if isinstance(each, torch.Tensor))
+            yield from (each for each in found if each is not None)
+
+
+def is_of_checkpointing(node_or_packed: Any) -> bool:
+    """Whether `torch.utils.checkpoint` made it, in either of its ways."""
+    kind = type(node_or_packed)
+    return kind.__name__ == "CheckpointFunctionBackward" or kind.__module__ == "torch.utils.checkpoint"
 
 
 def _self_test() -> bool:

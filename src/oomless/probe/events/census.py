@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from .base import Event, Frame
 
@@ -20,6 +21,8 @@ class TensorHolder:
     called_at: Frame | None = None  # the line that ran the model, where that is not `made_at`
     checkpoint: Frame | None = None  # the line that loaded it, if it came from a file
     stored_at: Frame | None = None  # the line that adds to it
+    inside: str | None = None  # the library's function whose variable it is; None if the user's code has it
+    category: str | None = None
 
 
 @dataclass
@@ -30,6 +33,27 @@ class Share:
     category: str
     site: Frame | None = None
     module: str | None = None
+
+
+@dataclass
+class Slice:
+    """Bytes by category, module and line at once. A census's slices add up to the whole."""
+
+    bytes: int
+    category: str
+    module: str | None = None
+    place: int | None = None  # in the census's `places`
+
+
+@dataclass
+class JobOption:
+    """A setting of a library, or a flag of the script, that bears on memory."""
+
+    role: str  # such as "batch"; the remedy of that name changes it
+    name: str  # a flag's starts with dashes
+    value: Any
+    site: Frame | None = None  # the user's line that sets it
+    is_given: bool = False  # on the command line
 
 
 @dataclass
@@ -47,6 +71,22 @@ class Census(Event):
     uses_gradients: bool = False  # validation calls backward or grad on it
     batch_norm: bool = False
     largest_idle_bytes: int = 0
+    slices: list[Slice] = field(default_factory=list)
+    places: list[Frame] = field(default_factory=list)
+    module: str | None = None  # the innermost that is running
+    traits: dict[str, bool] = field(default_factory=dict)  # by their names in diagnose/advice
+    options: list[JobOption] = field(default_factory=list)
+    garbage_of: dict[str, int] = field(default_factory=dict)  # the uncollected objects of the user's classes, counted
+
+
+@dataclass
+class StepProfile(Event):
+    """The allocated bytes through one early step, after each of a selection of its allocations and frees."""
+
+    card: int
+    step: int
+    stages: list[str]  # "forward", "backward" or "optimizer"
+    allocated_bytes: list[int]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .base import Event, Frame
 
@@ -134,6 +135,8 @@ class LeakOwner:
     in_dataset: bool
     keeps_graphs: bool
     most_iterations: int | None  # after which it is full
+    kind: Literal["figures", "cycle"] | None = None  # of one that no variable leads to
+    items: int | None = None
 
 
 @dataclass

@@ -13,5 +13,5 @@ from .table import FIXES, is_on
 
 def install(settings: Settings) -> None:
     plan = settings.plan or {}
-    parts = {fix.part for key, fix in FIXES.items() if is_on(plan.get(key))}
+    parts = {fix.part for key, fix in FIXES.items() if fix.part and is_on(plan.get(key))}
     install_parts(__name__, sorted(parts | ({"passes"} if plan.get("survey") else set())), plan, settings)

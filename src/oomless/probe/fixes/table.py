@@ -9,18 +9,21 @@ from typing import Any, Literal, NamedTuple
 
 
 class FixSpec(NamedTuple):
-    kind: Literal["flag", "size", "blocks", "sites"]  # of its value in a plan
-    part: str  # the module beside this one that applies it
+    kind: Literal["flag", "size", "count", "name", "blocks", "sites"]  # of its value in a plan
+    part: (
+        str | None
+    )  # the module beside this one that applies it; None for a trainer's switch, which its integration sets
     summary: str  # in a report. {value} is a site, a size or a number of blocks
     comment: str  # in a plan's file
     applied: str = ""  # a report's note, from the {target}, {size} and {detail} of its FixApplied event
+    same_results: bool = True
 
     @property
     def is_list(self) -> bool:
         return self.kind in ("blocks", "sites")
 
 
-# By the plan's key, in the order in which a report lists them. Each keeps the job's results.
+# By the plan's key, in the order in which a report lists them.
 FIXES = {
     "drop_graph": FixSpec(
         "sites",
@@ -75,7 +78,45 @@ FIXES = {
         "Move saved activations to CPU RAM while a GPU holds over {value}",
         "While a GPU holds more than this, saved activations go to CPU RAM.",
     ),
+    "gradient_checkpointing": FixSpec(
+        "flag", None, "Set the Trainer's gradient_checkpointing=True", "Sets that option of the Hugging Face Trainer."
+    ),
+    "eval_accumulation": FixSpec(
+        "flag",
+        None,
+        "Set the Trainer's eval_accumulation_steps=1",
+        "The Trainer gathers evaluation's outputs in CPU RAM.",
+    ),
+    "eval_batch": FixSpec(
+        "count",
+        None,
+        "Set the Trainer's per_device_eval_batch_size={value}",
+        "The Trainer's batch in evaluation. Metrics may change.",
+        same_results=False,
+    ),
+    "micro_batch": FixSpec(
+        "count",
+        None,
+        "Set the Trainer's per_device_train_batch_size={value}, and accumulate to the same total",
+        "The Trainer's batch, with more of them to each step. Results may change.",
+        same_results=False,
+    ),
+    "chunked_loss": FixSpec(
+        "flag",
+        None,
+        "Compute the language model's loss in chunks",
+        "The loss never holds all logits in float32. Results may change by rounding.",
+        same_results=False,
+    ),
+    "optimizer": FixSpec(
+        "name",
+        None,
+        'Set the Trainer\'s optim="{value}"',
+        "In place of the Trainer's Adam. Results change.",
+        same_results=False,
+    ),
 }
+OPTIMIZERS = ("adamw_bnb_8bit", "paged_adamw_8bit", "paged_adamw_32bit", "adafactor")
 
 
 def is_on(value: Any) -> bool:

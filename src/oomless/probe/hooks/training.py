@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from typing import Any, Callable
 
 import torch
@@ -17,6 +18,7 @@ _in_backward, _in_step = Nesting(), Nesting()
 _steps: dict[type, Method] = {}
 # Each is given a class of optimizers, and returns what is to intercept its `step`, if anything.
 around_steps: list[Callable[[Any], Interceptor | None]] = []
+wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # of optimizers, once they have stepped
 
 
 def install() -> None:
@@ -75,6 +77,7 @@ def _step(original: Interceptor, optimizer: Any, *args: Any, **kwargs: Any) -> A
 
 def step_through(original: Interceptor, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
     """The step of an object that holds an optimizer, and may call that once for each group of parameters."""
+    wrappers.add(wrapper)
     return _step(lambda _, *rest, **named: original(wrapper, *rest, **named), wrapper.optimizer, *args, **kwargs)
 
 

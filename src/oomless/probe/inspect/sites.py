@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import traceback
-from types import FrameType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 from typing import Iterable, Iterator
 
 from ..events.base import Frame
@@ -18,6 +20,7 @@ _STANDARD = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib")
 _SCRIPTS = os.path.dirname(sys.executable or "/nowhere/") + os.sep
 _GENERATED = ("torchinductor_", "_remote_module_non_scriptable")
 _DEPTH = 48
+_MOST_FILES = 200
 _SOURCE_LENGTH = 200
 
 
@@ -72,12 +75,26 @@ def user_site(frame: FrameType | None = None) -> Frame | None:
     """The innermost frame in the user's code. Of a program that is itself installed, the innermost outside torch."""
     own = next((each for each in frames(frame) if is_user(each.f_code.co_filename)), None)
     if own is None and not is_user(getattr(sys.modules.get("__main__"), "__file__", None) or "<string>"):
-        own = next((each for each in frames(frame) if _is_above_torch(each.f_code.co_filename)), None)
+        own = next((each for each in frames(frame) if is_above_torch(each.f_code.co_filename)), None)
     return own and describe(own)
 
 
-def _is_above_torch(file: str) -> bool:
-    return is_installed(file) and "-packages/torch/" not in file
+def is_above_torch(file: str) -> bool:
+    """Whether it is of a library other than torch."""
+    return is_installed(file) and "-packages/torch/" not in file and not is_probe(file)
+
+
+def line_matching(pattern: str) -> Frame | None:
+    """The first line of the user's code that matches, in a running function's file or else in an imported one."""
+    running = (frame.f_code.co_filename for frame in frames())
+    imported = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+    files = (file for file in dict.fromkeys([*running, *imported]) if isinstance(file, str) and file.endswith(".py"))
+    search = re.compile(pattern).search
+    for file in itertools.islice(filter(is_user, files), _MOST_FILES):
+        for number, text in enumerate(linecache.getlines(file), 1):
+            if search(text) and not text.lstrip().startswith("#"):
+                return locate(file, number)
+    return None
 
 
 def _trimmed(described: Iterable[Frame]) -> list[Frame]:

@@ -5,6 +5,7 @@ No library is imported for this. docs/integrations.md shows how to add one.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 from dataclasses import dataclass, field
@@ -12,10 +13,13 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import torch
 
+from ..events.host import LeakOwner
+from ..fixes.table import FIXES
 from ..guard import guarded, report_fault
 from ..hooks import training
 from ..hooks.patch import Interceptor, Target, target_at
 from ..imports import when_imported
+from ..observe import libraries as known
 from ..settings import Settings
 from ..sized_operators import SIZED_OPERATORS, SizedOperator
 
@@ -32,6 +36,15 @@ class Integration:
     checkpoint_savers: tuple[str, ...] = ()
     # The `step` methods of objects that hold an `optimizer`, and step it several times for one update.
     optimizer_steps: tuple[str, ...] = ()
+    # What an object holds by category, which traits it gives the job, and its options by role. Each is by
+    # "package:Class", and is asked of the objects that a census of the GPU comes upon.
+    memory: Mapping[str, Callable[[Any], Mapping[str, Any]]] = field(default_factory=dict)
+    traits: Mapping[str, Callable[[Any], Mapping[str, Any]]] = field(default_factory=dict)
+    options: Mapping[str, Callable[[Any], Mapping[str, tuple[str, Any]]]] = field(default_factory=dict)
+    # Each names what the library's own globals hold on the host, if that is much.
+    host_holders: tuple[Callable[[], LeakOwner | None], ...] = ()
+    # Functions through which a plan sets the library's own options. Each interceptor is given those options first.
+    switches: Mapping[str, Interceptor] = field(default_factory=dict)
     # The rest matters only in a rehearsal.
     driver: DriverFactory | None = None
     planned_steps: StepPlanner | None = None
@@ -64,6 +77,7 @@ def install(settings: Settings) -> None:
         try:
             integration = importlib.import_module(f".{module.name}", __name__).INTEGRATION
             _observe(integration)
+            _switch(integration, settings.plan or {})
             if settings.rehearsal:
                 _rehearse(integration)
         except Exception:
@@ -77,6 +91,16 @@ def _observe(integration: Integration) -> None:
         Target(path).intercept(training.save_checkpoint)
     for path in integration.optimizer_steps:
         target_at(path).intercept(training.step_through)
+    known.memory.update(integration.memory)
+    known.traits.update(integration.traits)
+    known.options.update(integration.options)
+    known.host_holders.extend(integration.host_holders)
+
+
+def _switch(integration: Integration, plan: Mapping[str, Any]) -> None:
+    wanted = {key: plan[key] for key, fix in FIXES.items() if fix.part is None and plan.get(key)}
+    for path, interceptor in integration.switches.items() if wanted else ():
+        target_at(path).intercept(functools.partial(interceptor, wanted))
 
 
 def _rehearse(integration: Integration) -> None:

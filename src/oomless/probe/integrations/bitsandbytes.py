@@ -17,4 +17,11 @@ def _get_paged(proceed: Interceptor, *args: Any, **kwargs: Any) -> Any:
     return tensor
 
 
-INTEGRATION = Integration(stand_ins={"bitsandbytes.functional:get_paged": _get_paged}, trainers=("bitsandbytes",))
+INTEGRATION = Integration(
+    stand_ins={"bitsandbytes.functional:get_paged": _get_paged},
+    trainers=("bitsandbytes",),
+    memory={
+        "bitsandbytes:Params4bit": lambda weight: {"parameters": vars(weight).get("quant_state")},
+        "bitsandbytes:Int8Params": lambda weight: {"parameters": [vars(weight).get(name) for name in ("CB", "SCB")]},
+    },
+)

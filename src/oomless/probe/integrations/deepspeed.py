@@ -29,7 +29,39 @@ def _load_extension(proceed: Interceptor, builder: Any, *args: Any, **kwargs: An
     return _IdleExtension() if is_idle else proceed(builder, *args, **kwargs)
 
 
+_SHARDS = {
+    "optimizer_state": ("single_partition_of_fp32_groups", "fp32_partitioned_groups_flat"),  # the weights in float32
+    "gradients": (
+        "averaged_gradients",
+        "all_grad_tensors",
+        "grad_partitions_flat_buffer",
+        "grad_partitions_flat_buffers",
+    ),
+}
+
+
+def _shards(optimizer: Any) -> dict[str, Any]:
+    """Stage 3 leaves each parameter empty, and keeps its shard in an attribute."""
+    held = {category: [vars(optimizer).get(name) for name in names] for category, names in _SHARDS.items()}
+    model = vars(optimizer).get("module")
+    shards = [vars(each).get("ds_tensor") for each in model.parameters()] if model is not None else []
+    return {"parameters": [shards[at : at + 1000] for at in range(0, len(shards), 1000)], **held}
+
+
+def _traits(engine: Any) -> dict[str, Any]:
+    if vars(engine).get("_config") is None:
+        return {"deepspeed": True}
+    offload = engine.zero_offload_optimizer()
+    return {
+        "deepspeed": True,
+        "zero3": engine.zero_optimization_stage() == 3,
+        "offloads_optimizer": offload is not None and offload.device != "none",
+    }
+
+
 INTEGRATION = Integration(
+    memory={f"deepspeed:{optimizer.partition(':')[2]}": _shards for optimizer in _ZERO},
+    traits={"deepspeed:DeepSpeedEngine": _traits},
     stand_ins={"deepspeed.ops.op_builder.builder:OpBuilder.load": _load_extension},
     optimizer_steps=tuple(f"{optimizer}.step" for optimizer in _ZERO),
     rank_launchers=("deepspeed/launcher/launch.py",),

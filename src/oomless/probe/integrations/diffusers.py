@@ -83,6 +83,13 @@ def _denoise(signature: inspect.Signature, proceed: Interceptor, *args: Any, **k
 
 
 INTEGRATION = Integration(
+    traits={
+        "diffusers:ModelMixin": lambda model: {
+            "diffusers_model": True,
+            "checkpointing": model.is_gradient_checkpointing,
+            "tiled": vars(model).get("use_tiling"),
+        }
+    },
     stand_ins={
         "diffusers.models.modeling_utils:_get_model_file": _find_weights,
         "diffusers.pipelines.pipeline_utils:DiffusionPipeline.register_modules": _register_modules,

@@ -24,6 +24,9 @@ def _planned_steps(frame: FrameType) -> int | None:
 
 
 INTEGRATION = Integration(
+    traits={
+        f"{package}:LightningModule": lambda _: {"lightning": True} for package in ("lightning", "pytorch_lightning")
+    },
     planned_steps=_planned_steps,
     rank_launchers=("strategies/launchers/subprocess_script.py",),
     trainers=("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "torchmetrics"),

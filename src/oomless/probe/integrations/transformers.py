@@ -67,7 +67,46 @@ def _choose_attention(proceed: Interceptor, model: Any, attn_implementation: Any
     return proceed(model, "sdpa", *args, **kwargs)
 
 
+def _traits_of_model(model: Any) -> dict[str, bool]:
+    """Its layers checkpoint only in training mode, and `from_pretrained` leaves them in eval mode."""
+    modes = {each.training for each in model.modules() if vars(each).get("gradient_checkpointing") is True}
+    return {
+        "transformers": True,
+        "checkpointing": True in modes,
+        "idle_checkpointing": modes == {False},
+        "can_checkpoint": model.supports_gradient_checkpointing,
+    }
+
+
+def _traits_of_trainer(trainer: Any) -> dict[str, Any]:
+    args = vars(trainer).get("args")
+    if args is None:
+        return {}
+    return {
+        "trainer": True,
+        "half": args.bf16 or args.fp16,
+        "fused_loss": getattr(args, "use_liger_kernel", False),
+        "small_optimizer": "8bit" in args.optim,
+        "gathers_on_host": args.eval_accumulation_steps,
+        "reduces_logits": vars(trainer).get("preprocess_logits_for_metrics"),
+    }
+
+
+def _options(trainer: Any) -> dict[str, tuple[str, Any]]:
+    names = {
+        "per_device_train_batch_size": "batch",
+        "per_device_eval_batch_size": "eval_batch",
+        "max_seq_length": "inputs",
+        "max_length": "inputs",
+    }
+    args = getattr(vars(trainer).get("args"), "__dict__", {})
+    return {role: (name, args[name]) for name, role in names.items() if name in args}
+
+
 INTEGRATION = Integration(
+    memory={"transformers:Cache": lambda cache: {"kv_cache": vars(cache)}},
+    traits={"transformers:PreTrainedModel": _traits_of_model, "transformers:Trainer": _traits_of_trainer},
+    options={"transformers:Trainer": _options},
     stand_ins={
         "transformers.modeling_utils:_get_resolved_checkpoint_files": _find_checkpoint,
         "transformers.modeling_utils:PreTrainedModel._check_and_adjust_attn_implementation": _choose_attention,

@@ -22,7 +22,7 @@ from ..guard import guarded
 from ..hooks import signals, targets
 from ..hooks.patch import Interceptor
 from ..inspect import sites
-from . import Options, allocator, phases, recovery
+from . import Options, allocator, batch_in_hand, phases, recovery
 from .gpu import attribution
 
 _THREAD_ROOTS = ("<module>", "_bootstrap", "_run_module_as_main")
@@ -80,9 +80,8 @@ def _failing_thread() -> tuple[int, FrameType | None]:
     return threading.get_ident(), callers[0] if callers else None
 
 
-def _describe(device: int, usage: AllocatorUsage, phase: str) -> OutOfMemory:
-    gpu, latest = allocator.gpus[device], phases.latest_epoch()
-    batch, step = latest.latest_batch() if latest else None, phases.counts.real_steps
+def _describe(device: int, usage: AllocatorUsage, phase: str, frame: FrameType | None = None) -> OutOfMemory:
+    gpu, batch, step = allocator.gpus[device], batch_in_hand.at(frame), phases.counts.real_steps
     return OutOfMemory(
         0, gpu.index, None, usage.allocated, usage.reserved, None, gpu.capacity, "", [], phase, step, batch
     )
@@ -93,12 +92,13 @@ def _observe(device: int, requested: int, _capacity: int, free: int) -> None:
     thread, frame = _failing_thread()
     signals.allocation_failed.send()
     catch = recovery.Catch(frame)
-    event = _describe(device, allocator.read()[device], phases.at(frame))
+    event = _describe(device, allocator.read()[device], phases.at(frame), frame)
     event.requested_bytes, event.free_bytes = requested, free
     event.stack, event.caught_at = sites.stack(frame), catch.site
     start = time.thread_time()
     wanted = _state.census_seconds < _CENSUS_SECONDS and _state.errors < 8
-    _state.noted[thread] = _PendingOom(event, attribution.take(device, event.phase, frame) if wanted else None, catch)
+    census = attribution.take(device, event.phase, frame, has_failed=True) if wanted else None
+    _state.noted[thread] = _PendingOom(event, census, catch)
     _state.census_seconds += time.thread_time() - start
 
 

@@ -21,6 +21,7 @@ from ..events.training import CheckpointSaved, ModelSeen, OptimizerBuilt
 from ..hooks import loaders, signals
 from ..hooks.epochs import LoaderEpoch, LoaderInfo
 from ..inspect import sites
+from ..inspect.source import source_of
 from . import Options, allocator
 
 _RECORDED = 20  # of each kind of event
@@ -115,11 +116,28 @@ def at(frame: FrameType | None) -> str:
     modules: list[Any] = [local_variables(each).get("self") for each in callers if each.f_code.co_name == "forward"]
     modules = [module for module in modules if isinstance(module, torch.nn.Module)]
     guess = current()
+    if guess == "validation" and _is_training_all_the_same(callers):
+        return "train"
     if not modules or guess in ("save", "validation"):
         return guess
     if (_state.latest and _state.latest.loader.trains) or (modules[-1].training and torch.is_grad_enabled()):
         return "train"
-    return "train" if torch.is_grad_enabled() and counts.backwards and not _state.latest else "validation"
+    is_training = torch.is_grad_enabled() and counts.backwards and not _state.latest
+    return "train" if is_training or _is_training_all_the_same(callers) else "validation"
+
+
+def _is_training_all_the_same(callers: list[FrameType]) -> bool:
+    """Whether it is in a step whose model was left in eval mode, or in one that generates what it then trains on."""
+    if any(each.f_code.co_name == "training_step" for each in callers):
+        return True
+    if counts.backwards or not optimizers or not torch.is_grad_enabled():
+        return False
+    lines = (
+        (source_of(each.f_code.co_filename), each.f_lineno)
+        for each in callers
+        if sites.is_user(each.f_code.co_filename)
+    )
+    return any(source and source.asks_for_gradients(line) for source, line in lines)
 
 
 BACKWARD = getattr(torch.autograd.backward, "__wrapped__", torch.autograd.backward).__code__

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
-from typing import Any
 
 import torch
 
 from ..channel import emit
 from ..compat.allocator import AllocatorUsage
-from ..compat.tensors import local_shard
 from ..events.gpu import GpuMemory, OutOfMemory
 from ..events.training import Progress
 from ..hooks import signals
-from ..inspect.sizes import tensors_in
-from . import Options, allocator, phases
+from . import Options, allocator, model_state, phases
 
 _WINDOWS = 60  # a window lasts this fraction of the time so far, so their number grows with its logarithm
 _MOST_SHAPES = 1000
@@ -81,7 +77,9 @@ class _Timeline:
         for key, sample in self.pending.items():
             allocated, reserved = self.written.get(key, (0, 0))
             self.written[key] = max(allocated, sample.peak_allocated_bytes), max(reserved, sample.peak_reserved_bytes)
-            sample.categories = _model_bytes(key[0], sample.phase)
+            if sample.phase not in ("setup", "resume"):
+                levels = sample.peak_allocated_bytes, sample.allocated_bytes
+                sample.categories = model_state.categories(key[0], sample.phase, *levels) or {}
             emit(sample)
         self.pending.clear()
         counts = phases.counts
@@ -101,28 +99,6 @@ def install(options: Options) -> None:
     signals.out_of_memory.connect(_on_oom)
     signals.exiting.connect(lambda: _timeline.flush(phases.current()))
     os.register_at_fork(after_in_child=_forget)
-
-
-@functools.lru_cache(maxsize=64)
-def _trained_bytes(device: int, _moment: object) -> tuple[int, int]:
-    """The bytes of the optimizers' parameters, and of their state."""
-    parameters = [each for owner in phases.optimizers for group in owner.param_groups for each in group["params"]]
-    state = [each for owner in phases.optimizers for part in owner.state.values() for each in tensors_in(part)]
-    return _bytes_on(device, parameters), _bytes_on(device, state)
-
-
-def _bytes_on(device: int, tensors: list[Any]) -> int:
-    shards = [local_shard(tensor) for tensor in tensors]
-    return sum(
-        shard.numel() * shard.element_size() for shard in shards if shard.is_cuda and shard.get_device() == device
-    )
-
-
-def _model_bytes(device: int, phase: str) -> dict[str, int]:
-    if not phases.optimizers or phase in ("setup", "resume"):
-        return {}
-    parameters, state = _trained_bytes(device, (len(phases.optimizers), phases.counts.steps.bit_length()))
-    return {"parameters": parameters, "gradients": parameters if phase == "optimizer" else 0, "optimizer_state": state}
 
 
 def _on_oom(event: OutOfMemory) -> None:

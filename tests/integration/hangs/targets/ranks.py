@@ -21,6 +21,8 @@ def work(rank, mode, address):
         if (rank, step, mode) == (1, 2, "killed"):
             os.kill(os.getpid(), signal.SIGKILL)
         model(torch.ones(2, 4)).sum().backward()
+        if (rank, step, mode) == (1, 1, "alone"):
+            dist.barrier(dist.group.WORLD)  # on one rank only
     if mode == "leaves":
         return
     if rank == 0 and mode == "long-work":

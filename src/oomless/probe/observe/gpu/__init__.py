@@ -13,5 +13,6 @@ from .. import Options
 
 def install(options: Options) -> None:
     if is_gpu_build():
-        install_parts(__name__, ("memory_history", "graphs", "baseline", "samples", "attribution"), options)
+        parts = ("memory_history", "graphs", "baseline", "samples", "attribution", "step_profile")
+        install_parts(__name__, parts, options)
         signals.memory_fraction_set.connect(lambda fraction: emit(FractionSet(float(fraction), sites.user_site())))

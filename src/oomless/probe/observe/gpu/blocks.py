@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import bisect
+import collections
 from typing import Any
 
 import torch
 
 from ...compat.tensors import local_shard, no_torch_function
 from ...events.base import Frame
+from ...events.census import Slice
 from ...inspect import sites
+
+_MOST_SLICES = 600
 
 
 class AllocatorBlock:
@@ -18,10 +22,16 @@ class AllocatorBlock:
         self._frames = frames  # innermost first; empty if the memory history was off
         self.category: str | None = None
         self.module: str | None = None
+        self.dtype: Any = None
 
     def line(self) -> tuple[str, int] | None:
         """The innermost line of the user's code."""
         return _user_line(self._frames)
+
+    def place(self) -> tuple[str, int] | None:
+        """The innermost line outside torch, be it the user's or a library's."""
+        lines = ((frame["filename"], frame["line"]) for frame in self._frames)
+        return next((line for line in lines if sites.is_user(line[0]) or sites.is_above_torch(line[0])), None)
 
     def model_call(self) -> tuple[str, int] | None:
         """The user's line that ran the model, if a model made this block."""
@@ -55,17 +65,37 @@ class AllocatorBlocks:
         self.all.sort(key=lambda block: block.address)
         self._starts = [block.address for block in self.all]
 
-    def claim(self, tensor: Any, category: str, module: str | None = None) -> AllocatorBlock | None:
+    def unclaimed(self, tensor: Any) -> AllocatorBlock | None:
         """The tensor's block, unless it is elsewhere or was claimed before."""
         address = address_of(tensor)
         position = bisect.bisect_right(self._starts, address) - 1
         if position < 0:
             return None
         block = self.all[position]
-        if address >= block.address + block.size or block.category:
-            return None
-        block.category, block.module = category, module
+        return None if address >= block.address + block.size or block.category else block
+
+    def claim(self, tensor: Any, category: str, module: str | None = None) -> AllocatorBlock | None:
+        block = self.unclaimed(tensor)
+        if block:
+            block.category, block.module, block.dtype = category, module, tensor.dtype
         return block
+
+    def slices(self) -> tuple[list[Slice], list[Frame]]:
+        """The blocks by category, module and line. Where there are many, the small ones go to their module's parent."""
+        sizes: collections.Counter[tuple[str, str, tuple[str, int] | None]] = collections.Counter()
+        for block in self.all:
+            sizes[block.category or "", block.module or "", block.place()] += block.size
+        while len(sizes) > _MOST_SLICES:
+            for key, size in sizes.most_common()[_MOST_SLICES // 2 :]:
+                sizes[key] -= size
+                sizes[key[0], key[1].rpartition(".")[0], None] += size
+            sizes = +sizes
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(key[2] for key in sizes if key[2]))}
+        slices = [
+            Slice(size, kind, module or None, place and numbers[place])
+            for (kind, module, place), size in sizes.most_common()
+        ]
+        return slices, [sites.locate(*place) for place in numbers]
 
 
 def address_of(tensor: Any) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ...compat.autograd import SHOWS_PACKED, saved_tensors
+from ...compat.autograd import SHOWS_PACKED, is_of_checkpointing, saved_tensors
 from ...hooks import signals, targets
 from .. import Options, phases
 
@@ -44,6 +44,7 @@ class GraphWalk:
         self._modules = modules  # by the id of a parameter
         self._seen: dict[Any, str | None] = {}  # the nodes, kept so that their wrappers stay the same objects
         self.reached_an_input = False  # a leaf that is no parameter wants its gradient
+        self.met_checkpointing = False
 
     def saved_by(self, tensor: Any) -> Iterator[tuple[Any, str | None]]:
         """Each saved tensor, with the module of the nearest parameter at or before its operation."""
@@ -58,7 +59,9 @@ class GraphWalk:
                 waiting += [(node, True), *((each, False) for each in inputs)]
                 continue
             module = self._seen[node] = self._module_of(node, inputs)
-            yield from ((saved, module) for saved in saved_tensors(node, may_unpack=not state.hooked))
+            saved = list(saved_tensors(node, may_unpack=not state.hooked))
+            self.met_checkpointing = self.met_checkpointing or any(map(is_of_checkpointing, [node, *saved]))
+            yield from ((each, module) for each in saved if isinstance(each, torch.Tensor))
 
     def _module_of(self, node: Any, inputs: list[Any]) -> str | None:
         leaf = getattr(node, "variable", None)

@@ -27,7 +27,7 @@ _EXPORTED_EVENTS = 200_000
 class _RecordingState:
     def __init__(self) -> None:
         self.record: Callable[..., None] | None = None  # None where torch is too old, or the job records for itself
-        self.on = self.exports = False
+        self.on = self.exports = self.traces = False
         self.left = _ITERATIONS
         self.largest: dict[int, int] = {}  # batch, by loader
 
@@ -58,6 +58,22 @@ def want() -> None:
         _switch(True)
 
 
+def start_trace(most_events: int) -> bool:
+    """Also record each allocation and free, without its stack. False where the history is not ours to set."""
+    _switch(True)
+    if _state.record and _state.on:
+        _state.traces = True
+        _state.record("all", context="state", stacks="python", max_entries=most_events)
+    return _state.traces
+
+
+def end_trace(device: int) -> list[dict[str, Any]]:
+    events = snapshot()["device_traces"][device] if _state.record and _state.traces else []
+    _state.traces = _state.on = False
+    _switch(True)
+    return events
+
+
 def _start() -> None:
     if _state.record and _state.exports:
         _state.record("all", stacks="python", max_entries=_EXPORTED_EVENTS)
@@ -73,7 +89,7 @@ def _switch(on: bool) -> None:
 
 def _count() -> None:
     _state.left -= 1
-    if _state.left < 0:
+    if _state.left < 0 and not _state.traces:
         _switch(False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import collections
 import itertools
 import re
@@ -10,9 +11,11 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
+from ...compat.modules import children_of, tensors_of
 from ...compat.variables import local_variables
 from ...inspect import sites
 from ...inspect.objects import Reached, is_open, parts_of, walk
+from .. import libraries
 
 _MOST_VISITS = 150_000
 _GLANCE = 40  # items, in which a long container must show a tensor to be searched further
@@ -26,13 +29,44 @@ class TensorFinder:
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
         self.modules: list[tuple[str, Any]] = []
+        self.settings: list[Any] = []  # parsed arguments, their parsers, and the objects that integrations know
+
+    def has_reached(self, value: Any) -> bool:
+        return id(value) in self._seen
 
     def tensors(self, roots: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-        for path, value, _ in walk(itertools.starmap(Reached, roots), _children, _MOST_VISITS, self._seen):
+        most = min(len(self._seen) + _MOST_VISITS, _MOST_VISITS * 3 // 2)  # some are left for later searches
+        for path, value, _ in walk(itertools.starmap(Reached, roots), _children, most, self._seen):
             if issubclass(type(value), torch.Tensor):
                 yield _INTERNAL.sub(r".\1", path), value
-            elif issubclass(type(value), torch.nn.Module):
+                continue
+            if issubclass(type(value), torch.nn.Module):
                 self.modules.append((_INTERNAL.sub(r".\1", path), value))
+            if issubclass(type(value), (argparse.Namespace, argparse.ArgumentParser)) or libraries.is_known(value):
+                self.settings.append(value)
+
+
+def full_names(found: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Name each module from the largest that it is a part of. One that has no name of the user's goes by its class."""
+    counts: dict[int, int] = {}
+
+    def count(module: Any) -> int:
+        if id(module) not in counts:
+            counts[id(module)] = 0  # a module may hold its parent
+            children = [child for child in children_of(module).values() if child is not None]
+            counts[id(module)] = len(tensors_of(module)) + sum(map(count, children))
+        return counts[id(module)]
+
+    named: dict[int, tuple[str, Any]] = {}
+    whole = [each for each in found if "_modules" in vars(each[1])]  # one may be in the middle of its __init__
+    for path, root in sorted(whole, key=lambda each: -count(each[1])):
+        waiting = collections.deque([(path if path not in ("", "self") else type(root).__name__, root)])
+        while waiting:
+            name, module = waiting.popleft()
+            if module is not None and id(module) not in named:
+                named[id(module)] = name, module
+                waiting += [(f"{name}.{key}", child) for key, child in children_of(module).items()]
+    return list(named.values())
 
 
 def _children(owner: Reached) -> Iterator[Reached]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import gc
+import itertools
 import numbers
 from typing import Any, Iterator
 
@@ -13,6 +15,7 @@ from ...compat.variables import local_variables
 from ...events.host import LeakOwner
 from ...inspect import sites
 from ...inspect.objects import Reached
+from .. import libraries
 from .deep_size import DeepSize
 from .object_graph import length, name_of, reachable, site_of
 
@@ -132,3 +135,12 @@ def _capacity(value: Any) -> int | None:
     if _is_cache(value):
         return value.cache_info().maxsize
     return value.maxlen if issubclass(type(value), collections.deque) else None
+
+
+def hidden_owner(iterations: int) -> LeakOwner | None:
+    """A holder that no variable leads to: one in a library's globals, or the list inside an `itertools.cycle`."""
+    cycles = (each for each in gc.get_objects() if type(each) is itertools.cycle)
+    saved = max((len(part) for each in cycles for part in gc.get_referents(each) if type(part) is list), default=0)
+    if saved >= max(iterations // 2, _ITEMS):
+        return LeakOwner("itertools.cycle", sites.line_matching(r"\bcycle\("), False, False, None, "cycle", saved)
+    return next(filter(None, (find() for find in libraries.host_holders)), None)

@@ -13,7 +13,7 @@ from ...hooks import signals
 from ...hooks.epochs import LoaderEpoch, LoaderInfo
 from ...inspect import sites
 from .. import Options, phases
-from .leak_owner import ContainerCounts
+from .leak_owner import ContainerCounts, hidden_owner
 from .series import HostReading, Series
 
 _REWRITTEN = 1.25  # a trend is recorded again when the loop has run this many times as long
@@ -95,6 +95,8 @@ class LoopGrowth:
             heap, owner, outlives_pass = GrowthRate(self.kept[1] / self.total, 0), self.kept[0], True
         elif self.kept_per_pass and not heap.per_iteration:
             heap, outlives_pass, sure = GrowthRate(self.kept_per_pass / max(self._per_pass, 1), 0), True, False
+        if owner is None and heap.per_iteration + shm.per_iteration > _UNEXPLAINED_BYTES:
+            owner = hidden_owner(self.ran)
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(

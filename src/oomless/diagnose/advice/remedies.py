@@ -6,10 +6,14 @@ it, or it cannot help.
 
 from __future__ import annotations
 
-from ..causes.catalog import FEWER_WORKERS, FREE_GPU, LESS_PREFETCH, STOP_OTHERS
 from ..model import Remedy
 
 Wordings = dict[str, Remedy | None]
+
+FEWER_WORKERS = Remedy("Use fewer workers, which changes the random numbers of augmentations", False)
+LESS_PREFETCH = Remedy("Pass prefetch_factor=1 to the DataLoader", True)
+FREE_GPU = Remedy("Pick a free GPU with CUDA_VISIBLE_DEVICES", True)
+STOP_OTHERS = Remedy("Stop the other process, if it is yours; nvidia-smi lists them", True)
 
 
 def _same(summary: str) -> Remedy:
@@ -22,9 +26,13 @@ def _changes(summary: str) -> Remedy:
 
 _TRAINING: dict[str, Wordings] = {
     "recompute": {
-        "checkpointing|ultralytics": None,
-        "trainer": _same("Set gradient_checkpointing=True in the training arguments"),
-        "transformers": _same("Call model.gradient_checkpointing_enable()"),
+        "idle_checkpointing": _changes("Call model.train() before the loop, which also switches dropout on"),
+        "checkpointing|ultralytics !recorded": None,
+        "checkpointing": None,
+        "trainer can_checkpoint|!recorded": _same("Set gradient_checkpointing=True in the training arguments"),
+        "diffusers_model": _same("Call enable_gradient_checkpointing() on the model that is trained"),
+        "transformers can_checkpoint|!recorded": _same("Call model.gradient_checkpointing_enable()"),
+        "recorded": Remedy("Use activation checkpointing (`oomless fit` chooses the blocks)", True, "recompute"),
         "trains": _same("Use activation checkpointing, with torch.utils.checkpoint (BatchNorm layers need care)"),
         "": _same("If it trains, use activation checkpointing, with torch.utils.checkpoint"),
     },
@@ -34,6 +42,9 @@ _TRAINING: dict[str, Wordings] = {
         "deepspeed": _changes("Lower train_micro_batch_size_per_gpu, and raise gradient_accumulation_steps to match"),
         "lightning": _changes("Use a smaller batch, and raise accumulate_grad_batches to match"),
         "ultralytics": _changes("Lower batch, or pass batch=-1 to have it chosen"),
+        "trains batch_norm": _changes(
+            "Use a smaller batch and accumulate gradients; this model has BatchNorm, so that is a different experiment"
+        ),
         "trains": _changes("Use a smaller batch, and accumulate gradients to keep the total"),
         "": _changes("Use a smaller batch"),
     },
@@ -75,13 +86,45 @@ _TRAINING: dict[str, Wordings] = {
         "inference": _same("Run it under torch.inference_mode(); model.eval() alone still builds the graph"),
     },
     "outputs": {
+        "gathers_on_host": None,
         "trainer": _same("Set eval_accumulation_steps, which moves the gathered outputs to CPU RAM as it goes"),
         "!ultralytics": _same("Move the outputs that you keep to the CPU, or reduce them, batch by batch"),
     },
-    "reduce_logits": {"": _same("Pass preprocess_logits_for_metrics, to keep only what compute_metrics needs")},
+    "reduce_logits": {
+        "reduces_logits": None,
+        "trainer|!recorded": _same("Pass preprocess_logits_for_metrics, to keep only what compute_metrics needs"),
+    },
     "eval_batch": {
+        "recorded batch_of_one": None,
+        "recorded !trains": _changes("Use a smaller batch"),
+        "recorded trainer": _changes("Lower per_device_eval_batch_size"),
         "trainer": _changes("Lower per_device_eval_batch_size, which is 8 unless it is set"),
         "": _changes("Use a smaller batch for validation"),
+    },
+    "free_training": {
+        "!trainer !lightning !ultralytics": _same(
+            "Before validating, free the last training outputs and call optimizer.zero_grad()"
+        )
+    },
+    "offload_rare": {
+        "!no_grad": Remedy(
+            "Offload saved activations to CPU RAM for such batches only (`oomless fit` does)", True, "offload_above"
+        )
+    },
+    "cap": {
+        "images": _changes("Cap the scales or the longest side of the images, or batch them by total size"),
+        "trainer|transformers": _changes("Truncate or drop the longest rows (max_length)"),
+        "": _changes("Cap the size of samples, or batch them by total size"),
+    },
+    "fuse": {
+        "!fused_optimizer !deepspeed !small_optimizer": _changes(
+            "Pass foreach=False or fused=True to the optimizer, which avoids a temporary copy but may round differently"
+        )
+    },
+    "spread": {
+        "!ranks !deepspeed !fsdp !data_parallel trains": _changes(
+            "Shard the weights and the optimizer's state over several GPUs, with FSDP or DeepSpeed ZeRO"
+        )
     },
     "gather_on_cpu": {
         "deepspeed": _same("Set stage3_gather_16bit_weights_on_model_save to false, and run zero_to_fp32.py later"),
@@ -142,6 +185,8 @@ _MODELS: dict[str, Wordings] = {
     "weights": {
         "quantized": _changes("Use a smaller model, 4 bits if it has 8, or a GPU with more memory"),
         "comfyui": _changes("Use a smaller copy of the model, in fp8 or GGUF"),
+        "recorded half_weights transformers": _changes("Load the weights in 4 bits (BitsAndBytesConfig)"),
+        "recorded half_weights": _changes("Use a quantized or smaller model"),
         "serving": _changes("Serve a quantized copy of the model (AWQ, GPTQ or FP8)"),
         "diffusers half": _changes("Use a quantized or smaller model"),
         "diffusers": _changes("If the weights are in float32, load them with torch_dtype=torch.float16 or bfloat16"),

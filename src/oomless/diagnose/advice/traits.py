@@ -1,9 +1,9 @@
-"""What a log shows of the job: its platform, its libraries, its kind, and the savings that it already makes."""
+"""What a log or a stack shows of the job: its platform, libraries and kind, and the savings that it already makes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...record.frames import ExternalFrame
 
@@ -111,13 +111,17 @@ class JobTraits:
     def add(self, *facts: str | None) -> None:
         self._known.update((fact, True) for fact in facts if fact)
 
+    def settle(self, facts: Mapping[str, bool]) -> None:
+        """Take these as they are, whatever the text suggests."""
+        self._known.update(facts)
+
     def hold(self, condition: str) -> bool:
         return all(any(map(self._holds, term.split("|"))) for term in condition.split())
 
     def _holds(self, name: str) -> bool:
         if name.startswith("!"):
             return not self._holds(name[1:])
-        if name in _DERIVED:
+        if name in _DERIVED and name not in self._known:
             return self.hold(_DERIVED[name])
         if name not in self._known:
             table, text = (_IN_LOG, self._log) if name in _IN_LOG else (_IN_STACK, self._stack)

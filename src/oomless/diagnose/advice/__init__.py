@@ -1,0 +1,1 @@
+"""Remedies in the terms of each kind of job, for records, logs and snapshots alike."""
