@@ -27,7 +27,10 @@ def options_of(trials: list[Trial], chosen: Trial | None = None) -> list[tuple[O
     ranked = sorted(tried, key=lambda each: (each is chosen, each.has_room))
     best = {(frozenset(_keys(each.plan)), each.plan.batch, each.plan.optimizer): each for each in ranked}
     options = [(_option(trial, before, trial is chosen), trial) for trial in best.values()]
-    return sorted(options, key=lambda pair: (not pair[1].has_room, pair[0].slowdown or math.inf, -pair[1].batch))
+    return sorted(
+        options,
+        key=lambda pair: (not pair[1].has_room, pair[0].slowdown or math.inf, not pair[0].same_results, -pair[1].batch),
+    )
 
 
 def _keys(plan: Plan) -> set[str]:

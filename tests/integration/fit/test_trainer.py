@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).parent / "targets" / "trainer.py"
 
 
 def test_fit_takes_its_checkpointing_and_shows_what_else_fits(tmp_path):
-    result = oomless("fit", "--gpu", "1700MiB", "--", sys.executable, SCRIPT, "too_large", cwd=tmp_path)
+    result = oomless("fit", "--gpu", "1600MiB", "--", sys.executable, SCRIPT, "too_large", cwd=tmp_path)
     assert result.status == 0, result
     assert read_plan(result.folder / "plan.toml").remedies() == Plan(gradient_checkpointing=True).remedies()
     (chosen,), (other,) = (
@@ -26,7 +26,7 @@ def test_fit_takes_its_checkpointing_and_shows_what_else_fits(tmp_path):
     assert read_plan(Path(other["plan_file"])).micro_batch == 2 and "Tried" in result.stdout
     state = result.report["gpus"][0]["model_state"]
     adapters = 4 * 2 * 8 * (4 * 128 + 3 * (64 + 8192))
-    frozen = 4 * (2 * 8192 * 64 + 2 * (4 * 64 * 64 + 3 * 64 * 8192))
+    frozen = 4 * (2 * 4096 * 64 + 2 * (4 * 64 * 64 + 3 * 64 * 8192))
     expected = {"parameters": frozen + adapters, "gradients": adapters, "optimizer_state": 2 * adapters}
     assert state == pytest.approx(expected, rel=0.02)
 

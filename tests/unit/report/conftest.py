@@ -42,7 +42,9 @@ def build_report():
         holders=[model.Holder(8 * GIB, "activations", "pred", "backbone", at.file, 41, at.source, 0)],
         allocations=[
             model.Holder(size * GIB, category, None, module, "net.py", 10 + size, "x = self.conv(x)")
-            for size, category, module in [(6, "activations", "net.body.0"), (3, "activations", "net.body.1"), (1, "parameters", "net.head")]
+            for size, category, module in [
+                (6, "activations", "net.body.0"), (3, "activations", "net.body.1"), (1, "parameters", "net.head"),
+            ]
         ],
         threads=[model.WaitingThread("rank 0", 100, "MainThread", "waits in all_reduce", [at], at)],
         invented_shapes=[model.SyntheticShape("nonzero", [512, 2], "loss.py", 7, "keep = mask.nonzero()")],

@@ -232,7 +232,7 @@ def _gone_astray(astray: BlockedProcess, ranks: list[BlockedProcess]) -> Finding
     other = next(each for each in ranks if _position(each) != _position(astray))
     own, theirs = astray.state, other.state
     skipped = (own.batches - own.backwards) - (theirs.batches - theirs.backwards - other.is_in_a_step)
-    if skipped > 0 and own.batches >= theirs.batches and own.backwards > 0:
+    if skipped > 0 and own.batches >= theirs.batches and 0 < own.backwards < own.batches:
         what = f"took {own.batches:,} batches, but ran backward on only {own.backwards:,}"
         remedies = [Remedy("Skip a batch on all ranks or on none: agree on it with an all_reduce of a flag", False)]
     elif own.batches < theirs.batches and own.batches:

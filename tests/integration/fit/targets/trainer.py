@@ -29,7 +29,7 @@ def llama(words, width, **more):
 
 
 def too_large():
-    model = get_peft_model(llama(8192, 8192), LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"))
+    model = get_peft_model(llama(4096, 8192), LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"))
     trainer_for(model, 1024, 24, per_device_train_batch_size=4).train()
 
 

@@ -64,7 +64,8 @@ def _report(oom: OutOfMemory) -> None:
     (found,) = (
         in_children([functools.partial(_largest, dataset, batch.indices)], _SECONDS) if dataset is not None else [None]
     )
-    size, index = found or (Size(0, tuple(batch.shapes[0]) if batch.shapes else ()), None)
+    only = batch.indices[0] if len(batch.indices) == 1 else None
+    size, index = found or (Size(0, tuple(batch.shapes[0]) if batch.shapes else ()), only)
     emit(LargeSample(oom.number, typical, index, list(size.shape)))
 
 

@@ -37,6 +37,7 @@ class LoopGrowth:
         self._in_pass = self._per_pass = self._written_at = self._written_total = self._backwards = 0
         self._containers: ContainerCounts | None = None
         self._owner: LeakOwner | None = None
+        self._hidden_owner: LeakOwner | None = None
         self._pass_start: HostReading | None = None
         self._last_pass: tuple[HostReading, HostReading] | None = None
         self._outlives_pass: bool | None = None
@@ -96,7 +97,7 @@ class LoopGrowth:
         elif self.kept_per_pass and not heap.per_iteration:
             heap, outlives_pass, sure = GrowthRate(self.kept_per_pass / max(self._per_pass, 1), 0), True, False
         if owner is None and heap.per_iteration + shm.per_iteration > _UNEXPLAINED_BYTES:
-            owner = hidden_owner(self.ran)
+            owner = self._hidden_owner = self._hidden_owner or hidden_owner(self.ran)
         self._written_at, self._written_total = self.ran, self.total
         emit(
             LoopTrend(
