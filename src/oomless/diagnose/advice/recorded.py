@@ -22,6 +22,8 @@ from .traits import JobTraits, stack_text
 MODEL_STATE = ("parameters", "gradients", "optimizer_state")
 _WORTH_SAYING = 0.02  # of the GPU
 _LOGIT_COPIES = 3  # backward holds two gradients beside what the loss has saved
+_WORTH_A_PLACE = 1 / 3  # of what is short, beside a remedy that is enough
+_ALIKE = 0.7
 _LEAST_SIDE = 32  # of an image
 _ROLES = {"cap": "inputs"}  # where a remedy's option goes by another name
 _HALVED = ("batch", "eval_batch", "inputs")
@@ -42,6 +44,8 @@ class Adviser:
         """Those that can help. First come those that would be enough, and of them those that keep the results."""
         found = [remedy for name in names.split() if (remedy := self._remedy(name))]
         short = self.short_bytes
+        if any((each.frees_bytes or 0) >= short for each in found):
+            found = [each for each in found if each.frees_bytes is None or each.frees_bytes >= short * _WORTH_A_PLACE]
         return sorted(
             found, key=lambda each: (each.frees_bytes is not None and each.frees_bytes < short, not each.same_results)
         )
@@ -65,7 +69,9 @@ class Adviser:
         if self._oom and self._oom.phase == "optimizer" and not self._whole:  # its state is still being made
             sizes["optimizer_state"] = max(sizes.get("optimizer_state", 0), sizes.get("gradients", 0))
         elif self._oom and census and not self._whole:
-            sizes["activations"] = sizes.get("activations", 0) + (self._oom.requested_bytes or 0)
+            asked = self._oom.requested_bytes or 0
+            name = "logits" if 0 < sizes.get("logits", 0) <= asked * _LOGIT_COPIES else "activations"
+            sizes[name] = sizes.get(name, 0) + asked
         if self._is_training:
             sizes["logits"] = sizes.get("logits", 0) * (_LOGIT_COPIES if self._whole else 1)
         return sizes
@@ -88,7 +94,8 @@ class Adviser:
     def _whole(self) -> Census | None:
         later = [each for each in self._roomy.of(Census) if each.phase == "train"] if self._roomy else []
         census = max(later, key=lambda each: each.allocated_bytes, default=None)
-        least = self._census.categories.get("activations", 0) if self._census else 0
+        # One that is far smaller was of another batch.
+        least = self._census.categories.get("activations", 0) * _ALIKE if self._census else 0
         return census if census and self._is_training and census.categories.get("activations", 0) >= least else None
 
     @property

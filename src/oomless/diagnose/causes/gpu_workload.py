@@ -94,7 +94,7 @@ def optimizer_state(context: OomContext) -> Finding | None:
         "The first step fits, but not beside the optimizer's state." if second_step else None,
         context.site,
         context.figures(),
-        context.inside(),
+        context.inside() if second_step else [],
         context.adviser.remedies(f"{'recompute' if second_step else 'fuse'} {_SMALLER_STATE}"),
     )
 

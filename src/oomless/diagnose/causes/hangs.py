@@ -195,7 +195,7 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
         return []
     absent = [each for each in ranks if each not in waiting]
     remedies = [Remedy("Make every rank call the same collectives, in the same order and with the same shapes", True)]
-    if astray := hang.astray:
+    if (astray := hang.astray) and (not uneven or _has_skipped(astray, ranks)):
         return [_gone_astray(astray, ranks)]
     if uneven:
         fewest, most = (pick(ranks, key=lambda each: each.state.backwards) for pick in (min, max))
@@ -228,18 +228,24 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
     ]
 
 
+def _has_skipped(astray: BlockedProcess, ranks: list[BlockedProcess]) -> bool:
+    """Whether it has taken as many batches as any, and trained on fewer."""
+    own, others = astray.state, [each for each in ranks if each is not astray]
+    trained = max(each.state.backwards + each.is_in_a_step for each in others)
+    return 0 < own.backwards < trained and own.batches >= max(1, *(each.state.batches for each in others))
+
+
 def _gone_astray(astray: BlockedProcess, ranks: list[BlockedProcess]) -> Finding:
-    other = next(each for each in ranks if _position(each) != _position(astray))
-    own, theirs = astray.state, other.state
-    skipped = (own.batches - own.backwards) - (theirs.batches - theirs.backwards - other.is_in_a_step)
-    if skipped > 0 and own.batches >= theirs.batches and 0 < own.backwards < own.batches:
+    other, own = next(each for each in ranks if _position(each) != _position(astray)), astray.state
+    if _has_skipped(astray, ranks):
         what = f"took {own.batches:,} batches, but ran backward on only {own.backwards:,}"
         remedies = [Remedy("Skip a batch on all ranks or on none: agree on it with an all_reduce of a flag", False)]
-    elif own.batches < theirs.batches and own.batches:
-        what, remedies = f"left its loop after {own.batches:,} batches", list(_EVEN_BATCHES)
     else:
-        what = "makes a call that the others do not"
-        remedies = [Remedy("Make that call on every rank, as it needs them all; guard only what one rank writes", True)]
+        what = "makes a call that the others do not reach"
+        remedies = [
+            Remedy("Make that call on every rank, as it needs them all; guard only what one rank writes", True),
+            Remedy("If it comes after the loop, give every rank the same number of batches", False),
+        ]
     summary = f"{astray.role.capitalize()} {what}. It {_position(astray)}, while {other.role} {_position(other)}."
     evidence = {"ranks": [_rank_evidence(each) for each in ranks], "astray_rank": own.rank}
     return finding("rank_mismatch", summary, astray.at, evidence, remedies=remedies)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import statistics
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 from ...channel import emit
 from ...events.census import LargeSample
@@ -24,7 +23,7 @@ _MOST_REPORTS = 3
 _SECONDS = 10.0
 
 _recent: weakref.WeakKeyDictionary[LoaderInfo, collections.deque[int]] = weakref.WeakKeyDictionary()
-_datasets: weakref.WeakKeyDictionary[LoaderInfo, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_datasets: weakref.WeakKeyDictionary[LoaderInfo, Callable[[], Any]] = weakref.WeakKeyDictionary()
 _held: list[Any] = []  # datasets, from a failed allocation to the next batch: an error may unwind their last owner
 _reports = 0
 
@@ -38,8 +37,11 @@ def install(options: Options) -> None:
 
 
 def _note_dataset(known: LoaderInfo, loader: Any) -> None:
-    with contextlib.suppress(TypeError):  # a plain list
+    try:
         _datasets[known] = weakref.ref(loader.dataset)
+    except TypeError:  # a plain list
+        owner = weakref.ref(loader)
+        _datasets[known] = lambda: getattr(owner(), "dataset", None)
 
 
 def _remember(current: LoaderEpoch, _batch: Any) -> None:

@@ -34,8 +34,13 @@ _ITERATING = ("FOR_ITER", "SEND", "YIELD_FROM", "GET_YIELD_FROM_ITER", "LOAD_CON
 
 class _Served:
     def __init__(self) -> None:
-        self.sizes: collections.deque[int] = collections.deque(maxlen=3)  # of the latest batches; 0 if all are alike
+        self.sizes: collections.deque[int] = collections.deque(maxlen=256)  # of the latest; 0 if all are alike
         self.last_new = -math.inf  # how many the job had taken before the latest training batch that was no repeat
+
+    def likeness(self, count: int) -> tuple[int, ...]:
+        """What bears on the memory of an iteration that took so many batches: the last few, and the largest."""
+        sizes = list(self.sizes)[-count - 2 :] if count else []
+        return (*sizes[-3:], max(sizes, default=0))
 
 
 served = _Served()

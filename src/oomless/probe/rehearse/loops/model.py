@@ -216,7 +216,7 @@ class LoopExecution:
             shapes = str(latest.shapes) if latest and done.batches else None
             work = None if self.held_major else (done.steps > 0, done.backwards, shapes)
             # The job may fetch a batch ahead, and a step holds parts of the one before.
-            batches = tuple(served.sizes) if done.batches else ()
+            batches = served.likeness(done.batches)
             likeness = work and (work, batches, frozenset(path.likeness for path in self.paths))
             peaks = tuple(max(usage.peak_allocated, self.peaks.get(device, 0)) for device, usage in usages.items())
             offsets = (level - usage.allocated + usage.padding for level, usage in zip(levels, usages.values()))
