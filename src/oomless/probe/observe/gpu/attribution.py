@@ -88,7 +88,7 @@ def take(device: int, phase: str, frame: FrameType | None, has_failed: bool = Fa
     """Attribute a GPU's memory to its holders. `frame` is where the thread that uses the GPU stands."""
     if getattr(torch.cuda, "get_allocator_backend", lambda: "native")() != "native":
         return None
-    with untraced(), no_torch_function():
+    with untraced(), no_torch_function(), garbage.kept():
         return MemoryAttribution(device, phase, list(sites.frames(frame)) if frame else [], has_failed).result()
 
 

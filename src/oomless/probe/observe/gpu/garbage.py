@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import gc
 import sys
-from typing import Any
+from typing import Any, Iterator
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Our own many objects must not set off a collection, which would free the job's garbage before its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def uncollected() -> list[Any]:
