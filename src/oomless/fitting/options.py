@@ -53,7 +53,7 @@ def _slowdown(trial: Trial, before: Time | None) -> float | None:
     if "paged" in (trial.plan.optimizer or ""):  # nothing tells how long paging takes
         return None
     if time and before and time.total_seconds and before.total_seconds:
-        ratio = time.total_seconds / before.total_seconds
+        ratio = max(time.total_seconds / before.total_seconds, 1)  # the estimate is too rough to promise a gain
     elif keys <= _FREE | {"recompute", "offload_above"}:
         ratio = 1 + fixes.recomputed_share(trial.record) / 3
     else:

@@ -141,17 +141,13 @@ def _say_nothing_fits(outcome: Outcome, lack: Shortfall) -> None:
 
 
 def _add_remedies(report: Report, remedies: list[Remedy]) -> None:
-    """Add the search's remedies to the first finding.
-
-    They replace general advice, which they put figures to, and follow the fix of a particular cause.
-    """
+    """Add the search's remedies to the first finding, after the best of its own."""
     if not report.findings:
         report.findings.append(
             catalog.finding("too_large", "The job needs more than the machine has to spare.", remedies=[])
         )
     first = report.findings[0]
-    own = [remedy for remedy in first.remedies if remedy.same_results or first.cause != "too_large"]
-    first.remedies = [*own[:2], *remedies]
+    first.remedies = [*first.remedies[:3], *remedies]
 
 
 def _refusals(trials: list[Trial]) -> list[str]:

@@ -97,21 +97,12 @@ def _what_would_help(measured: Trial, gpu: Gpu, room: int) -> list[Remedy]:
     if measured.tight_phase == "validation":
         return [Remedy("Use a smaller batch for validation, which is where it peaks", False)]
     if measured.tight_phase == "train" and state * 2 < peak and state < room:
-        share = f"{format_size(peak - state)} that is not weights or optimizer state"
-        return [
-            Remedy(
-                "Use a smaller batch: write {batch} for it in the command, and `oomless fit` finds the largest", False
-            ),
-            Remedy(f"Use mixed precision (bf16), if it does not yet: that about halves the {share}", False),
-        ]
+        return [Remedy("Write {batch} for the batch in the command, and `oomless fit` finds the largest", False)]
     held = f"the {format_size(state)} of weights, gradients and optimizer state" if state else "the weights"
     rest = peak - state if measured.tight_phase == "train" else 0
     gpus = math.ceil((peak - rest) / (room - rest)) * ranks_of(measured) if room > rest else None
     over = f"at least {max(gpus, 2)}" if gpus else "several"
-    return [
-        Remedy(f"Shard {held} over {over} GPUs (FSDP or ZeRO)", False),
-        Remedy(f"Lower the precision: bf16 for fp32 halves {held}, and an 8-bit optimizer saves more", False),
-    ]
+    return [Remedy(f"Shard {held} over {over} GPUs (FSDP or ZeRO)", False)]
 
 
 def _add_ram(found: Shortfall, nearest: Trial, measured: Trial | None) -> None:

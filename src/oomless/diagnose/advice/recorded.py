@@ -156,7 +156,8 @@ class Adviser:
             return None
         summary = remedy.summary + self._in_the_script(_ROLES.get(name, name))
         if frees:
-            about = "about" if self._whole or name not in _BY_THE_BATCH else "at least"
+            is_partial = name in _BY_THE_BATCH or (self._oom is not None and self._oom.phase == "optimizer")
+            about = "at least" if is_partial and not self._whole else "about"
             summary += f". {'Halving that' if name in _HALVED else 'That'} frees {about} {format_size(frees)}"
         return dataclasses.replace(remedy, summary=summary, frees_bytes=frees)
 
