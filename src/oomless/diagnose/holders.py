@@ -6,6 +6,7 @@ from ..probe.events.base import Frame
 from ..probe.events.census import Census, StepProfile, TensorHolder
 from ..probe.events.gpu import OutOfMemory
 from ..record.model import Record
+from .advice.recorded import LOGIT_COPIES
 from .causes.oom_context import census_of
 from .model import Gpu, Holder, Report
 from .ooms import unrecovered
@@ -57,8 +58,8 @@ def _split_activations(report: Report, census: Census) -> None:
     """A peak is only known as a total. What a census of its phase told apart is at least so much of it."""
     for gpu in report.gpus:
         if gpu.index == census.card and census.phase == max(gpu.phases, key=gpu.phases.__getitem__, default=None):
-            for name in ("logits", "kv_cache"):
-                if size := min(census.categories.get(name, 0), gpu.breakdown.get("activations", 0)):
+            for name, copies in {"logits": LOGIT_COPIES if census.phase == "train" else 1, "kv_cache": 1}.items():
+                if size := min(census.categories.get(name, 0) * copies, gpu.breakdown.get("activations", 0)):
                     gpu.breakdown[name] = size
                     gpu.breakdown["activations"] -= size
 

@@ -74,9 +74,9 @@ def test_two_ranks_stand_for_four_that_shard_a_model(tmp_path, env, launcher, fa
     assert sorted(re.findall(r"started rank (\d)", result.output)) == ["0", "1"]
     held = {name: float(size) for name, size in re.findall(r"holds (\w+) ([-\d.]+) of 4", result.output)}
     assert held == pytest.approx(sizes, abs=0.1)
-    steps = [each for each in read_record(result.folder).of(GpuMemory) if each.phase == "optimizer"]
-    quarter = 2048 * 2048 * 4  # of the model. ZeRO's state has a copy of the weights beside Adam's moments
-    shard = {"parameters": quarter, "gradients": quarter, "optimizer_state": quarter * (3 if family == "zero" else 2)}
+    steps = [each for each in read_record(result.folder).of(GpuMemory) if each.phase == "optimizer" and each.step <= 2]
+    quarter = 2048 * 2048 * 4  # of the model, under ZeRO-3 and FSDP 2, which come first
+    shard = {"parameters": quarter, "gradients": quarter, "optimizer_state": 2 * quarter}
     assert pytest.approx(shard, rel=0.02) in [each.categories for each in steps]
 
 

@@ -21,7 +21,7 @@ from .traits import JobTraits, stack_text
 
 MODEL_STATE = ("parameters", "gradients", "optimizer_state")
 _WORTH_SAYING = 0.02  # of the GPU
-_LOGIT_COPIES = 3  # backward holds two gradients beside what the loss has saved
+LOGIT_COPIES = 3  # backward holds two gradients beside what the loss has saved
 _WORTH_A_PLACE = 1 / 3  # of what is short, beside a remedy that is enough
 _ALIKE = 0.7
 _LEAST_SIDE = 32  # of an image
@@ -70,10 +70,10 @@ class Adviser:
             sizes["optimizer_state"] = max(sizes.get("optimizer_state", 0), sizes.get("gradients", 0))
         elif self._oom and census and not self._whole:
             asked = self._oom.requested_bytes or 0
-            name = "logits" if 0 < sizes.get("logits", 0) <= asked * _LOGIT_COPIES else "activations"
+            name = "logits" if 0 < sizes.get("logits", 0) <= asked * LOGIT_COPIES else "activations"
             sizes[name] = sizes.get(name, 0) + asked
         if self._is_training:
-            sizes["logits"] = sizes.get("logits", 0) * (_LOGIT_COPIES if self._whole else 1)
+            sizes["logits"] = sizes.get("logits", 0) * (LOGIT_COPIES if self._whole else 1)
         return sizes
 
     def size_of(self, *categories: str) -> int:

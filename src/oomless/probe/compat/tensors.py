@@ -26,7 +26,7 @@ def base_of(tensor: Any) -> Any:
 
 def local_shard(tensor: Any) -> Any:
     """This rank's part of a DTensor, or any other tensor itself."""
-    return vars(tensor).get("_local_tensor", tensor)
+    return tensor._local_tensor if hasattr(type(tensor), "_local_tensor") else vars(tensor).get("_local_tensor", tensor)
 
 
 def has_one_user(tensor: Any) -> bool:

@@ -63,9 +63,9 @@ distributed.init_process_group("nccl")
 print(f"started rank {distributed.get_rank()}", flush=True)  # in one write, or the ranks' words mix
 nn.Linear(WIDTH, 8).cuda()(batch()).sum().backward()  # which allocates the workspaces of cuBLAS
 if sys.argv[-1] == "zero":
-    for name, arguments in {"1": (1, False), "2": (2, False), "3": (3, False), "offload": (3, True)}.items():
+    for name, arguments in {"3": (3, False), "1": (1, False), "2": (2, False), "offload": (3, True)}.items():
         measure(name, zero, *arguments)
 else:
-    measure("1", fsdp, 1)
     measure("2", fsdp, 2)
+    measure("1", fsdp, 1)
 distributed.destroy_process_group()

@@ -7,6 +7,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ...compat.autograd import SHOWS_PACKED, is_of_checkpointing, saved_tensors
+from ...compat.tensors import base_of
 from ...hooks import signals, targets
 from .. import Options, phases
 
@@ -43,6 +44,7 @@ class GraphWalk:
     def __init__(self, modules: dict[int, str]) -> None:
         self._modules = modules  # by the id of a parameter
         self._seen: dict[Any, str | None] = {}  # the nodes, kept so that their wrappers stay the same objects
+        self._heights: dict[Any, int] = {}  # the longest way from each node to a leaf
         self.reached_an_input = False  # a leaf that is no parameter wants its gradient
         self.met_checkpointing = False
 
@@ -58,8 +60,10 @@ class GraphWalk:
                 self._seen[node] = None
                 waiting += [(node, True), *((each, False) for each in inputs)]
                 continue
-            module = self._seen[node] = self._module_of(node, inputs)
             saved = list(saved_tensors(node, may_unpack=not state.hooked))
+            self._heights[node] = 1 + max((self._heights.get(each, 0) for each in inputs), default=0)
+            weights = (self._modules.get(id(base_of(each))) for each in saved if isinstance(each, torch.Tensor))
+            module = self._seen[node] = next(filter(None, weights), None) or self._module_of(node, inputs)
             self.met_checkpointing = self.met_checkpointing or any(map(is_of_checkpointing, [node, *saved]))
             yield from ((each, module) for each in saved if isinstance(each, torch.Tensor))
 
@@ -68,8 +72,8 @@ class GraphWalk:
         if leaf is not None:
             self.reached_an_input |= not isinstance(leaf, torch.nn.Parameter)
             return self._modules.get(id(leaf))
-        # A weight lies one or two nodes away: behind a transpose or a cast.
-        nearest_first = sorted(inputs, key=lambda each: _depth(each, 3))
+        # A weight lies one or two nodes away: behind a transpose or a cast. Else the latest input tells.
+        nearest_first = sorted(inputs, key=lambda each: (min(_depth(each, 3), 3), -self._heights.get(each, 0)))
         return next(filter(None, map(self._seen.get, nearest_first)), None)
 
 
