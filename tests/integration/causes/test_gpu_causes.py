@@ -27,11 +27,16 @@ CASES = [
     ("in_a_gradient_penalty", "too_large", "# the penalty", "train", "smaller batch"),
     ("memory_fraction", "memory_fraction", "# the cap", "train", "410 MiB allowed"),
 ]
+# A rehearsal changes nothing about these, so they are only run.
+ALIKE = ("too_large", "weights_too_large", "single_huge_request", "optimizer_state", "validation", "memory_fraction")
+ALIKE += ("gradients_in_validation", "in_a_gradient_penalty", "eval_keeps_graph")
+RUNS = [(command, *case) for case in CASES for command in COMMANDS if command == "run" or case[0] not in ALIKE]
 NO_SMALLER_BATCH = ("weights_too_large", "other_process", "optimizer_state", "growing_memory", "checkpoint_load")
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize(("scenario", "cause", "mark", "phase", "words"), CASES, ids=[case[0] for case in CASES])
+@pytest.mark.parametrize(
+    ("command", "scenario", "cause", "mark", "phase", "words"), RUNS, ids=[f"{each[1]}-{each[0]}" for each in RUNS]
+)
 def test_the_cause_and_the_line_are_named(tmp_path, command, scenario, cause, mark, phase, words):
     result = under(command, SCRIPT, scenario, cwd=tmp_path, gpu="2GiB")
     verdict = "unsure" if (command, cause) == ("check", "fragmentation") else "fails"
