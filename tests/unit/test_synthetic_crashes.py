@@ -5,6 +5,7 @@ import pytest
 from oomless.diagnose.values import synthetic_crash
 from oomless.probe.events.base import Frame
 from oomless.probe.events.process import Crash
+from oomless.probe.events.training import OptimizerBuilt, Progress
 from oomless.probe.events.values import InventedExit, InventedLines, InventedRead, ShapeInvented
 from oomless.record.model import Record
 
@@ -58,3 +59,16 @@ def test_a_crash_that_follows_from_them_is_named(kind, message, stack, place):
 )
 def test_another_crash_is_the_scripts_own(kind, message, stack):
     assert synthetic_crash(RECORD, Crash(kind, message, stack)) is None
+
+
+@pytest.mark.parametrize(
+    ("handler", "backwards", "is_excused"), [(user(60), 0, True), (user(60), 1, False), (None, 0, False)]
+)
+def test_a_crash_after_every_step_was_swallowed_may_follow_from_them(handler, backwards, is_excused):
+    events = [
+        OptimizerBuilt("Adam", None),
+        InventedRead(user(10), user(10), handler),
+        Progress("train", 0, backwards, 5),
+    ]
+    crash = Crash("TypeError", "'NoneType' object is not subscriptable", [user(70)])
+    assert (synthetic_crash(Record(events), crash) is not None) == is_excused

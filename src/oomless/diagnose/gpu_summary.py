@@ -15,6 +15,7 @@ from ..sizes import GIB
 from .advice.recorded import MODEL_STATE
 from .growth import projections
 from .model import PHASES, Failure, Gpu, GpuSample
+from .ooms import unrecovered
 
 _MARGIN = 0.03  # of the GPU
 # Where the model of the GPU is weaker, these shares are added. docs/accuracy.md has the errors behind them.
@@ -117,6 +118,12 @@ def _add_room(gpu: Gpu, record: Record, failure: Failure | None) -> None:
             asked = (failure.allocated_bytes or 0) + failure.requested_bytes + overhead
             gpu.needed_bytes = gpu.capacity_bytes + short if short > 0 else asked
         gpu.headroom_bytes = min(gpu.headroom_bytes, gpu.capacity_bytes - gpu.needed_bytes)
+    elif failure and failure.kind == "gpu_oom":
+        later = (each for each in unrecovered(record) if each.card == gpu.index and gpu.node in (None, each.node))
+        if oom := next((each for each in later if each.requested_bytes), None):
+            gpu.needed_bytes = oom.allocated_bytes + (oom.requested_bytes or 0) + overhead
+            gpu.needed_is_lower_bound = True
+            gpu.headroom_bytes = min(gpu.headroom_bytes, gpu.capacity_bytes - gpu.needed_bytes)
 
 
 def _lasting(samples: list[GpuMemory]) -> list[GpuMemory]:

@@ -7,6 +7,7 @@ import re
 
 from ..probe.events.base import Frame, user_frame
 from ..probe.events.process import Crash
+from ..probe.events.training import OptimizerBuilt, Progress
 from ..probe.events.values import (
     GenerationProlonged,
     InventedExit,
@@ -40,7 +41,7 @@ def invented_shapes(record: Record) -> list[SyntheticShape]:
 
 def synthetic_crash(record: Record, crash: Crash) -> Gap | None:
     """A gap, if synthetic values led to the exception, which then may say nothing about the job."""
-    ways = _failed_check, _failed_use, _failed_shape, _missed_branch
+    ways = _failed_check, _failed_use, _failed_shape, _missed_branch, _lost_every_batch
     frame = next(filter(None, (way(record, crash) for way in ways)), None)
     if frame is None:
         return None
@@ -124,6 +125,14 @@ def _missed_branch(record: Record, crash: Crash) -> Frame | None:
         if unset or unsaved:
             return frame
     return None
+
+
+def _lost_every_batch(record: Record, crash: Crash) -> Frame | None:
+    """Find an `except` around synthetic values that may have swallowed each step, so that later code lacks results."""
+    done = [each for each in record.of(Progress) if each.process == crash.process]
+    handlers = [read.caught_at for read in record.of(InventedRead) if read.caught_at]
+    is_untrained = bool(done and record.of(OptimizerBuilt)) and done[-1].batches > 1 and not done[-1].backwards
+    return user_frame(crash.stack) if handlers and is_untrained else None
 
 
 def _failed_shape(record: Record, crash: Crash) -> Frame | None:

@@ -79,8 +79,10 @@ def _sample_details(context: OomContext) -> list[str]:
     sample, batch = context.sample, context.oom.batch
     if sample is None or batch is None:
         return []
-    which = "One sample" if sample.index is None else f"Sample {sample.index}"
-    return [f"{which} has shape {sample.shape}; its batch is {_outsized_by(context):.1f} times the usual size"]
+    size = f"{_outsized_by(context):.1f} times the usual size"
+    if sample.index is None:
+        return [f"It has a tensor of shape {sample.shape}, and is {size}"]
+    return [f"Sample {sample.index} has shape {sample.shape}; its batch is {size}"]
 
 
 def optimizer_state(context: OomContext) -> Finding | None:

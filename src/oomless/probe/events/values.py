@@ -42,6 +42,7 @@ class InventedRead(Event):
 
     inner: Frame
     site: Frame | None
+    caught_at: Frame | None = None  # the user's `except` around it
 
 
 @dataclass

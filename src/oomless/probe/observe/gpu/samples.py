@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import statistics
 import weakref
 from typing import Any, Callable
@@ -67,7 +68,9 @@ def _report(oom: OutOfMemory) -> None:
         in_children([functools.partial(_largest, dataset, batch.indices)], _SECONDS) if dataset is not None else [None]
     )
     only = batch.indices[0] if len(batch.indices) == 1 else None
-    size, index = found or (Size(0, tuple(batch.shapes[0]) if batch.shapes else ()), only)
+    shape = tuple(max(batch.shapes, key=math.prod, default=()))
+    is_the_same = found and 2 * max(found[0].shape, default=0) >= max(shape[1:], default=0)  # a dataset may draw anew
+    size, index = found if found and is_the_same else (Size(0, shape), None if found else only)
     emit(LargeSample(oom.number, typical, index, list(size.shape)))
 
 

@@ -12,6 +12,7 @@ from ...channel import emit
 from ...events.values import GenerationProlonged, InventedRead, NotComputed, ShapeInvented
 from ...guard import guarded
 from ...inspect import sites
+from ...observe.recovery import Catch
 from . import tainted_exits
 from .dispatch import state
 
@@ -40,7 +41,7 @@ def note_read(frame: FrameType | None) -> None:
     place = _place([frame, *users])
     if place not in _reads and len(_reads) < _PLACES:
         _reads.add(place)
-        emit(InventedRead(sites.describe(frame), sites.describe(users[0]) if users else None))
+        emit(InventedRead(sites.describe(frame), sites.describe(users[0]) if users else None, Catch(frame).site))
         tainted_exits.learn(users)
         if not _not_computed:
             not_computed("a value that the job read", "it came from a kernel outside PyTorch's operators, or from none")
