@@ -13,6 +13,7 @@ from ..diagnose.model import Remedy, Report
 from ..diagnose.records import room_to_spare
 from ..diagnose.verdict import conclude
 from ..probe.events.fixes import FixDeclined, FixFailed
+from ..probe.events.job import JobStopped
 from ..record.plan import Plan
 from . import arguments, select_fixes
 from .batch import BatchRequest, BatchResult, BatchSearch
@@ -99,7 +100,11 @@ def _shortfall(runner: TrialRunner, search: PlanSearch, nearest: Trial) -> Short
         offload_above=None,
         gradient_checkpointing=False,
     )
-    measured = runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or nearest.lacks_ram else None
+    # Where this very machine's RAM ended it, another rehearsal would get no further.
+    is_stuck = nearest.record.job.ram_bytes is None and any(stop.reason == "host" for stop in nearest.of(JobStopped))
+    measured = (
+        runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or (nearest.lacks_ram and not is_stuck) else None
+    )
     has_floor = search.failed_survey and measured and measured.tight_phase == "train" and runner.has_time()
     floor = runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None
     claim = "No plan leaves a safe margin" if nearest.report.verdict == "unsure" else "No plan fits"
