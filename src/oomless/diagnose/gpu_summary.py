@@ -71,7 +71,8 @@ def _add_peaks(gpu: Gpu, samples: list[GpuMemory], start: float) -> None:
         categories = _categories(sample, gpu, trains)
         gpu.timeline.append(GpuSample(round(sample.time - start, 2), sample.phase, categories, sample.step))
     gpu.breakdown = _categories(busiest, gpu, trains)
-    gpu.model_state = {name: max(each.categories.get(name, 0) for each in samples) for name in MODEL_STATE if trains}
+    steps = [sample for sample in samples if sample.phase == "optimizer" and sample.categories] or samples
+    gpu.model_state = {name: max(each.categories.get(name, 0) for each in steps) for name in MODEL_STATE if trains}
 
 
 def _joint_peak(samples: list[GpuMemory], figure: Callable[[GpuMemory], int]) -> int:

@@ -123,7 +123,7 @@ class Gpu:
     timeline: list[GpuSample] = field(default_factory=list)
     timeline_unit: Literal["seconds", "events"] = "seconds"  # an old snapshot has no clock
     final_reserved_bytes: int | None = None  # in a snapshot, at its dump
-    model_state: dict[str, int] = field(default_factory=dict)  # parameters, gradients and optimizer state at their most
+    model_state: dict[str, int] = field(default_factory=dict)  # parameters, gradients and optimizer state at a step
     one_step: list[tuple[str, int]] = field(default_factory=list)  # through an early step: its stage, and the bytes
 
 

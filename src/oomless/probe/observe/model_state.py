@@ -39,8 +39,8 @@ def install(options: Options) -> None:
     signals.model_moved.connect(note_model)
     signals.optimizer_built.connect(lambda _: vars(_state).update(vars(_ModelState()), roots=_state.roots))
     signals.backward_starting.connect(_before_backward)
-    signals.backward_done.connect(lambda: _note_gradients(_state.backwards))
-    signals.step_starting.connect(lambda _: _note_gradients(_state.steps + 1))
+    signals.backward_done.connect(_after_backward)
+    signals.step_starting.connect(_before_step)
     signals.step_done.connect(_after_step)
     os.register_at_fork(after_in_child=_state.__init__)  # type: ignore[misc]
 
@@ -53,7 +53,7 @@ def note_model(module: Any) -> None:
 @guarded
 def categories(device: int, phase: str, peak_bytes: int, final_bytes: int) -> dict[str, int]:
     """The model's part of an interval's peak. A peak near its end, in backward, has all the gradients."""
-    if _state.is_stale:
+    if _state.is_stale and not _state.steps:
         _state.resident, _state.is_stale = _measure(), False
     gradients = _state.fullest[device, "gradients"]
     if phase != "optimizer" and (phase != "train" or peak_bytes - final_bytes > gradients):
@@ -99,14 +99,21 @@ def _before_backward() -> None:
         _state.before_backward |= _measure()
 
 
-def _note_gradients(count: int) -> None:
-    if count <= 2:
+def _after_backward() -> None:
+    if _state.backwards <= 2 and not _state.steps:
         _state.fullest |= _measure()
 
 
+def _before_step(_optimizer: Any) -> None:
+    if _state.steps < 2:  # by now they are reduced, and sharded if they are to be
+        _state.fullest = _measure()
+
+
 def _after_step(_optimizer: Any) -> None:
+    """Only between steps are no sharded weights gathered."""
     _state.steps += 1
-    _state.is_stale = _state.is_stale or _is_due(_state.steps)
+    if _state.is_stale or _is_due(_state.steps):
+        _state.resident, _state.is_stale = _measure(), False
 
 
 def _measure() -> _Sizes:
@@ -118,13 +125,19 @@ def _measure() -> _Sizes:
         if module is not None and id(module) not in found:
             found[id(module)] = None, module
             waiting += modules.children_of(module).values()
-    sizes: _Sizes = collections.Counter()
-    seen = set()
+    storages: dict[
+        int, tuple[tuple[int, str], int, dict[int, int]]
+    ] = {}  # each one's key and size, and its views' sizes
     with no_torch_function():
         for category, tensor, _ in parts(found.values(), list(phases.optimizers)):
             shard = local_shard(tensor)
             with contextlib.suppress(RuntimeError):  # a sparse or a wrapped tensor has no storage
-                if shard.is_cuda and (storage := storage_of(shard)).data_ptr() not in seen:
-                    seen.add(storage.data_ptr())
-                    sizes[shard.get_device(), category] += storage.nbytes()
+                if shard.is_cuda:
+                    storage = storage_of(shard)
+                    new: Any = (shard.get_device(), category), storage.nbytes(), {}
+                    views = storages.setdefault(storage.data_ptr(), new)[2]
+                    views[shard.data_ptr()] = max(shard.numel() * shard.element_size(), views.get(shard.data_ptr(), 0))
+    sizes: _Sizes = collections.Counter()
+    for key, whole, views in storages.values():  # a view of a bucket for collectives is not the bucket
+        sizes[key] += min(sum(views.values()), whole)
     return sizes
