@@ -63,9 +63,13 @@ def test_generation_reaches_its_full_size_in_a_few_tokens_and_without_the_hub_s_
     ("launcher", "family", "sizes"),
     [
         # A rank has the weights or a quarter of them, and a quarter of each of Adam's moments and of ZeRO's buffer.
-        # The two launchers have one default port, and these tests may run at once.
+        # All launchers have the same default port, and tests run side by side.
         (["deepspeed", "--num_gpus=4", "--master_port=29511"], "zero", {"1": 1.75, "2": 1.75, "3": 1, "offload": 0.25}),
-        (["accelerate", "launch", "--multi_gpu", "--num_processes", "4"], "fsdp", {"1": 0.75, "2": 0.75}),
+        (
+            ["accelerate", "launch", "--multi_gpu", "--num_processes=4", "--main_process_port=29512"],
+            "fsdp",
+            {"1": 0.75, "2": 0.75},
+        ),
     ],
     ids=["deepspeed", "fsdp"],
 )
