@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import itertools
+import linecache
 import os
 import re
 import time
@@ -27,6 +30,7 @@ _WORKING_FAULTS = 200
 _LOOKS = 8
 _PLACES_OF_A_SPIN = 2  # the test of a `while` loop, and its body
 _DEBUGGERS = ("/bdb.py", "/pydevd.py")
+_FETCHER = "/_utils/fetch.py"
 _PROMPT = re.compile(r"\b(?:input|getpass)\(")
 
 
@@ -74,7 +78,7 @@ def moves_on(look: Callable[[], list[ProcessState]]) -> bool:
     places: dict[tuple[int, int], set[tuple[tuple[str, int], ...]]] = defaultdict(set)
     variables: dict[int, set[int]] = defaultdict(set)
     for _ in range(_LOOKS):
-        for state in look():
+        for state in (each for each in look() if retry_loop(each) is None):
             for number, stack in enumerate(state.threads):
                 own = [frame for frame in stack if not is_standard(frame.file)]
                 places[state.pid, number].add(tuple((frame.file, frame.line) for frame in own))
@@ -85,6 +89,21 @@ def moves_on(look: Callable[[], list[ProcessState]]) -> bool:
         if any(len(seen) > 1 for seen in variables.values()):
             return True
     return False
+
+
+def retry_loop(state: ProcessState) -> Frame | None:
+    """The outermost open-ended loop in which a worker loads one sample. Whatever runs inside it is no progress."""
+    if state.worker is None or state.sample is None or state.doing != "loading" or not state.threads:
+        return None
+    inside = list(itertools.takewhile(lambda frame: not frame.file.endswith(_FETCHER), state.threads[0]))
+    for frame in reversed(inside):
+        source = None if is_standard(frame.file) else source_of(frame.file)
+        for loop in source.loops_at.get(frame.line, ()) if source else ():
+            if loop.is_open_ended:
+                return dataclasses.replace(
+                    frame, line=loop.line, source=linecache.getline(frame.file, loop.line).strip()
+                )
+    return None
 
 
 def _in_open_loop(frame: Frame) -> bool:

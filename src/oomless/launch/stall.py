@@ -23,7 +23,7 @@ from ..probe.events.stall import (
     Stalled,
     StallEnded,
 )
-from .activity import ProcessActivity, may_wake_by_itself, moves_on, waits_for_a_person
+from .activity import ProcessActivity, may_wake_by_itself, moves_on, retry_loop, waits_for_a_person
 from .channel import Channel
 from .heartbeat_reader import HeartbeatReader
 from .nodes import Node
@@ -151,6 +151,7 @@ class StallClock:
         states = self._heartbeats.states(processes)
         for state in states:
             state.busy = state.pid in busy
+            state.retry_loop = retry_loop(state) if state.busy else None
         working = [process for process in processes if process.pid in busy]
         quiet = self._clock - self._advanced
         if _is_paused(states) or (working and (self._goes_on(working) or self._has_beaten(processes))):

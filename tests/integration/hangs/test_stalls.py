@@ -39,6 +39,12 @@ def test_worker_that_holds_the_gil_is_named_with_its_sample(tmp_path):
     assert not alive & {thread["pid"] for thread in threads}
 
 
+def test_worker_that_retries_without_end_is_named_with_its_loop(tmp_path):
+    result = run(LOADING, "retry", cwd=tmp_path, options=KILL)
+    assert_stuck_on_sample_13(result, "until a sample will do")
+    assert any("Bound the retries" in each["summary"] for each in result.report["findings"][0]["remedies"])
+
+
 @pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
 def test_stuck_worker_on_the_oldest_python_and_torch(tmp_path):
     result = oomless("run", *KILL, "--", OLD_PYTHON, LOADING, "stuck", cwd=tmp_path)

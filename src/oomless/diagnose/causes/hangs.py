@@ -113,7 +113,11 @@ def _stuck_worker(hang: HangSnapshot) -> list[Finding]:
     doing = f"on {worker.sample}" if state.doing == "loading" else "before or between its batches"
     details = [f"Waits for it: {_line(waiting)}", _how_stuck(worker)]
     details += [f"Also stuck: {each.role}, on {each.sample}" for each in others[:2]]
-    remedies = [Remedy("Give the read or the lock at that line a timeout, or open it in each worker", True)]
+    remedies = [
+        Remedy("Bound the retries of that loop, and draw each replacement from the whole dataset", False)
+        if state.retry_loop
+        else Remedy("Give the read or the lock at that line a timeout, or open it in each worker", True)
+    ]
     if is_inside(state.threads[0] if state.threads else [], "/popen_fork.py", "_launch") and not state.busy:
         remedies.append(
             Remedy(
@@ -129,7 +133,7 @@ def _stuck_worker(hang: HangSnapshot) -> list[Finding]:
         finding(
             "worker_stuck",
             f"{worker.role.capitalize()} is stuck {doing}, and the loop waits for its batch.",
-            worker.at or waiting,
+            state.retry_loop or worker.at or waiting,
             evidence={
                 "worker": state.worker,
                 "pid": state.pid,
@@ -151,6 +155,8 @@ def _how_stuck(worker: BlockedProcess) -> str:
         return "It waits for a disk or a network file system."
     if "stop" in worker.state.status:
         return "It was stopped by a signal or a debugger."
+    if worker.state.retry_loop:
+        return "It goes round that loop, which has no bound."
     return "It uses the CPU without moving on." if worker.state.busy else "It uses no CPU, so it waits for something."
 
 

@@ -35,6 +35,7 @@ class ProcessState:
     sample: int | None = None  # being loaded
     batch_start: int | None = None  # the first index of the batch being loaded
     variables: int = 0  # a digest of those of the main thread
+    retry_loop: Frame | None = None  # the `while True` in which a busy worker loads its sample
 
 
 @dataclass

@@ -11,6 +11,15 @@ from torch.utils.data import DataLoader, Dataset, Subset
 MODE = sys.argv[1]
 
 
+def checksum(index):
+    total = 0
+    for number in range(1000):
+        total += number
+        total ^= index
+        total += index
+    return total
+
+
 class Files(Dataset):
     def __init__(self):
         self.index = bytes(1 << 20)  # more than a pipe holds, so the parent waits while a spawned worker starts
@@ -23,6 +32,10 @@ class Files(Dataset):
             time.sleep(0.35)
         elif index == 13 and MODE in ("stuck", "timeout"):
             threading.Event().wait()  # stuck on a lock
+        elif MODE == "retry":
+            while True:  # until a sample will do
+                if checksum(index) != checksum(13):
+                    break
         elif index == 13 and MODE == "gil":
             lock, mutex = ctypes.PyDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)
             lock(mutex)  # a signal would end a sleep, but not this wait
