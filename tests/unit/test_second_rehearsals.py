@@ -6,6 +6,7 @@ from built_records import CAPACITY, GIB, SITE, out_of_memory, rehearsal
 from oomless.diagnose.attempts import was_stopped_by_user
 from oomless.diagnose.records import diagnose
 from oomless.probe.events.gpu import GpuMemory
+from oomless.probe.events.host import HostLimits, HostSample, ProcessSample, WorkersStarted, WorkersStarting
 from oomless.probe.events.job import CardOverhead, JobStopped
 from oomless.probe.events.process import Crash
 from oomless.probe.events.values import SizeDecided
@@ -28,6 +29,21 @@ def fragmented():
 
 def full_cache():
     return rehearsal(GpuMemory(0, "train", 4, 12 * GIB, CAPACITY - GIB // 8, GIB))
+
+
+def full_host(method):
+    """Four workers hold 40% of a host that runs out."""
+    workers = [ProcessSample(pid, 0, "pt_data_worker", GIB, GIB) for pid in range(1, 5)]
+    return rehearsal(
+        HostLimits(8 * GIB, False, None),
+        WorkersStarting(1, method, False, 4, 2, True, False, SITE),
+        WorkersStarted(1, [1, 2, 3, 4], 0.0, 0, 0.0),
+        size(2.0),
+        HostSample(
+            10 * GIB, 0, 0, 0, None, GIB, 9, None, 0, [ProcessSample(0, 9, "python", 6 * GIB, 6 * GIB), *workers]
+        ),
+        JobStopped("host"),
+    )
 
 
 def wanted(record, **options):
@@ -59,6 +75,8 @@ def judged(record, **variants):
         (fails(size(8.0, chosen=True, routed=True), size(2.0, place=1)), ["smallest"]),
         (rehearsal(out_of_memory(), size(2.0), status=1), []),
         (rehearsal(size(2.0), Crash("KeyError", "", [SITE]), status=1), []),
+        (full_host("spawn"), []),  # the workers are to blame
+        (full_host("fork"), ["smallest"]),
         (fragmented(), ["expandable"]),
         (fails(requested=2 * GIB, allocated=int(13.2 * GIB)), []),  # in one piece it would be inside the margin
         (full_cache(), ["tighter"]),

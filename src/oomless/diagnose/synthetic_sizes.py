@@ -19,6 +19,7 @@ from .incident import as_clause, format_location
 from .model import Failure, Gap, Report
 from .variants import lacks_margin, new_doubts, ran_out, used_bytes
 
+_FOLLOW_SIZES = ("host_growth", "single_huge_request")
 _ALL_VALUES = "Settle it with --values all on a small model, or with `oomless run`."
 
 
@@ -35,6 +36,9 @@ def bound_to_rehearse(record: Record, report: Report) -> Literal["largest", "sma
     """The sizes under which the verdict could be another. None if it stands with any."""
     sizes = decided_sizes(record)
     if report.failure:
+        causes = {finding.cause for finding in report.findings}
+        if report.failure.kind != "gpu_oom" and "worker_memory" in causes and causes.isdisjoint(_FOLLOW_SIZES):
+            return None  # no size on a GPU reaches the workers
         routes = any(each.routed for each in sizes)  # however tokens are routed, all of them go somewhere
         return "smallest" if ran_out(report) and any(not (routes and each.chosen) for each in sizes) else None
     ended = all(stop.reason == "answered" for stop in record.of(JobStopped))

@@ -102,9 +102,8 @@ def _shortfall(runner: TrialRunner, search: PlanSearch, nearest: Trial) -> Short
     )
     # Where this very machine's RAM ended it, another rehearsal would get no further.
     is_stuck = nearest.record.job.ram_bytes is None and any(stop.reason == "host" for stop in nearest.of(JobStopped))
-    measured = (
-        runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or (nearest.lacks_ram and not is_stuck) else None
-    )
+    wants_ram = nearest.lacks_ram and not is_stuck and runner.has_time(share=0.5)  # or else it needs "at least"
+    measured = runner.measure(search.allowed(fixed)) if nearest.lacks_gpu or wants_ram else None
     has_floor = search.failed_survey and measured and measured.tight_phase == "train" and runner.has_time()
     floor = runner.measure(dataclasses.replace(fixed, survey=True)) if has_floor else None
     claim = "No plan leaves a safe margin" if nearest.report.verdict == "unsure" else "No plan fits"

@@ -131,5 +131,5 @@ class Rehearser(Protocol):
     def measure(self, plan: Plan) -> Trial:
         """Rehearse on GPUs and a host so large that nothing runs out."""
 
-    def has_time(self) -> bool:
+    def has_time(self, share: float = 1) -> bool:
         """Whether there is time for a rehearsal that could only improve on an answer in hand."""

@@ -53,8 +53,8 @@ class TrialRunner:
     def measure(self, plan: Plan) -> Trial:
         return self._run(dataclasses.replace(self._rehearsal, plan=plan, gpu_bytes=_HUGE, ram_bytes=_HUGE))
 
-    def has_time(self) -> bool:
-        return time.monotonic() - self._start < self._rehearsal.seconds * _PATIENCE
+    def has_time(self, share: float = 1) -> bool:
+        return time.monotonic() - self._start < self._rehearsal.seconds * _PATIENCE * share
 
     def keep(self, trial: Trial, out: Path) -> None:
         """Make the trial's record that of `out`."""

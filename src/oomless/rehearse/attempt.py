@@ -129,7 +129,8 @@ class Attempt:
         scratch_bytes = rehearsal.scratch_bytes or min(_MOST_SCRATCH, shutil.disk_usage(self._scratch).free // 2)
         monitors: list[Monitor] = [self._progress, ScratchLimit(sandbox, scratch_bytes)]
         device_bytes = self._machine.host_bytes if self._machine else lambda pid: 0
-        monitors.append(HostMonitor(channel, HostGuard(rehearsal.ram_bytes), device_bytes, sandbox.shm_bytes))
+        guard = HostGuard(rehearsal.ram_bytes, rehearsal.finds_need)
+        monitors.append(HostMonitor(channel, guard, device_bytes, sandbox.shm_bytes))
         if self._machine:
             monitors.append(GpuMonitor(self._machine, channel))
         if not rehearsal.all_ranks:

@@ -17,6 +17,7 @@ from ..sizes import GIB
 _MOST_RESERVE = 2 * GIB
 _RESERVE = 0.08  # of the limit
 _GRACE = 30.0  # seconds in which a job that is over its limit can show how far, and why
+_BRIEF_GRACE = 10.0  # where only the why is wanted
 _HAND_OVER_GRACE = 1.0
 _REST, _REST_WITH_ROOM = 8.0, 24.0  # reading a process's memory holds up its page faults
 
@@ -24,8 +25,8 @@ _REST, _REST_WITH_ROOM = 8.0, 24.0  # reading a process's memory holds up its pa
 class HostGuard:
     rest = _REST
 
-    def __init__(self, ram_bytes: int | None) -> None:
-        self._ram_bytes = ram_bytes
+    def __init__(self, ram_bytes: int | None, finds_need: bool) -> None:
+        self._ram_bytes, self._grace = ram_bytes, _GRACE if finds_need else _BRIEF_GRACE
         self._available_before: int | None = None
         self._deadline = float("inf")
         self._marked: set[int] = set()
@@ -44,7 +45,7 @@ class HostGuard:
         has_room = state.sample and state.sample.needed_bytes * 4 < (self._ram_bytes or state.limits.ram_bytes)
         self.rest = _REST_WITH_ROOM if has_room else _REST
         if state.sample and self._ram_bytes and state.sample.needed_bytes > self._ram_bytes:
-            self._deadline = min(self._deadline, now + _GRACE)
+            self._deadline = min(self._deadline, now + self._grace)
         if any(isinstance(event, HandOverFailed) for event in events):
             self._deadline = min(self._deadline, now + _HAND_OVER_GRACE)
         return JobStopped("host") if now > self._deadline else None

@@ -64,6 +64,11 @@ def test_a_job_that_never_trains_has_no_validation(tmp_path):
     assert not any(word in str(advice(finding)) for word in ("checkpointing", "no_grad", "accumulate", "ffload"))
 
 
+def test_copying_the_model_after_a_first_batch_is_no_validation(tmp_path):
+    report, _ = explained(tmp_path, "averaged")
+    assert set(report["gpus"][0]["phases"]) == {"setup", "train"}
+
+
 def test_checkpointing_that_does_nothing_in_eval_mode_is_noticed(tmp_path):
     report, finding = explained(tmp_path, "left_in_eval_mode")
     assert report["failure"]["phase"] == "train" and "model.train()" in advice(finding)[0]

@@ -16,7 +16,7 @@ from ..model import Finding, Remedy, Report
 from .catalog import FORK, finding
 
 _SHARE = 0.15  # of the job's RAM, from which a cause is worth naming when RAM is short
-_WORKERS_SHARE = 0.5  # likewise, for workers that hold nothing in particular
+_FORKED_SHARE, _SPAWNED_SHARE = 0.5, 0.3  # likewise, for workers that hold nothing in particular
 _TIGHT = 0.85  # of the limit
 _WASTE = GIB  # that is worth naming however much RAM there is
 _SLOW_SECONDS = 3.0
@@ -52,8 +52,12 @@ def _worker_memory(record: Record, usage: HostUsage, short: bool) -> list[Findin
         count = round(sum(each.plan.workers for each in alike) * usage.scale)
         return [_copies(pool, part, count, int(copied * usage.scale))]
     held = sum(process.pss_bytes for process in workers) + usage.peak.unmapped_shm_bytes
-    if short and workers and held * usage.scale > usage.ram.projected * _WORKERS_SHARE:
-        pool = max(usage.pools, key=lambda pool: (pool.plan.workers, pool.queued_bytes))
+    pool = max(usage.pools, key=lambda pool: (pool.plan.workers, pool.queued_bytes))
+    if (
+        short
+        and workers
+        and held * usage.scale > usage.ram.projected * (_FORKED_SHARE if pool.forks else _SPAWNED_SHARE)
+    ):
         return [_many_workers(pool, round(len(workers) * usage.scale), int(held * usage.scale))]
     return []
 

@@ -1,6 +1,7 @@
 """Each scenario runs out of a 2 GiB GPU in a way that is easy to explain wrongly."""
 
 import argparse
+import copy
 import gc
 
 import torch
@@ -59,6 +60,16 @@ def prefetched():
 
     rows = [torch.ones(count, 1) for count in (900, 1000, 1100, 1200, 60_000, 1300, 1400, 1500)]
     train(two_ahead(DataLoader(rows, batch_size=None)))
+
+
+def averaged():
+    net = Net().cuda()
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    batches = iter(DataLoader(torch.ones(64, 8000, 1), batch_size=8))
+    first = next(batches).cuda()
+    copy.deepcopy(net).eval().requires_grad_(False)
+    net(first).sum().backward()
+    optimizer.step()
 
 
 def first_is_large():
