@@ -34,8 +34,10 @@ def test_the_rank_that_went_astray_comes_first(tmp_path):
 def test_ranks_with_uneven_batches(tmp_path):
     result = run(RANKS, "uneven", cwd=tmp_path, options=KILL)
     (finding,) = result.report["findings"]
-    assert (finding["cause"], finding["line"]) == ("rank_mismatch", line_of(RANKS, ".backward()")), result
-    assert [rank["rank"] for rank in finding["evidence"]["ranks"]] == [0, 1]
+    assert (finding["cause"], finding["line"]) == ("rank_mismatch", line_of(RANKS, "dist.barrier()")), result
+    lines = [(rank["rank"], rank["line"]) for rank in finding["evidence"]["ranks"]]
+    assert lines == [(0, finding["line"]), (1, line_of(RANKS, ".backward()"))]
+    assert any("same number of batches" in remedy["summary"] for remedy in finding["remedies"])
 
 
 def test_rank_that_ends_after_fewer_batches(tmp_path):
