@@ -57,6 +57,13 @@ def test_what_the_rehearsal_with_room_did_not_see_makes_it_a_lower_bound(event):
     assert "At least 30." in str(report)
 
 
+def test_a_rehearsal_with_room_that_missed_the_failed_phase_gives_no_phases():
+    record, roomy = on("t4", out_of_memory(phase="optimizer"), status=1), on("t4", JobStopped("time"), peak=30 * GIB)
+    record.variants["roomy"] = roomy
+    report = diagnose(record)
+    assert report.gpus[0].needed_by_phase == {} and "At least 30." in str(report) and " 0 B" not in str(report)
+
+
 def test_without_that_rehearsal_it_is_a_lower_bound():
     assert diagnose(rehearsal(out_of_memory(), status=1)).gpus[0].needed_is_lower_bound
 

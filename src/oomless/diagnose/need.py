@@ -38,14 +38,17 @@ def add_need(report: Report, record: Record, roomy: Record, measured: Report) ->
     allowed = errors_before_failure(record)
     if any(error.number > allowed and error not in unrecovered(roomy) for error in roomy.of(OutOfMemory)):
         return
-    whole = is_whole(roomy, measured)
+    whole, phase = is_whole(roomy, measured), report.failure and report.failure.phase
+    # One that broke off before the phase that failed may have taken it for another.
+    has_phases = whole or not phase or any(phase in twin.phases for twin in measured.gpus)
     for gpu, twin in zip(report.gpus, measured.gpus, strict=False):
         if twin.peak_allocated_bytes or twin.needed_bytes:
             needed = used_bytes(twin)
             gpu.needed_bytes = needed if whole else max(needed, gpu.needed_bytes or 0)
             gpu.needed_is_lower_bound = not whole
             overhead = twin.overhead_bytes or 0
-            gpu.needed_by_phase = {phase: min(peak + overhead, needed) for phase, peak in twin.phases.items()}
+            if has_phases:
+                gpu.needed_by_phase = {phase: min(peak + overhead, needed) for phase, peak in twin.phases.items()}
     failed = max(report.gpus, key=lambda gpu: gpu.needed_bytes or 0)
     spec = smallest_gpu(roomy, measured.gpus, larger_than=failed.capacity_bytes or 0) if whole else None
     report.smallest_gpu = format_spec([spec.name] * len(report.gpus)) if spec else None

@@ -151,7 +151,9 @@ def _add_remedies(report: Report, remedies: list[Remedy]) -> None:
             catalog.finding("too_large", "The job needs more than the machine has to spare.", remedies=[])
         )
     first = report.findings[0]
-    first.remedies = [*first.remedies[:3], *remedies]
+    shards = any(remedy.summary.startswith("Shard") for remedy in remedies)  # and says over how many GPUs
+    own = [remedy for remedy in first.remedies if not (shards and remedy.summary.startswith("Shard"))]
+    first.remedies = [*own[:3], *remedies]
 
 
 def _refusals(trials: list[Trial]) -> list[str]:

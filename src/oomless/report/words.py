@@ -90,6 +90,7 @@ def _thread_names(threads: list[WaitingThread]) -> str:
 
 
 def coverage(steps: Coverage) -> str:
+    rehearsed = "was rehearsed" if steps.steps_run == 1 else "were rehearsed"
     if steps.steps_total is None:
-        return f"{steps.steps_run:,} were rehearsed; the job's total is not known"
-    return f"{steps.steps_run:,} of {steps.steps_total:,} were rehearsed"
+        return f"{steps.steps_run:,} {rehearsed}; the job's total is not known"
+    return f"{steps.steps_run:,} of {steps.steps_total:,} {rehearsed}"
