@@ -71,7 +71,7 @@ class TrainerJob:
     def measure(self, plan):
         return self.rehearse(plan, 1 << 40)
 
-    def has_time(self, share=1):
+    def has_time(self):
         return True
 
 

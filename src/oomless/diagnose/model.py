@@ -12,6 +12,7 @@ Kind = Literal[
     "gpu_oom", "host_oom", "shared_memory", "file_descriptors", "worker_crash", "collective_timeout", "hang",
     "not_memory",
 ]  # fmt: skip
+HOST_KINDS: tuple[Kind, ...] = ("host_oom", "shared_memory", "file_descriptors")  # the host ran out of something
 Bound = Literal["gpu", "loader", "python", "communication"]
 Cause = Literal[
     "too_large", "single_huge_request", "large_sample", "fragmentation", "other_process", "optimizer_state",

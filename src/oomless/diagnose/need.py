@@ -38,9 +38,9 @@ def add_need(report: Report, record: Record, roomy: Record, measured: Report) ->
     allowed = errors_before_failure(record)
     if any(error.number > allowed and error not in unrecovered(roomy) for error in roomy.of(OutOfMemory)):
         return
-    whole, phase = is_whole(roomy, measured), report.failure and report.failure.phase
+    whole, failed_in = is_whole(roomy, measured), report.failure and report.failure.phase
     # One that broke off before the phase that failed may have taken it for another.
-    has_phases = whole or not phase or any(phase in twin.phases for twin in measured.gpus)
+    has_phases = whole or not failed_in or any(failed_in in twin.phases for twin in measured.gpus)
     for gpu, twin in zip(report.gpus, measured.gpus, strict=False):
         if twin.peak_allocated_bytes or twin.needed_bytes:
             needed = used_bytes(twin)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ..diagnose.host.usage import HostUsage, usages
-from ..diagnose.model import Gpu, Report
+from ..diagnose.model import HOST_KINDS, Gpu, Report
 from ..probe.events.census import Census
 from ..record.model import Record, SomeEvent
 from ..record.plan import Plan
@@ -83,7 +83,7 @@ class Trial:
     @property
     def lacks_room(self) -> bool:
         """Whether a plan could matter. Otherwise the job is ok, or fails or is in doubt for another reason."""
-        if self.kind not in (None, "gpu_oom", "host_oom", "shared_memory", "file_descriptors"):
+        if self.kind not in (None, "gpu_oom", *HOST_KINDS):
             return False
         return self.lacks_gpu or self.lacks_ram or self.lacks_shm or self.lacks_descriptors
 
@@ -131,5 +131,5 @@ class Rehearser(Protocol):
     def measure(self, plan: Plan) -> Trial:
         """Rehearse on GPUs and a host so large that nothing runs out."""
 
-    def has_time(self, share: float = 1) -> bool:
+    def has_time(self) -> bool:
         """Whether there is time for a rehearsal that could only improve on an answer in hand."""

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
-import linecache
 import os
 import re
 import time
@@ -20,7 +18,7 @@ from ..probe.events.base import Frame
 from ..probe.events.stall import ProcessState
 from ..probe.inspect.source import source_of
 from .heartbeat_reader import running_threads
-from .stacks import is_standard
+from .stacks import is_standard, locate
 
 # Per second. Below these lie a launcher's polling, and the threads of loggers that report the machine's state.
 _BUSY_SHARE = 0.05
@@ -100,9 +98,7 @@ def retry_loop(state: ProcessState) -> Frame | None:
         source = None if is_standard(frame.file) else source_of(frame.file)
         for loop in source.loops_at.get(frame.line, ()) if source else ():
             if loop.is_open_ended:
-                return dataclasses.replace(
-                    frame, line=loop.line, source=linecache.getline(frame.file, loop.line).strip()
-                )
+                return locate([(frame.file, loop.line, frame.function)], "")[0]
     return None
 
 

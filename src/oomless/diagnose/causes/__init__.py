@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...record.model import Record
-from ..model import Finding, Report
+from ..model import HOST_KINDS, Finding, Report
 from .catalog import CAUSES
 from .contexts import context_findings
 from .gpu import gpu_findings
@@ -24,12 +24,11 @@ _FAMILIES: tuple[Callable[[Record, Report], list[Finding]], ...] = (
 
 _WASTED_ROOM = ("worker_cuda_context", "stray_context")  # where these hold, the following only follow from them
 _FOR_WANT_OF_ROOM = ("other_process", "too_large", "optimizer_state", "validation")
-_OF_THE_HOST = ("host_oom", "shared_memory", "file_descriptors")
 
 
 def find_causes(record: Record, report: Report) -> list[Finding]:
     findings = [finding for family in _FAMILIES for finding in family(record, report)]
     if any(finding.cause in _WASTED_ROOM for finding in findings):
         findings = [finding for finding in findings if finding.cause not in _FOR_WANT_OF_ROOM]
-    asides = _WASTED_ROOM if report.failure and report.failure.kind in _OF_THE_HOST else ()
+    asides = _WASTED_ROOM if report.failure and report.failure.kind in HOST_KINDS else ()
     return sorted(findings, key=lambda finding: (finding.cause in asides, list(CAUSES).index(finding.cause)))

@@ -53,11 +53,8 @@ def _worker_memory(record: Record, usage: HostUsage, short: bool) -> list[Findin
         return [_copies(pool, part, count, int(copied * usage.scale))]
     held = sum(process.pss_bytes for process in workers) + usage.peak.unmapped_shm_bytes
     pool = max(usage.pools, key=lambda pool: (pool.plan.workers, pool.queued_bytes))
-    if (
-        short
-        and workers
-        and held * usage.scale > usage.ram.projected * (_FORKED_SHARE if pool.forks else _SPAWNED_SHARE)
-    ):
+    share = _FORKED_SHARE if pool.forks else _SPAWNED_SHARE
+    if short and workers and held * usage.scale > usage.ram.projected * share:
         return [_many_workers(pool, round(len(workers) * usage.scale), int(held * usage.scale))]
     return []
 

@@ -16,8 +16,9 @@ from ...record.logs.patterns import PATTERNS, ErrorPattern
 from ...record.model import Record
 from ..crashes import fatal_crashes
 from ..facts import fact
+from ..model import HOST_KINDS
 
-_KINDS = ("host_oom", "shared_memory", "file_descriptors", "worker_crash")
+_KINDS = (*HOST_KINDS, "worker_crash")
 _PATTERNS = [pattern for pattern in PATTERNS if pattern.kind in _KINDS]
 _SIGBUS = 7  # on Linux, where records are made
 _LOST_CONTACT = ("ConnectionResetError", "ConnectionRefusedError", "EOFError", "FileNotFoundError")

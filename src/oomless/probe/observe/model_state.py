@@ -125,19 +125,18 @@ def _measure() -> _Sizes:
         if module is not None and id(module) not in found:
             found[id(module)] = None, module
             waiting += modules.children_of(module).values()
-    storages: dict[
-        int, tuple[tuple[int, str], int, dict[int, int]]
-    ] = {}  # each one's key and size, and its views' sizes
+    storages: dict[int, tuple[tuple[int, str], int]] = {}  # by address: its GPU and category, and its size
+    views: dict[int, dict[int, int]] = collections.defaultdict(dict)  # of each storage: their sizes by address
     with no_torch_function():
         for category, tensor, _ in parts(found.values(), list(phases.optimizers)):
             shard = local_shard(tensor)
             with contextlib.suppress(RuntimeError):  # a sparse or a wrapped tensor has no storage
                 if shard.is_cuda:
                     storage = storage_of(shard)
-                    new: Any = (shard.get_device(), category), storage.nbytes(), {}
-                    views = storages.setdefault(storage.data_ptr(), new)[2]
-                    views[shard.data_ptr()] = max(shard.numel() * shard.element_size(), views.get(shard.data_ptr(), 0))
+                    storages.setdefault(storage.data_ptr(), ((shard.get_device(), category), storage.nbytes()))
+                    own = views[storage.data_ptr()]
+                    own[shard.data_ptr()] = max(shard.numel() * shard.element_size(), own.get(shard.data_ptr(), 0))
     sizes: _Sizes = collections.Counter()
-    for key, whole, views in storages.values():  # a view of a bucket for collectives is not the bucket
-        sizes[key] += min(sum(views.values()), whole)
+    for address, (key, whole) in storages.items():  # a view of a bucket for collectives is not the bucket
+        sizes[key] += min(sum(views[address].values()), whole)
     return sizes

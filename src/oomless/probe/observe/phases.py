@@ -255,9 +255,12 @@ def _on_mode(module: Any) -> None:
     if module.training or _state.evaluated is None:
         # The interval that ends here ran before the switch.
         was_evaluating = module.training and _state.evaluated is not None and _state.evaluated() is module
-        # A prefetcher takes its first batch while the model is still being wrapped and copied.
-        is_building = not (module.training or counts.backwards) and bool(optimizers)
-        _close("validation" if was_evaluating and _worked() else _state.settled if is_building else None)
+        if was_evaluating and _worked():
+            _close("validation")
+        elif optimizers and not (module.training or counts.backwards):
+            _close(_state.settled)  # a prefetcher takes its first batch while the model is still being copied
+        else:
+            _close()
     is_teacher = bool(optimizers) and not _is_trainable(module)
     if module.training:
         _state.evaluated = None

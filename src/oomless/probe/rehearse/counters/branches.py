@@ -13,9 +13,9 @@ from ...events.loops import OpenBranches
 from ...inspect import sites
 from . import libraries
 from .effects import Effects, effects_of
-from .recording import CountInTensor, Unreadable
 from .scope import Scope
 from .terms import CERTAIN, CHANCE, CLOCK, UNKNOWN, VALUES, Doubt, Doubts, Timed, Value
+from .unreadable import CountInTensor, Unreadable
 
 
 class Branch(Doubt):

@@ -8,7 +8,7 @@ import re
 from typing import Any, Callable, Hashable, Sequence
 
 from . import clock
-from .recording import Recording, Unreadable, identity_of
+from .recording import Recording, identity_of
 from .slots import LENGTH
 from .terms import (
     CERTAIN,
@@ -24,6 +24,7 @@ from .terms import (
     is_tensor,
     literal,
 )
+from .unreadable import Unreadable
 
 _LONGEST_TERM, _MOST_BRACKETS = 4000, 150  # Python's parser takes 200 levels
 _SUM = re.compile(r"\((.*) \+ \(?(-?\d+)\)?\)")

@@ -18,7 +18,7 @@ from ...observe import phases
 from .. import budget
 from ..batches.replayer import BatchReplayer, served
 from ..counters.paths import Path
-from ..counters.recording import Unreadable
+from ..counters.unreadable import Unreadable
 from ..timing import tally
 from .growth import GrowthLedger
 from .history import IterationHistory, IterationStats
