@@ -18,7 +18,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 from .diagnose.assumptions import parse_place
 from .diagnose.model import Report
 from .errors import Interrupted, UserError
-from .record.folder import new_record_folder
+from .record.folder import new_record_folder, own_record_folder
 from .sizes import parse_size
 
 if TYPE_CHECKING:
@@ -75,11 +75,11 @@ def check(
     from .rehearse.process import rehearse
 
     config = config if gpu is not None else dataclasses.replace(config, spec=_local_spec(config))
-    folder = new_record_folder(_path(out))
-    record = rehearse(config, folder, progress)
-    report = diagnose(record)
-    report.notes += [f"Rehearsed for this machine's {config.spec}."] * (gpu is None)
-    _stored(report, folder)
+    with own_record_folder(_path(out)) as folder:
+        record = rehearse(config, folder, progress)
+        report = diagnose(record)
+        report.notes += [f"Rehearsed for this machine's {config.spec}."] * (gpu is None)
+        _stored(report, folder)
     if was_stopped_by_user(record):
         raise Interrupted(report)
     return report
@@ -106,9 +106,10 @@ def compare(
     from .comparing.prices import hourly_prices
     from .comparing.table import compare_gpus
 
-    hourly, folder = hourly_prices(specs, prices or {}), new_record_folder(_path(out))
-    report, was_stopped = compare_gpus(config, specs, hourly, folder, progress or (lambda status: None))
-    _stored(report, folder)
+    hourly = hourly_prices(specs, prices or {})
+    with own_record_folder(_path(out)) as folder:
+        report, was_stopped = compare_gpus(config, specs, hourly, folder, progress or (lambda status: None))
+        _stored(report, folder)
     if was_stopped:
         raise Interrupted(report)
     return report

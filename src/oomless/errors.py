@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+from pathlib import Path
 from typing import Any
 
 
@@ -23,3 +25,28 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, report: Any) -> None:
         super().__init__()
         self.report = report
+
+
+def missing_part(part: str, built: Path) -> UserError:
+    """The error for a C part that was not compiled into `built`. The install leaves the reason there."""
+    try:
+        reason = f" {(built / 'not-built.txt').read_text(errors='replace').strip()}"
+    except OSError:
+        reason = ""
+    return UserError(
+        f"This copy of oomless lacks its compiled {part}, so it cannot rehearse.{reason}",
+        "Install gcc or clang, and then oomless again, with pip's --force-reinstall --no-cache-dir. "
+        "`oomless run` and `oomless explain` work as they are.",
+    )
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether the error, or any of those that a copy of a folder has gathered, is for lack of room."""
+    return any(f"[Errno {number}]" in str(error) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+
+
+def disk_full(error: OSError, folder: Path | None) -> UserError:
+    where = error.filename or f"{folder or 'the record'} or the temporary folder"
+    return UserError(
+        f"There is no room on the disk of {where}.", "Free some space, or choose other folders with --out and TMPDIR."
+    )

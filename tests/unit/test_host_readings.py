@@ -6,8 +6,8 @@ import random
 import pytest
 from support import MIB
 
+from oomless.host_memory import JobMemory
 from oomless.launch.host import monitor
-from oomless.launch.host.memory import JobMemory
 from oomless.probe.events.base import encode
 from oomless.probe.events.host import HostSample, ProcessSample
 from oomless.probe.inspect.trend import steady_rate

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..errors import UserError
+from ..errors import UserError, disk_full, is_disk_full
 
 _COMMANDS = ("check", "compare", "run", "fit", "explain", "gpus")
 _USAGE_ERROR, _INTERRUPTED = 2, 130
@@ -23,9 +23,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except UserError as error:
+        except (UserError, OSError) as raised:
             from ..report.text import plain
 
+            if isinstance(raised, OSError) and not is_disk_full(raised):
+                raise
+            error = raised if isinstance(raised, UserError) else disk_full(raised, None)
             click.echo(plain(f"oomless: {error.cause}\n{error.next_step}"), err=True)
             ctx.exit(_USAGE_ERROR)
         except KeyboardInterrupt:

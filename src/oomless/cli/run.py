@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import math
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import UserError
+from ..errors import UserError, is_disk_full
 from ..record.folder import new_record_folder
 from . import shared
 
 if TYPE_CHECKING:
     from ..launch.real_run import RunConfig, WatchedJob
-
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @click.command(
@@ -59,21 +57,17 @@ def command(
         raise UserError("--stall-after is not a number.", "Give it in seconds, as in: --stall-after 300")
     fixes = read_plan_for(plan, Path.cwd()) if plan else None
     check_command(job, Path.cwd(), os.environ)
-    watched, folder = _prepare(RunConfig(list(job), stall_after, on_stall == "kill", fixes, snapshot), out)
-    status = watched.run()
-    _show_report(folder)
-    exit_like(status)
+    exit_like(_prepare(RunConfig(list(job), stall_after, on_stall == "kill", fixes, snapshot), out).run())
 
 
-def _prepare(config: RunConfig, out: Path | None) -> tuple[WatchedJob, Path]:
+def _prepare(config: RunConfig, out: Path | None) -> WatchedJob:
     """Prepare the record. A mistake in --out is the user's to fix; any other obstacle must not stop the job."""
-    from ..launch.real_run import WatchedJob, run_unwatched
+    from ..launch.real_run import Voice, WatchedJob, run_unwatched
 
     try:
-        folder = new_record_folder(out)
-        return WatchedJob(config, folder, lambda: _show_report(folder), _say), folder
+        return WatchedJob(config, new_record_folder(out), Voice(_say, _show_report, _say_cause))
     except UserError as error:
-        if out is not None and getattr(error.__context__, "errno", None) not in _DISK_FULL:
+        if out is not None and not is_disk_full(error.__context__):
             raise
         reason = error.cause
     except OSError as error:
@@ -102,6 +96,20 @@ def _show_report(folder: Path) -> None:
         _say(error.cause)
     except (Exception, SystemExit) as error:  # Rich exits on a closed pipe
         _say(f"No report could be made ({error!r}). The record is in {folder}.")
+
+
+def _say_cause(folder: Path) -> None:
+    """Say now what the report would say after a kill for lack of RAM. That kill may take oomless and its folder too."""
+    with contextlib.suppress(Exception):
+        from ..diagnose.records import diagnose
+        from ..record.reader import read_record
+
+        record = read_record(folder)
+        record.cut_off = record.statuses
+        for finding in diagnose(record).findings[:1]:
+            at = f" At {finding.file}:{finding.line}." if finding.file else ""
+            _say(" ".join([f"{finding.summary}{at}", *(f"{each.summary}." for each in finding.remedies[:1])]))
+    _say(f"If the job is killed and oomless with it, run: oomless explain {shlex.quote(str(folder))}")
 
 
 def _say(line: str) -> None:

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..probe.events.job import CardOverhead
-from ..probe.events.process import KernelsBuilt, RankJoined
+from ..probe.events.job import CardOverhead, RanElsewhere
+from ..probe.events.process import KernelsBuilt, RankJoined, TorchImported
 from ..probe.events.ranks import RankAssigned
 from ..probe.events.training import Progress
 from ..record.model import Record
@@ -62,3 +62,8 @@ def oldest_architecture(record: Record) -> int:
 @fact
 def took_a_step(record: Record) -> bool:
     return any(progress.steps or progress.backwards for progress in record.of(Progress))
+
+
+def ran_elsewhere(record: Record) -> RanElsewhere | None:
+    """What shows that the job's real work was in processes out of sight, and not just a step before it."""
+    return next((each for each in record.of(RanElsewhere)[::-1] if each.heard or not record.of(TorchImported)), None)

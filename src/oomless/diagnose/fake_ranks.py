@@ -20,9 +20,14 @@ MOST_RANKS = 16  # that a rehearsal starts without being asked to
 _OWN_FAULTS = ("ModuleNotFoundError", "ImportError", "FileNotFoundError", "NameError", "SyntaxError")
 
 
+def _left_out(record: Record) -> RanksLeftOut | None:
+    """Where each of srun's tasks starts ranks, those count and not the tasks."""
+    return max(record.of(RanksLeftOut), key=lambda each: each.real, default=None)
+
+
 def needs_all_ranks(record: Record) -> bool:
     """Whether the rehearsal should be repeated with them."""
-    left_out = record.first(RanksLeftOut)
+    left_out = _left_out(record)
     if left_out is None or left_out.real > MOST_RANKS:
         return False
     if any(stop.reason in ("interrupt", "host", "scratch") for stop in record.of(JobStopped)):
@@ -57,7 +62,7 @@ def _strays(record: Record) -> bool:
 
 
 def rank_gaps(record: Record, report: Report) -> list[Gap]:
-    left_out = record.first(RanksLeftOut)
+    left_out = _left_out(record)
     if left_out is None or not 0 < left_out.live <= len(report.gpus):
         return []
     found = [gap("fake_ranks", blocks_ok=False, live=left_out.live)]
@@ -69,7 +74,7 @@ def rank_gaps(record: Record, report: Report) -> list[Gap]:
 
 def add_fake_ranks(record: Record, report: Report) -> None:
     """Give the GPUs of the ranks that were left out the figures of the last rank that ran."""
-    left_out = record.first(RanksLeftOut)
+    left_out = _left_out(record)
     if left_out is None or not 0 < left_out.live <= len(report.gpus):
         return
     model = report.gpus[left_out.live - 1]

@@ -15,7 +15,7 @@ from ..sizes import format_size
 from . import fixes, values
 from .coverage import coverage_gaps
 from .crashes import was_interrupted
-from .facts import context_bytes, most_crowded_gpu, took_a_step
+from .facts import context_bytes, most_crowded_gpu, ran_elsewhere, took_a_step
 from .fake_ranks import rank_gaps
 from .gaps import gap
 from .host.incidents import machine_gaps
@@ -85,6 +85,8 @@ def only_describes(fault: Fault) -> bool:
 
 
 def _about_the_probe(record: Record) -> list[Gap]:
+    if elsewhere := ran_elsewhere(record):
+        return [gap("ran_elsewhere", program=elsewhere.program or "A launcher")]
     if not record.of(TorchImported):
         return [gap("torch_not_seen")]
     faults = {

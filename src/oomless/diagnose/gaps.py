@@ -108,6 +108,10 @@ GAPS = {
         "The command never imported torch where oomless could see it. If it does train, keep PYTHONPATH as "
         "oomless sets it, use Python 3.8 or later, and start it without -E, -I or -S."
     ),
+    "ran_elsewhere": _doubt(
+        "{program} started the job out of oomless's sight, so hangs and CPU RAM were not watched. "
+        "Put `oomless run` inside it, directly before the job's own command."
+    ),
     "probe_fault": _doubt("A part of oomless failed and was switched off ({part}): {error}"),
     "feature_off": _doubt(
         "oomless cannot use {feature} in this Python or torch, so what needs that was switched off: {reason}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..probe.events.gpu import CardOpened, GpuMemory
 from ..probe.events.job import CardInfo, CardOverhead, JobStarted
-from ..probe.events.process import TorchImported
+from ..probe.events.process import RankJoined, TorchImported
 from ..probe.events.training import ModelSeen
 from ..record.model import Record
 from ..sizes import GIB
@@ -25,6 +25,7 @@ _ASKS_CUDNN = (2, 8)  # torch
 _ESTIMATED_GPU_MARGIN = 0.01  # of the GPU
 # From Hopper on, a communicator over NVLink holds more than the virtual GPU charges it, such as buffers for NVLS.
 _COMMUNICATOR_MARGIN = 2 * GIB
+_NCCL2_MARGIN = 4 * GIB  # torch's nccl2 backend was reported to hold 5.16 GiB on an H200, where nccl held 1.56
 _NVLS_ARCHITECTURES = range(9, 12)
 
 
@@ -165,7 +166,9 @@ def _margin(record: Record, gpu: Gpu, peak: int) -> int:
 def _nccl_margin(record: Record, card: CardInfo) -> int:
     if card.capability[0] not in _NVLS_ARCHITECTURES:
         return 0
-    return _COMMUNICATOR_MARGIN * max((each.communicators for each in record.of(CardOverhead)), default=0)
+    is_second = any("nccl2" in joined.backend for joined in record.of(RankJoined))
+    each_one = _COMMUNICATOR_MARGIN + _NCCL2_MARGIN * is_second
+    return each_one * max((each.communicators for each in record.of(CardOverhead)), default=0)
 
 
 def margin_for(record: Record, card: CardInfo, peak: int) -> int:

@@ -51,7 +51,13 @@ def culprit_of(hang: HangSnapshot) -> tuple[BlockedProcess | None, list[Frame]]:
     in_user_code.sort(key=lambda each: (each in parents, each.collective is not None))
     culprit = next(
         iter(
-            [*hang.stuck_workers, *starting_workers(hang), *filter(None, [hang.astray]), *in_user_code, *hang.processes]
+            [
+                *hang.stuck_workers,
+                *starting_workers(hang),
+                *filter(None, [hang.astray, hang.laggard]),
+                *in_user_code,
+                *hang.processes,
+            ]
         ),
         None,
     )

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import shlex
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ..probe.events.census import SnapshotWritten
 from ..probe.events.data import VARIES
 from ..probe.events.gpu import CardOpened, OomOutcome
-from ..probe.events.job import JobEnded
+from ..probe.events.job import CardOverhead, DriverSilent, JobEnded
 from ..probe.events.loops import ClockAdvanced, CounterAdvanced, DrawSteered, LoopCut
 from ..probe.events.process import Fault, TorchImported
 from ..probe.events.training import CheckpointSaved
+from ..record import layout
 from ..record.model import Record
 from ..sizes import format_size
 from . import managed, weights
 from .data_coverage import in_epoch, searches
 from .facts import oldest_architecture
 from .find_gaps import only_describes, refused_connection
+from .host.usage import usages
 from .incident import format_location
 from .model import Failure
+
+_AT_LIMIT = 0.03
+_NCCL_SHM = 256 << 20
 
 
 def uses_no_gpu(record: Record) -> bool:
@@ -38,13 +43,43 @@ def notes(record: Record, failure: Failure | None) -> list[str]:
         if ended.refused_connections and not ended.status
     ]
     found += [*managed.notes(record), *_search_notes(record), *_architecture_notes(record)]
-    found += [f"A snapshot for https://pytorch.org/memory_viz is in {each.path}" for each in record.of(SnapshotWritten)]
+    found += _surroundings_notes(record, failure)
+    for each in record.of(SnapshotWritten):
+        path = record.folder / layout.NODES / each.node / PurePosixPath(each.path).name if record.folder else each.path
+        found.append(f"A snapshot for https://pytorch.org/memory_viz is in {path}")
     saved = record.first(CheckpointSaved)
     if saved and record.job.rehearsal and not record.then and not record.job.resumes:
         found.append(
             f"It saves a checkpoint at {format_location(saved.site)}. "
             "To rehearse resuming from it, add --then 'COMMAND'."
         )
+    return found
+
+
+def _surroundings_notes(record: Record, failure: Failure | None) -> list[str]:
+    found = [
+        f"The rehearsal reached a service on this machine ({', '.join(ended.reached_services[:3])}), "
+        "which may now hold junk from it."
+        for ended in record.of(JobEnded)
+        if ended.reached_services
+    ]
+    found += [
+        f"The NVIDIA driver did not answer for {each.seconds:,.0f} s, as when a GPU hangs. Look for Xid in `dmesg`."
+        for each in record.of(DriverSilent)[:1]
+    ]
+    uses_nccl = record.job.rehearsal and any(each.communicators for each in record.of(CardOverhead))
+    if uses_nccl and any((usage.limits.shm_bytes or _NCCL_SHM) < _NCCL_SHM for usage in usages(record)):
+        found.append(
+            "/dev/shm is small here, and NCCL may keep buffers there that a rehearsal does not count. "
+            "In Docker, pass --shm-size=1g or more."
+        )
+    for usage in usages(record) if failure and failure.kind == "hang" else []:
+        limit = usage.limits.ram_bytes
+        if usage.limits.throttles and any(each.available_bytes < limit * _AT_LIMIT for each in usage.samples[-1:]):
+            found.append(
+                f"It has reached its cgroup's memory.high of {format_size(limit)}, where the kernel slows it to a "
+                "crawl. That looks like a hang."
+            )
     return found
 
 

@@ -10,6 +10,7 @@ from . import fixes, fragmentation, notes, synthetic_sizes, values
 from .assumptions import accept
 from .causes import find_causes
 from .coverage import coverage_of
+from .facts import ran_elsewhere
 from .failure import first_incident
 from .fake_ranks import add_fake_ranks
 from .find_gaps import find_gaps
@@ -20,7 +21,7 @@ from .holders import add_holders
 from .host.summary import summarise_host
 from .incident import as_clause, by_mode
 from .inference import name_inference
-from .model import Gpu, Remedy, Report
+from .model import Gpu, Host, Remedy, Report
 from .need import add_need
 from .timing import estimate_time
 from .verdict import conclude
@@ -52,7 +53,7 @@ def _diagnose_command(record: Record, is_variant: bool = False) -> Report:
         "check" if job.rehearsal else "run",
         failure,
         gpus=summarise_gpus(record, failure),
-        host=summarise_host(record),
+        host=Host() if ran_elsewhere(record) else summarise_host(record),
         notes=[*fixes.notes(record), *notes.notes(record, failure)],
         method=notes.method(record),
         command=job.command,

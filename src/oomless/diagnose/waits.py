@@ -11,13 +11,14 @@ from ..probe.events.job import JobEnded
 from ..probe.events.process import Crash
 from ..probe.events.stall import COLLECTIVE_TIMEOUT, ProcessState, StacksTaken, Stalled, StallEnded
 from ..probe.events.training import Progress
-from ..probe.heartbeat import COLLECTIVE_NAMES
+from ..probe.heartbeat import COLLECTIVE_NAMES, POINT_TO_POINT
 from ..record.model import Record
 from .crashes import fatal_crashes, lost_a_peer
 from .facts import fact, rank_of
 from .model import Location, WaitingThread
 
 _STOPPED = ("stopped", "tracing-stop")
+_TRANSFERS = (".to(", ".cuda(", ".cpu(", ".tolist(", ".numpy(")
 # What a thread waits for, by a file and a function on its stack. The first that matches counts.
 _WAITS = (
     ("/parallel_apply.py", "parallel_apply", "waits for its DataParallel replicas"),
@@ -86,6 +87,18 @@ class BlockedProcess:
         return next((name for name in reversed(names) if name in COLLECTIVE_NAMES), None)
 
     @property
+    def waits_for_ranks(self) -> bool:
+        """Whether it is in a call that cannot return without the other ranks.
+
+        NCCL's calls return at once, and the wait comes where the GPU is next read or copied to. CUDA spins meanwhile.
+        """
+        source = self.at.source if self.at else ""
+        reads = any(word in source for word in (".item()", "synchronize(", ".wait()"))
+        may_read = self.state.in_native_call or (self.state.busy and any(word in source for word in _TRANSFERS))
+        in_library = any("/torch/distributed/" in each.file or "/nn/parallel/" in each.file for each in self.stack[:4])
+        return reads or may_read or in_library or is_inside(self.stack, "/torch/autograd/__init__.py", "backward")
+
+    @property
     def is_in_a_step(self) -> bool:
         return any(each.function in ("forward", "backward", "_call_impl", "training_step") for each in self.stack)
 
@@ -131,6 +144,17 @@ class HangSnapshot:
         if len(outside) == len(self.ranks) > 2 and len(places) == 2:
             outside = [each for each in outside if each.at and places[each.at.file, each.at.line] == 1]
         return outside[0] if 0 < 2 * len(outside) <= len(self.ranks) and outside[0].collective else None
+
+    @property
+    def laggard(self) -> BlockedProcess | None:
+        """The rank that is behind, and at work of its own. On GPUs the others run ahead until they read a result."""
+
+        def reached(rank: BlockedProcess) -> tuple[int, int]:
+            return rank.state.backwards, 0 if rank.state.collective in POINT_TO_POINT else rank.state.collectives
+
+        counted = [each for each in self.ranks if each.state.name]  # of a rank that is gone only its error is known
+        behind = [each for each in counted if reached(each) < max(map(reached, counted)) and each.at]
+        return min((each for each in behind if not each.waits_for_ranks), key=reached, default=None)
 
     @property
     def is_collective_timeout(self) -> bool:
@@ -248,7 +272,10 @@ def _main_waits_for(blocked: BlockedProcess, processes: list[BlockedProcess]) ->
         return f"waits for a batch from {' and '.join(stuck[:2]) or 'its workers'}"
     if blocked.collective:
         return f"waits for the other ranks in {blocked.collective}"
-    return _waits_for(blocked.stack) or ("uses the CPU without moving on" if state.busy else None)
+    spins = (
+        "spins in native code, as in a wait for the GPU" if state.in_native_call else "uses the CPU without moving on"
+    )
+    return _waits_for(blocked.stack) or (spins if state.busy else None)
 
 
 def _waits_for(stack: list[Frame]) -> str | None:

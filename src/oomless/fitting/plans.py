@@ -13,7 +13,7 @@ from ..diagnose.notes import fit_from
 from ..errors import Interrupted, UserError
 from ..launch.local_gpus import local_spec
 from ..record import layout
-from ..record.folder import check_is_free, new_record_folder
+from ..record.folder import check_is_free, new_record_folder, own_record_folder
 from ..record.plan_file import is_written_plan, write_plan
 from ..record.reader import read_record
 from ..rehearse.config import RehearsalConfig
@@ -101,8 +101,8 @@ def _search(
 ) -> tuple[Report, Path]:
     with trial_runner(rehearsal, on_progress) as runner:
         outcome = find_plan(runner, request, may_change_results)
-        folder = new_record_folder(out)
-        runner.keep(outcome.trial, folder)
+        with own_record_folder(out) as folder:
+            runner.keep(outcome.trial, folder)
     report = outcome.report
     report.notes += filter(None, [note])
     report.next_commands += [fit_from(folder)] if outcome.has_waste else []

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import shutil
-import subprocess
 import sys
-import sysconfig
 import time
 from pathlib import Path
 
@@ -18,12 +14,11 @@ from ..diagnose.attached import diagnose_attached
 from ..diagnose.model import Report
 from ..errors import UserError
 from ..probe.events.stall import ProcessState
-from .activity import ProcessActivity
 from .heartbeat_reader import HeartbeatReader, describe_process, is_stopped, working_folder
-from .stacks import locate
+from .spy import spy, stacks_of
+from .usage import JobUsage
 
 _WATCHED_SECONDS = 3.0
-_SPY_SECONDS = 20
 _MOST_SPIED = 64
 
 
@@ -38,10 +33,10 @@ def explain_pid(pid: int) -> Report:
         raise UserError(
             f"There is no process {pid} that you may look at.", "Find the job's with `ps` or `top`."
         ) from None
-    before, first = ProcessActivity.of(processes), _look(processes)
-    spied = ProcessActivity.of(processes)
+    before, first = JobUsage.of(processes), _look(processes)
+    spied = JobUsage.of(processes)
     time.sleep(_WATCHED_SECONDS)
-    after, second = ProcessActivity.of(processes), _look(processes)
+    after, second = JobUsage.of(processes), _look(processes)
     if not any(state.pid == pid and state.status != psutil.STATUS_ZOMBIE for state in second):
         raise UserError(f"Process {pid} has ended.", "Give its output to `oomless explain`.")
     busy = after.busy_since(spied)
@@ -68,19 +63,9 @@ def _spy(state: ProcessState, pause: bool) -> None:
 
     Reading locals is safe only while the process is paused, and they alone tell a worker's sample.
     """
-    program = shutil.which("py-spy", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
-    if program is None:
-        return
-    command = [program, "dump", "--json", "--pid", str(state.pid), "--locals" if pause else "--nonblocking"]
-    try:
-        threads = json.loads(subprocess.run(command, capture_output=True, timeout=_SPY_SECONDS, check=True).stdout)
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return
-    folder = working_folder(state.pid)
-    for thread in sorted(threads, key=lambda thread: thread.get("thread_name") != "MainThread"):
-        frames = [{**frame, "name": frame["name"].rpartition(".")[2]} for frame in thread["frames"]]  # less its class
-        if stack := locate([(frame["filename"], frame["line"], frame["name"]) for frame in frames], folder):
-            state.threads.append(stack)
+    threads = spy(state.pid, with_locals=pause)
+    state.threads = stacks_of(threads, working_folder(state.pid))
+    for frames in threads:
         for frame in reversed(frames):  # from the outside in, so that the sampler's own index is found first
             numbers = {each["name"]: int(each["repr"]) for each in frame["locals"] or [] if _is_count(each["repr"])}
             if frame["name"] == "_worker_loop":

@@ -15,7 +15,7 @@ from .streams import Streams
 
 _FORWARDED = (
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM,
-    signal.SIGXCPU,
+    signal.SIGXCPU, signal.SIGURG,
 )  # fmt: skip
 _SENDER_SECONDS = 0.05  # for a sender that signals the processes one by one, as Slurm does
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import os
 import time
@@ -11,16 +12,24 @@ from pathlib import Path
 import psutil
 
 from ..probe import heartbeat
+from ..probe.events.base import Frame
 from ..probe.events.stall import ProcessState
+from .spy import spy, stacks_of
 from .stacks import parse_dump
+from .threads import main_thread, signal_main_thread
 
-_DUMP_SECONDS = 3.0  # a process in a dead disk's hands never answers
-_SETTLE_SECONDS = 0.04
+_DUMP_SECONDS = 3.0  # on a crowded machine a process may wait that long for a core
+_POLL_SECONDS, _SETTLE_SECONDS = 0.005, 0.04
+# A main thread that has waited or run for so long without answering is in native code.
+_NATIVE_SECONDS, _NATIVE_CPU_SECONDS = 0.5, 0.03
 _LONGEST_DUMP = 4 << 20
+_AT_ONCE = 8
+_STOPPED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 class HeartbeatReader:
-    def __init__(self) -> None:
+    def __init__(self, may_spy: bool = True) -> None:
+        self._may_spy = may_spy
         self._paths: dict[int, Path] = {}
 
     def counters(self, pid: int) -> Sequence[int] | None:
@@ -32,29 +41,61 @@ class HeartbeatReader:
 
     def states(self, processes: Sequence[psutil.Process]) -> list[ProcessState]:
         states = [state for process in processes if (state := describe_process(process))]
-        dumps = self._dumps([process for process in processes if not is_stopped(process)])
-        for state in states:
-            if counters := self.counters(state.pid):
-                _fill(state, counters)
-            state.threads = parse_dump(dumps.get(state.pid, b""), working_folder(state.pid))
+        with concurrent.futures.ThreadPoolExecutor(_AT_ONCE) as pool:
+            list(pool.map(self._complete, states))
         return states
 
-    def _dumps(self, processes: Sequence[psutil.Process]) -> dict[int, bytes]:
-        starts = {}
-        for process in processes:
-            with contextlib.suppress(OSError):
-                if path := self._path(process.pid):
-                    starts[process.pid] = path.stat().st_size
-                    os.kill(_thread_to_signal(process.pid), heartbeat.DUMP_SIGNAL)
-        deadline = time.monotonic() + _DUMP_SECONDS
-        dumps: dict[int, bytes] = {}
-        while starts:
-            time.sleep(_SETTLE_SECONDS)
-            before, dumps = dumps, {pid: self._read(pid, start, _LONGEST_DUMP) for pid, start in starts.items()}
-            complete = all(dump.endswith(b"\n") or not self._path(pid) for pid, dump in dumps.items())
-            if (complete and dumps == before) or time.monotonic() > deadline:
-                break
-        return dumps
+    def _complete(self, state: ProcessState) -> None:
+        if self.counters(state.pid):
+            state.threads = self._stacks(state, working_folder(state.pid))
+        if counters := self.counters(state.pid):
+            _fill(state, counters)
+
+    def _stacks(self, state: ProcessState, folder: str) -> list[list[Frame]]:
+        """Take the stacks in the way that disturbs the process least.
+
+        A signal would cut short a system call, so a process that waits is read from outside where that is allowed.
+        One that runs is asked, since it then also tells whether its variables change.
+        """
+        pid = state.pid
+        runs = main_thread(pid)[0]
+        stacks = [] if runs else self._spied(pid, folder)
+        if stacks or state.status in _STOPPED:
+            return stacks
+        if dump := self._ask(pid, heartbeat.ALL_THREADS_SIGNAL, heartbeat.END_OF_DUMP):
+            return parse_dump(dump, folder)
+        state.in_native_call = runs
+        stacks = self._spied(pid, folder) if runs else []
+        if stacks or dump is None:
+            return stacks
+        return parse_dump(self._ask(pid, heartbeat.OWN_THREAD_SIGNAL) or b"", folder)
+
+    def _spied(self, pid: int, folder: str) -> list[list[Frame]]:
+        return stacks_of(spy(pid), folder) if self._may_spy else []
+
+    def _ask(self, pid: int, number: int, end: bytes = b"") -> bytes | None:
+        """Signal the main thread, and return its answer: empty if it is in native code, and None if it was not reached.
+
+        An answer without an `end` is complete when it stops growing.
+        """
+        path, counters = self._path(pid), self.counters(pid)
+        try:
+            start = path.stat().st_size if path else None
+        except OSError:
+            return None
+        began, used = time.monotonic(), main_thread(pid)[1]
+        if start is None or not counters or counters[heartbeat.EXITING] or not signal_main_thread(pid, number):
+            return None
+        answer = b""
+        while (waited := time.monotonic() - began) < _DUMP_SECONDS and self._path(pid):
+            time.sleep(_POLL_SECONDS if end else _SETTLE_SECONDS)
+            runs, seconds = main_thread(pid)
+            before, answer = answer, self._read(pid, start, _LONGEST_DUMP)
+            if answer and (answer.endswith(end) if end else answer == before):
+                return answer.removesuffix(end).rpartition(heartbeat.END_OF_DUMP)[2]  # less a late, earlier answer
+            if not answer and (seconds - used >= _NATIVE_CPU_SECONDS if runs else waited >= _NATIVE_SECONDS):
+                return b""
+        return None
 
     def _read(self, pid: int, start: int, size: int) -> bytes:
         with contextlib.suppress(OSError):
@@ -87,30 +128,9 @@ def describe_process(process: psutil.Process) -> ProcessState | None:
 
 def is_stopped(process: psutil.Process) -> bool:
     try:
-        return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return process.status() in _STOPPED
     except psutil.Error:
         return False
-
-
-def running_threads(pid: int) -> list[int]:
-    found = []
-    with contextlib.suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            with contextlib.suppress(OSError):
-                if (task / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
-                    found.append(int(task.name))
-    return found
-
-
-def _thread_to_signal(pid: int) -> int:
-    """Choose a running thread, whose stack must not change while it is read, or one that no signal can wake."""
-    if running := running_threads(pid):
-        return running[0]
-    with contextlib.suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            if b"futex" in (task / "wchan").read_bytes():
-                return int(task.name)
-    return pid
 
 
 def working_folder(pid: int) -> str:

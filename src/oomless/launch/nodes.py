@@ -6,51 +6,27 @@ Each machine keeps a small file fresh in its own channel. The others read there 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import fcntl
-import json
 import os
 import re
 import shutil
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from ..probe.channel import ChannelFile
+from ..probe.events import base
 from ..record import layout
-from ..record.folder import clear_record
+from ..record.folder import clear_all_but_nodes
+from ..record.status import FILE_NAME, SILENCE, NodeStatus, read_status
 
-_FILE_NAME = "heartbeat.json"
-_FILE_BYTES = 512
-_SILENCE = 90.0  # seconds after which another machine counts as dead; NFS may show a file a minute late
 _LATE_START = 300.0  # seconds by which one machine may start after another has already failed
 _NODE_OPTION = re.compile(r"--(?:node|machine)[-_]rank[= ](\d+)")
 _NODE_VARIABLES = ("NODE_RANK", "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _SEVERAL = re.compile(r"--(?:nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(?: |$))")
 _SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_NTASKS", "SLURM_NNODES", "OMPI_COMM_WORLD_SIZE")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID")
-
-
-@dataclass
-class NodeStatus:
-    host: str
-    pid: int
-    place: str  # in the job: a second start in the same place belongs to a new job
-    job: str | None  # the scheduler's name for it, or "" if there is none; None for a job of one machine
-    started: float
-    time: float
-    advances: int = 0
-    stalled: bool = False
-    ended: bool = False
-
-    @property
-    def alive(self) -> bool:
-        is_gone = self.host == socket.gethostname() and not _is_running(self.pid)
-        return not self.ended and not is_gone and time.time() - self.time < _SILENCE
 
 
 class Node:
@@ -60,29 +36,44 @@ class Node:
         self._record, now = record, time.time()
         self._file: ChannelFile | None = None
         self.status = NodeStatus(socket.gethostname(), os.getpid(), *_identify(command, environment), now, now)
+        self.status.allocation = _allocation(environment)
+
+    def has_rival(self) -> bool:
+        """Whether another job is writing to the record: one in the same place, or in another allocation."""
+        own = self.status
+        return any(each.place == own.place or each.allocation != own.allocation for each in self.others())
 
     def clear_earlier_jobs(self) -> None:
-        found = self._statuses()
-        living = [each for each in found.values() if each and each.alive]
+        found, living = self._statuses(), self.others()
         forerunners = [each for each in found.values() if each and each.place == self.status.place]
+        forerunners = [each for each in forerunners if each not in living]
         earlier = [
             folder
             for folder, each in found.items()
-            if each is None or not self._belongs(each, living, [one for one in forerunners if not one.alive])
+            if not (self._belongs(each, living, forerunners) if each else _is_starting(folder))
         ]
         if len(earlier) == len(found):
-            clear_record(self._record)
+            clear_all_but_nodes(self._record)
         for folder in earlier:
+            if folder.is_symlink():  # a killed rehearsal's
+                folder.unlink()
             shutil.rmtree(folder, ignore_errors=True)
 
     def join(self, channel: Path) -> None:
-        self._file = ChannelFile(str(channel / _FILE_NAME))
+        """Make this machine's folder and show that it lives. This comes before any event is written there."""
+        channel.mkdir(parents=True, exist_ok=True)
+        self._file = ChannelFile(str(channel / FILE_NAME))
         self.beat()
+        self._file.sync()
 
     def beat(self) -> None:
         self.status.time = time.time()
         if self._file:
-            self._file.write(json.dumps(dataclasses.asdict(self.status)).encode().ljust(_FILE_BYTES))
+            self._file.write(self.status.encoded())
+
+    def note_ram(self, available_bytes: int) -> None:
+        before, self.status.available_bytes = self.status.available_bytes, available_bytes
+        self.status.fallen_bytes = max((before or 0) - available_bytes, 0)
 
     def poll(self, processes: object, events: object) -> None:
         self.beat()
@@ -97,14 +88,14 @@ class Node:
         return [each for each in self._statuses().values() if each and (each.host, each.pid) != own and each.alive]
 
     def _belongs(self, other: NodeStatus, living: list[NodeStatus], forerunners: list[NodeStatus]) -> bool:
-        if other.alive or any(other.time >= each.started for each in living):
+        if any(other.time >= each.started or (other.host, other.pid) == (each.host, each.pid) for each in living):
             return True
         if other.job is None or other.job != self.status.job or forerunners:
             return False
         return bool(other.job) or self.status.started - other.time < _LATE_START
 
     def _statuses(self) -> dict[Path, NodeStatus | None]:
-        return {folder: _read(folder / _FILE_NAME) for folder in self._record.glob(f"{layout.NODES}/*")}
+        return {folder: read_status(folder) for folder in self._record.glob(f"{layout.NODES}/*")}
 
 
 @contextlib.contextmanager
@@ -120,21 +111,20 @@ def _identify(command: Sequence[str], environment: Mapping[str, str]) -> tuple[s
     line = " ".join(command)
     ranks = [*_NODE_OPTION.findall(line), *filter(None, map(environment.get, _NODE_VARIABLES))]
     several = _SEVERAL.search(line) or any(environment.get(name, "1") != "1" for name in _SIZE_VARIABLES)
-    job = ".".join(filter(None, map(environment.get, _JOB_VARIABLES)))
-    return ranks[0] if ranks else socket.gethostname(), job if several else None
+    return ranks[0] if ranks else socket.gethostname(), _allocation(environment) if several else None
 
 
-def _read(path: Path) -> NodeStatus | None:
+def _allocation(environment: Mapping[str, str]) -> str:
+    return ".".join(filter(None, map(environment.get, _JOB_VARIABLES)))
+
+
+def _is_starting(folder: Path) -> bool:
+    """Whether a folder with no readable status may be that of a machine whose first beat has not arrived here yet.
+
+    A rehearsal's folder has events and no status at all.
+    """
+    is_rehearsal = (folder / base.FILE_NAME).exists() and not (folder / FILE_NAME).exists()
     try:
-        status = NodeStatus(**json.loads(path.read_bytes()))
-        status.pid, status.time, status.started = int(status.pid), +status.time, +status.started
-    except (OSError, ValueError, TypeError):
-        return None
-    return status
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-    except (psutil.Error, ValueError):
+        return not is_rehearsal and time.time() - folder.stat().st_mtime < SILENCE
+    except OSError:
         return False

@@ -8,17 +8,17 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from ..probe.events.job import JobEnded, JobStarted
+from ..errors import UserError
+from ..probe.events.job import DriverSilent, JobEnded, JobStarted
 from ..probe.settings import Settings
-from ..record import layout
-from ..record.folder import mark_as_record
 from ..record.plan import Plan
-from .channel import Channel
+from .elsewhere import Elsewhere
 from .forwarding import Forwarder
 from .host import HostMonitor, HostWarnings, RealGpuMonitor
-from .nodes import Node, taking_turns
+from .nvml import START_SECONDS, NvmlThread, list_gpus
+from .run_record import RunRecord
 from .stall import StallClock, StallTimeouts
 from .streams import Streams
 from .supervise import Monitor, supervise
@@ -38,37 +38,46 @@ class RunConfig:
     export_snapshot: bool = False
 
 
+class Voice(NamedTuple):
+    """How a watched job speaks to its user. The folder is the record's."""
+
+    say: Callable[[str], None]
+    show_report: Callable[[Path], None]
+    say_cause: Callable[[Path], None]  # of the RAM that is about to run out
+
+
 class WatchedJob:
     """A real job under watch. Creating one prepares the record, and may raise OSError. Nothing runs until `run`."""
 
-    def __init__(
-        self, config: RunConfig, folder: Path, show_report: Callable[[], None], say: Callable[[str], None]
-    ) -> None:
-        """While the job runs, `show_report` is called when it stalls, and `say` with each line for the user."""
-        self._config, self._folder, self._show_report, self._say = config, folder, show_report, say
+    def __init__(self, config: RunConfig, folder: Path, voice: Voice) -> None:
+        self._config, self._voice = config, voice
         plan = config.plan
         self._command = plan.command(config.command) if plan else config.command
-        settings = Settings(export_snapshot=config.export_snapshot, plan=plan.to_settings() if plan else None)
-        self._node = Node(folder, self._command, os.environ)
-        mark_as_record(folder)
-        with taking_turns(folder):
-            self._node.clear_earlier_jobs()
-            self._channel = Channel(folder, settings)
-            self._node.join(self._channel.folder)
-            self._streams = Streams(folder / layout.OUTPUT)
+        self._gpus = list_gpus()
+        settings = Settings(
+            export_snapshot=config.export_snapshot,
+            plan=plan.to_settings() if plan else None,
+            gpu_uuids=[gpu.uuid for gpu in self._gpus or ()],
+        )
+        self._record = record = RunRecord(folder, self._command, settings)
+        if record.folder != folder:
+            voice.say(f"Another job is using {folder}, so this one's record is in {record.folder}.")
+        self._streams = Streams(record.log)
+        self._elsewhere = Elsewhere(record.channel, voice.say)
         self._clock = StallClock(
-            self._channel,
-            folder / layout.OUTPUT,
+            record.channel,
+            record.log,
             StallTimeouts(config.stall_after, config.stall_after),
             kill=config.kill_on_stall,
-            node=self._node,
+            node=record.node,
+            elsewhere=self._elsewhere,
             on_stall=self._report_stall,
         )
 
     def run(self) -> int:
-        """Returns the job's status, negative for a signal."""
-        channel, plan = self._channel, self._config.plan
-        environment = channel.environment(os.environ)
+        """Run the job and show its report. Return its status, negative for a signal."""
+        channel, plan = self._record.channel, self._config.plan
+        environment = channel.environment(os.environ, held=True)
         if plan:
             environment.update(plan.environment(environment))
         channel.emit(JobStarted(self._command, os.getcwd(), False, plan=dict(plan.remedies()) if plan else {}))
@@ -80,19 +89,28 @@ class WatchedJob:
         try:
             status = supervise(tree, channel, monitors)
         except Exception as error:
-            self._say(f"Watching stopped, and the job goes on: {error!r}")
+            self._voice.say(f"Watching stopped, and the job goes on: {error!r}")
             status = tree.root.wait()
         channel.emit(JobEnded(status, self._streams.finish()))
-        self._node.leave()
+        self._record.finish()
+        if channel.has_lost_events:
+            self._voice.say(f"The record in {self._record.folder} is incomplete: its disk was full or out of reach.")
+        self._voice.show_report(self._record.folder)
         return _STALL_STATUS if self._clock.has_killed else status
 
     def _monitors(self) -> list[Monitor]:
-        host = HostMonitor(self._channel, HostWarnings(self._say))
-        return [host, RealGpuMonitor(self._channel), self._clock, self._node]
+        channel, node = self._record.channel, self._record.node
+        warnings = HostWarnings(self._voice.say, node.note_ram, lambda: self._voice.say_cause(self._record.folder))
+        gpus = [NvmlThread(RealGpuMonitor(channel, self._gpus), channel)] if self._gpus else []
+        if self._gpus is None:
+            channel.emit(DriverSilent(START_SECONDS))
+        return [HostMonitor(channel, warnings), *gpus, self._elsewhere, self._clock, node]
 
     def _report_stall(self) -> None:
-        self._show_report()
-        self._say("The job is left running. With --on-stall kill it would have been ended.")
+        with contextlib.suppress(OSError, UserError):
+            self._record.restore()
+        self._voice.show_report(self._record.folder)
+        self._voice.say("The job is left running. With --on-stall kill it would have been ended.")
 
 
 def run_unwatched(command: list[str]) -> NoReturn:

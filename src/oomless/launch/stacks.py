@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from ..probe.events.base import Frame
 from ..probe.inspect.sites import is_installed, is_probe
 
-_THREAD = re.compile(r"(?:Current thread|Thread) 0x")
+_THREAD = re.compile(r"(?:Current thread|Thread) 0x|Stack \(")
 _FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|\?\?\?) in (.*)')
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U00(?:0[0-9a-f]|10)[0-9a-f]{4}")
 _STANDARD = re.compile(r"/lib(?:64)?/python3\.\d+t?/|^<frozen ")

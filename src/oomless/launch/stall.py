@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 
-from ..probe import heartbeat
 from ..probe.events.base import Event
 from ..probe.events.job import JobStopped
 from ..probe.events.process import Crash
@@ -23,20 +22,21 @@ from ..probe.events.stall import (
     Stalled,
     StallEnded,
 )
-from .activity import ProcessActivity, may_wake_by_itself, moves_on, retry_loop, waits_for_a_person
+from .activity import has_delegated, may_wake_by_itself, moves_on, retry_loop, waits_for_a_person
 from .channel import Channel
+from .elsewhere import Elsewhere
 from .heartbeat_reader import HeartbeatReader
 from .nodes import Node
+from .progress import ProgressSigns, Sign
 from .supervise import Monitor
 
 _LOOKS_PER_LIMIT = 10
 _LONGEST_GAP = 2.0  # between polls. A longer one means that we were suspended, and the job with us
-_TALK_FACTOR = 3  # times the limit, for which output alone keeps a job that waits from counting as stalled
+_TALK_FACTOR = 3  # times the limit, for which a side thread's output or a retry loop's work counts as progress
 _OTHER_NODES_SECONDS = 10.0  # for them to take their stacks, before our end breaks their connections
 _ENDING_SECONDS = 35.0  # torchrun gives its ranks 30 to end
 _MOST_STALLS = 20
 _MOST_SCANNED = 1 << 20
-_WAITS = (heartbeat.WAITING_FOR_BATCH, heartbeat.IN_COLLECTIVE)
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class StallClock:
         *,
         kill: bool,
         node: Node | None = None,
+        elsewhere: Elsewhere | None = None,
         on_stall: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_stall` is called after a stall has been recorded, if the job is left running."""
@@ -69,8 +70,8 @@ class StallClock:
         self._clock = 0.0  # seconds for which the job has been able to run. The moments below are on it
         self._looked = self._advanced = self._beaten = self._examined = self._stirred = 0.0
         self._stalled: float | None = None
-        self._beats: dict[int, int] = {}
-        self._usage = ProcessActivity()
+        self._talked = self._sought_retries = 0.0
+        self._signs, self._elsewhere = ProgressSigns(self._heartbeats), elsewhere
         self._others_advances: object = None
         self._stalls = self._timeouts = 0
         self.has_killed = False
@@ -90,41 +91,36 @@ class StallClock:
         self._channel.emit(StacksTaken(self._heartbeats.states(processes), timeout))
 
     def _look(self, processes: list[psutil.Process]) -> None:
-        printed = self._output.has_grown()
-        if self._has_beaten(processes):
+        sign = self._signs.look(processes, self._output.has_grown())
+        is_overdue = self._clock - self._beaten >= _TALK_FACTOR * self._patience.busy
+        self._talked = self._clock if sign is Sign.TALK else self._talked
+        if sign is Sign.BEAT:
             self._beaten = self._clock
-            self._usage = ProcessActivity()
             self._advance()
-            return
-        before, self._usage = self._usage, ProcessActivity.of(processes)
-        if (before.cpu_seconds and self._usage.worked_since(before)) or (printed and not self._only_talks(processes)):
+        elif self._elsewhere and self._elsewhere.has_part(processes, self._signs):
+            self._advanced = self._clock
+        elif is_overdue and self._finds_retries(processes):
+            self._record_stall(self._clock - self._beaten, self._states(processes))
+        elif sign is Sign.WORK or (sign is Sign.TALK and not is_overdue):
             self._advance(certain=False)
         elif self._others_have_advanced():
             self._advanced = self._clock
         elif self._is_due():
-            self._examine(processes, self._usage.busy_since(before) if before.cpu_seconds else set())
+            self._examine(processes)
+
+    def _finds_retries(self, processes: list[psutil.Process]) -> bool:
+        """Look for a process that has long gone round a loop on one sample, reading files or printing as it does."""
+        loading = [process for process in processes if process.pid in self._signs.loading()]
+        if not loading or self._stalled is not None or self._clock - self._sought_retries < self._patience.idle:
+            return False
+        self._sought_retries = self._clock
+        self._signs.retrying = {state.pid for state in self._heartbeats.states(loading) if retry_loop(state)}
+        return bool(self._signs.retrying)
 
     def _is_due(self) -> bool:
         if (self._stalled is not None and self._stalled >= self._advanced) or self._stalls >= _MOST_STALLS:
             return False
         return self._clock - max(self._advanced, self._examined) >= self._patience.idle
-
-    def _has_beaten(self, processes: list[psutil.Process]) -> bool:
-        pids = {process.pid for process in processes}
-        self._heartbeats.keep_only(pids)
-        before = self._beats
-        self._beats = {pid: counters[heartbeat.BEATS] for pid in pids if (counters := self._heartbeats.counters(pid))}
-        return any(beats != before.get(pid, 0) for pid, beats in self._beats.items())
-
-    def _only_talks(self, processes: list[psutil.Process]) -> bool:
-        """Whether the job has long been waiting in all its training processes, while a side thread prints."""
-        if self._clock - self._beaten < _TALK_FACTOR * self._patience.busy:
-            return False
-        heartbeats = filter(None, (self._heartbeats.counters(process.pid) for process in processes))
-        training = [
-            each for each in heartbeats if each[heartbeat.BATCHES] or each[heartbeat.BACKWARDS] or each[heartbeat.RANK]
-        ]
-        return bool(training) and all(each[heartbeat.DOING] in _WAITS for each in training)
 
     def _others_have_advanced(self) -> bool:
         before = self._others_advances
@@ -147,31 +143,36 @@ class StallClock:
             self._stalled = None
             self._channel.emit(StallEnded())
 
-    def _examine(self, processes: list[psutil.Process], busy: set[int]) -> None:
+    def _states(self, processes: list[psutil.Process]) -> list[ProcessState]:
         states = self._heartbeats.states(processes)
         for state in states:
-            state.busy = state.pid in busy
-            state.retry_loop = retry_loop(state) if state.busy else None
-        working = [process for process in processes if process.pid in busy]
-        quiet = self._clock - self._advanced
-        if _is_paused(states) or (working and (self._goes_on(working) or self._has_beaten(processes))):
+            state.busy = state.pid in self._signs.busy
+            state.retry_loop = retry_loop(state) if state.busy or state.pid in self._signs.retrying else None
+        return states
+
+    def _examine(self, processes: list[psutil.Process]) -> None:
+        states, quiet = self._states(processes), self._clock - self._advanced
+        working = [process for process in processes if process.pid in self._signs.busy]
+        leading = [state for state in states if state.pid in self._signs.leading()]
+        has_helper = self._talked > self._advanced and any(map(has_delegated, leading))
+        if _is_paused(states) or has_helper or (working and self._goes_on(working)):
             self._advance(certain=False)
+        elif self._signs.has_beaten(processes):
+            self._beaten = self._clock
+            self._advance()
         elif quiet < self._patience.busy and any(map(may_wake_by_itself, states)):
             self._examined = self._clock
         else:
             self._record_stall(quiet, states)
-        self._usage = ProcessActivity.of(processes)  # writing the stacks was no work of the job's
+        self._signs.start_anew(processes)
 
     def _goes_on(self, working: list[psutil.Process]) -> bool:
         """Whether the busy processes make progress.
 
         A compiler or a decompressor has no heartbeat and no stack to show, so its use of the CPU has to do.
         """
-        if any(
-            self._heartbeats.counters(process.pid) is None and process.pid not in self._beats for process in working
-        ):
-            return True
-        return moves_on(lambda: self._heartbeats.states(working))
+        others = {process.pid for process in working} - self._signs.pythons()
+        return bool(others) or moves_on(lambda: self._heartbeats.states(working))
 
     def _record_stall(self, seconds: float, states: list[ProcessState]) -> None:
         self._stalls += 1
@@ -233,7 +234,7 @@ class _OutputLog:
             size = os.fstat(file.fileno()).st_size
             start, self._scanned = max(self._scanned, size - _MOST_SCANNED), size
             text = os.pread(file.fileno(), max(size - start, 0), start)
-            if b"Watchdog" in text:
+            if b"atchdog" in text or b"timed out" in text:
                 return [line for line in text.decode(errors="replace").split("\n") if COLLECTIVE_TIMEOUT.search(line)]
         return []
 

@@ -1,12 +1,13 @@
 """A small file in memory through which the launcher sees how far a process is, and where its threads are.
 
-It begins with counters. On SIGURG, faulthandler appends every thread's stack, which needs neither ptrace nor the GIL.
+It begins with counters, and stacks are appended on a signal, which needs no ptrace.
 The launcher opens it through /proc. It never touches a disk, and vanishes with its process.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # every Python loads this file, and `signal` is slow to import
+import atexit
 import contextlib
 import faulthandler
 import os
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
     from types import FrameType
 
 NAME = "oomless-pulse-"
-DUMP_SIGNAL: int = _signal.SIGURG  # ignored by default, so it harms no process that lacks the handler
+# Real-time signals, since jobs and schedulers have uses for all the others. Reading a stack while its thread changes it
+# can crash the process (python/cpython#116008), so no thread's stack is read by another without the GIL.
+ALL_THREADS_SIGNAL: int = getattr(_signal, "SIGRTMIN", 34) + 11  # answered once the main thread runs Python
+OWN_THREAD_SIGNAL = ALL_THREADS_SIGNAL + 1  # answered at once, by a thread that is in native code
+END_OF_DUMP = b"end of dump\n"
 COUNTER_BYTES = 4096
 
 # Each counter is 64 bits. Those marked +1 hold zero for "none".
@@ -34,7 +39,8 @@ COUNTER_BYTES = 4096
     SAMPLE,  # the index being loaded, +1
     BATCH_START,  # the first index of the batch being loaded, +1
     VARIABLES,  # a digest of the main thread's variables at the latest dump
-) = range(12)
+    EXITING,  # Python is about to take its signal handlers away
+) = range(13)
 
 ACTIVITIES = ("", "starting workers", "waiting for a batch", "loading", "collective")
 NOTHING, STARTING_WORKERS, WAITING_FOR_BATCH, LOADING, IN_COLLECTIVE = range(len(ACTIVITIES))
@@ -55,7 +61,8 @@ _inode = 0
 
 def install() -> None:
     os.register_at_fork(after_in_child=_renew)
-    _signal.signal(DUMP_SIGNAL, _note_variables)
+    _signal.signal(ALL_THREADS_SIGNAL, _dump)
+    atexit.register(_store, EXITING, 1)
     _renew()
 
 
@@ -67,7 +74,21 @@ def is_open() -> bool:
         return False
 
 
-def _note_variables(_number: int, frame: FrameType | None) -> None:
+def _store(counter: int, value: int) -> None:
+    with contextlib.suppress(OSError):
+        if is_open():
+            os.pwrite(descriptor, value.to_bytes(8, sys.byteorder, signed=True), 8 * counter)
+
+
+def _dump(_number: int, frame: FrameType | None) -> None:
+    with contextlib.suppress(OSError):
+        if is_open():
+            faulthandler.dump_traceback(descriptor, all_threads=True)
+            _note_variables(frame)
+            os.write(descriptor, END_OF_DUMP)
+
+
+def _note_variables(frame: FrameType | None) -> None:
     """Write a digest of the variables on the stack.
 
     A loop that advances and one long call both stay on one line, but only the loop changes its variables.
@@ -84,21 +105,20 @@ def _note_variables(_number: int, frame: FrameType | None) -> None:
                 if is_copy and sys.getrefcount(variables) <= 3:
                     variables.clear()
             frame = frame.f_back
-        if is_open():
-            os.pwrite(descriptor, digest.to_bytes(8, sys.byteorder, signed=True), 8 * VARIABLES)
+        _store(VARIABLES, digest)
 
 
 def _renew() -> None:
     global descriptor, _inode
     if is_open():
-        faulthandler.unregister(DUMP_SIGNAL)
+        faulthandler.unregister(OWN_THREAD_SIGNAL)
         os.close(descriptor)
     descriptor = -1
     with contextlib.suppress(OSError, RuntimeError):
         created = _create(f"{NAME}{os.getpid()}")
         if os.write(created, bytes(COUNTER_BYTES)) == COUNTER_BYTES and created > 2:
             descriptor, _inode = created, os.fstat(created).st_ino
-            faulthandler.register(DUMP_SIGNAL, descriptor, all_threads=True, chain=True)
+            faulthandler.register(OWN_THREAD_SIGNAL, descriptor, all_threads=False)
         else:
             os.close(created)
 

@@ -1,4 +1,4 @@
-"""What the launcher tells the probe: `settings.json` in the channel folder."""
+"""What the launcher tells the probe: in a variable. The record keeps a copy as `settings.json`."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class Settings:
     measures_host: bool = True  # False where another rehearsal of the job does that
     shared_folder: str | None = None  # of the rehearsals of one job, in which they keep what holds for all
     plan: dict[str, Any] | None = None
+    gpu_uuids: list[str] | None = None  # of a real machine's GPUs, by NVML's index
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))

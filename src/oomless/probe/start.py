@@ -14,6 +14,13 @@ def start() -> None:
     """
     settings, package = read_settings(), str(__package__)
     install_parts(package, ["hooks"])
-    observe.install(observe.Options(detailed=settings.rehearsal, export_snapshot=settings.export_snapshot))
+    observe.install(
+        observe.Options(
+            detailed=settings.rehearsal,
+            may_read_data=settings.rehearsal,
+            export_snapshot=settings.export_snapshot,
+            gpu_uuids=settings.gpu_uuids or (),
+        )
+    )
     wanted = {"rehearse": settings.rehearsal, "fixes": settings.plan is not None, "integrations": True}
     install_parts(package, filter(wanted.__getitem__, wanted), settings)

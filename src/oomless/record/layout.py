@@ -8,5 +8,6 @@ COMPARED = "compared"  # a folder for each SPEC of `oomless compare`
 LOCK = ".lock"  # machines that share the folder take turns to clear it and to write its report
 OUTPUT = "output.log"
 REPORTS = ("report.json", "report.html")
+SPARE_REPORT = "oomless-{}"  # where a file of the user's has a report's name
 PLAN = "plan.toml"
 OTHER_PLANS = "option-{}.toml"  # of the other options that fit

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar, cast
 
 from ..probe.events.base import Event
 from ..probe.events.job import JobStarted, JobStopped
+from .status import NodeStatus
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
 # What a second rehearsal changes: the sizes that synthetic values decide, the allocator, or the GPU's capacity.
@@ -23,6 +24,9 @@ class Record:
     ) -> None:
         self.then, self.folder = then, folder
         self.variants: dict[Variant, Record] = {}
+        # Of the nodes of a real job that have no end: the last status, and those among them whose launcher is gone.
+        self.statuses: dict[str, NodeStatus | None] = {}
+        self.cut_off: dict[str, NodeStatus | None] = {}
         self.undecoded = undecoded  # lines that held no event which this release can read
         self._by_class: dict[type, list[Event]] = defaultdict(list)
         self.events = sorted(events, key=lambda event: event.time)

@@ -9,10 +9,11 @@ from typing import get_args
 
 from ..errors import UserError
 from ..probe.events import base
-from ..probe.events.job import JobStarted
+from ..probe.events.job import JobEnded, JobStarted
 from . import layout
 from .decode import decode
 from .model import Record, Variant
+from .status import read_status
 
 _LONGEST_LINE = 16 << 20
 _WHERE = "Give the folder that `oomless check` or `oomless run` printed, or the one given to --out."
@@ -49,6 +50,12 @@ def _read(folder: Path) -> Record | None:
     paths = sorted(folder.glob(f"{layout.NODES}/*/{base.FILE_NAME}"))
     events = [event for path in paths for event in _events(path)]
     record = Record(filter(None, events), folder=folder.absolute(), undecoded=events.count(None))
+    for node in {each.node for each in record.of(JobStarted) if not each.rehearsal} - {
+        e.node for e in record.of(JobEnded)
+    }:
+        record.statuses[node] = status = read_status(folder / layout.NODES / node)
+        if status is None or not status.alive:
+            record.cut_off[node] = status
     for name in get_args(Variant):
         path = folder / layout.VARIANTS / name
         if path.is_dir() and not path.is_symlink() and (variant := _read(path)):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import os
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..launch.channel import Channel
@@ -20,6 +22,7 @@ from ..probe.events.gpu import OVERDRAFT_BYTES
 from ..probe.events.job import JobEnded, JobStarted, JobStopped
 from ..probe.settings import Settings, SkipMode
 from ..record import layout
+from ..record.folder import mark_as_record
 from ..sizes import GIB
 from ..virtual.machine import SUBSTITUTIONS, VirtualMachine
 from .config import RehearsalConfig
@@ -29,6 +32,7 @@ from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
 from .resume import CheckpointKeeper
 from .sandbox import Sandbox
+from .slurm import without_slurm
 from .virtual_gpus import GpuMonitor
 
 _MOST_SCRATCH = 40 * GIB
@@ -43,7 +47,7 @@ class Attempt:
     def __init__(
         self, rehearsal: RehearsalConfig, skip_mode: SkipMode, folder: Path, scratch: Path, progress: Monitor
     ) -> None:
-        self._progress = progress
+        self._progress, self._relay = progress, ""
         self._rehearsal, self._skip_mode, self._folder, self._scratch = rehearsal, skip_mode, folder, scratch
         for name in ("files", "gpus"):
             (scratch / name).mkdir()
@@ -52,7 +56,7 @@ class Attempt:
     def run(self, keep_in: Path | None, start_from: Path | None) -> None:
         rehearsal = self._rehearsal
         with (
-            contextlib.closing(Channel(self._folder, self._settings(keep_in is not None))) as channel,
+            self._channel(self._settings(keep_in is not None)) as channel,
             Sandbox(
                 self._scratch / "files",
                 writable=[channel.folder, self._scratch / "gpus", *filter(None, [rehearsal.shared_folder])],
@@ -68,14 +72,40 @@ class Attempt:
             status = self._run_job(command, channel, sandbox, [*monitors, *filter(None, [keeper])])
             if keeper:
                 keeper.keep()
-            channel.emit(JobEnded(status, output_tail(self._folder / layout.OUTPUT), sandbox.refused_connections()))
+            services = [each for each in sandbox.reached_services() if not self._relay.endswith(f"/{each}")]
+            tail = output_tail(self._folder / layout.OUTPUT)
+            channel.emit(JobEnded(status, tail, sandbox.refused_connections(), services))
+
+    @contextlib.contextmanager
+    def _channel(self, settings: Settings) -> Iterator[Channel]:
+        """The channel. The job can really change its folder, so until the end the record holds only a link to it.
+
+        The job may clear a folder that holds the record, as many do with their output folder.
+        """
+        with contextlib.closing(Channel(self._scratch / "channel", settings)) as channel:
+            place = self._folder / layout.NODES / channel.node
+            place.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(OSError):  # not every file system has links
+                place.symlink_to(channel.folder)
+            try:
+                yield channel
+            finally:
+                place.unlink(missing_ok=True)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                mark_as_record(self._folder)  # without isolation, the job may have removed it
+                shutil.move(channel.folder, place)
+        if channel.has_lost_events:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch))
 
     def _run_job(self, command: list[str], channel: Channel, sandbox: Sandbox, monitors: list[Monitor]) -> int:
         rehearsal = self._rehearsal
         relay: contextlib.AbstractContextManager[dict[str, str]] = contextlib.nullcontext({})
         relay = hub_relay(rehearsal.environment) if rehearsal.allow_downloads else relay
         with relay as to_the_relay, logging_to(self._folder / layout.OUTPUT) as output:
-            command, environment = sandbox.wrap(command, {**self._environment(channel), **to_the_relay})
+            self._relay = to_the_relay.get("HF_ENDPOINT", "")
+            environment = {**self._environment(channel), **to_the_relay}
+            command, environment = without_slurm(command, environment, self._scratch / "bin", len(rehearsal.gpus))
+            command, environment = sandbox.wrap(command, environment)
             tree = ProcessTree(
                 command,
                 environment,
@@ -122,7 +152,7 @@ class Attempt:
             environment["OOMLESS_COPY_LIMIT"] = str(1 << 60)
         if self._machine is None:
             return {**environment, "CUDA_VISIBLE_DEVICES": ""}
-        return self._machine.environment(environment)
+        return {**self._machine.environment(environment), "OOMLESS_BLOCKING_SYNC": "1"}  # a spin would take a core
 
     def _monitors(self, channel: Channel, sandbox: Sandbox) -> list[Monitor]:
         rehearsal = self._rehearsal

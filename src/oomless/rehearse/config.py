@@ -14,6 +14,7 @@ from ..probe.settings import Settings, Sizes
 from ..record.plan import Plan
 from ..virtual.catalog import GpuSpec
 from ..virtual.spec import parse_spec
+from .slurm import is_slurms
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,5 @@ class RehearsalConfig:
         """Raise UserError for GPUs that are unknown, or a command that cannot start."""
         _ = self.gpus
         for command in (self.command, self.then):
-            if command is not None:
+            if command is not None and not (command and is_slurms(command[0])):
                 check_command(command, self.cwd, self.environment)

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from ..diagnose.attempts import was_stopped_by_user
 from ..diagnose.crashes import describe_status
-from ..errors import UserError
+from ..errors import UserError, disk_full, is_disk_full
 from ..record.model import Record
 from ..record.reader import read_record
 from .config import RehearsalConfig
@@ -100,6 +100,11 @@ def main() -> None:
         _send(_DONE)
     except UserError as error:
         _send(error)
+        sys.exit(2)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        _send(disk_full(error, folder))
         sys.exit(2)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import UserError
+from ..errors import UserError, missing_part
 from .catalog import GpuSpec
 from .ledger import GpuUsage, ProcessUsage, create_ledger, read_ledger, was_measured
 from .touched import TouchedPages
@@ -121,10 +121,7 @@ class VirtualMachine:
     def _listable_built_folder(self) -> Path:
         """The compiled files, under a name that may stand in a colon-separated list."""
         if not all((BUILT / "lib" / name).is_file() for name in _PRELOADED):
-            raise UserError(
-                "This copy of oomless lacks its compiled virtual GPU.",
-                "Reinstall it on Linux with a C compiler, or run `python hatch_build.py` in a checkout.",
-            )
+            raise missing_part("virtual GPU", BUILT)
         if not re.search(r"[:;$ ]", str(BUILT)):
             return BUILT
         link = self.folder / "built"

@@ -106,3 +106,13 @@ def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
     result = planned(tmp_path, "spawn", scenarios, "-S -n 128", OLD_PYTHON)
     assert digests(result.output) == digests(before) and "raised" not in before
     assert any("is shared as one copy" in note for note in result.report["notes"])
+
+
+def test_random_aliasing_and_changes_give_the_same_results_or_fail_loudly(tmp_path):
+    (tmp_path / "plan.toml").write_text("share_datasets = true\n")
+    job = [sys.executable, TARGETS / "aliasing.py", "fork", "0", "50"]
+    plain = digests(subprocess.check_output(job, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}))
+    result = oomless("run", "--plan", "plan.toml", "--", *job, cwd=tmp_path)
+    kept = {seed: digest for seed, digest in digests(result.stdout).items() if digest != "refused"}
+    assert kept.items() <= plain.items() and len(kept) >= 35, result
+    assert {event.detail == "" for event in read_record(result.folder).of(FixApplied)} == {True, False}

@@ -188,7 +188,7 @@ def _slow_start(hang: HangSnapshot) -> list[Finding]:
 
 def _mismatch(hang: HangSnapshot) -> list[Finding]:
     ranks = hang.ranks
-    waiting = [each for each in ranks if _in_step_with_others(each)]
+    waiting = [each for each in ranks if each.waits_for_ranks]
     counted = [each for each in ranks if each.state.name]  # of a rank that is gone only its error is known
     calls = {
         (each.state.collectives, each.state.collective, each.state.elements)
@@ -200,6 +200,9 @@ def _mismatch(hang: HangSnapshot) -> list[Finding]:
     if not (len(calls) > 1 or uneven or (waiting and apart)):
         return []
     absent = [each for each in ranks if each not in waiting]
+    if laggard := hang.laggard:
+        waiting = sorted(ranks, key=lambda each: (-each.state.backwards, -each.state.collectives))
+        absent, uneven = [laggard], False
     remedies = [Remedy("Make every rank call the same collectives, in the same order and with the same shapes", True)]
     if (astray := hang.astray) and (not uneven or _has_skipped(astray, ranks)):
         return [_gone_astray(astray, ranks)]
@@ -255,14 +258,6 @@ def _gone_astray(astray: BlockedProcess, ranks: list[BlockedProcess]) -> Finding
     summary = f"{astray.role.capitalize()} {what}. It {_position(astray)}, while {other.role} {_position(other)}."
     evidence = {"ranks": [_rank_evidence(each) for each in ranks], "astray_rank": own.rank}
     return finding("rank_mismatch", summary, astray.at, evidence, remedies=remedies)
-
-
-def _in_step_with_others(rank: BlockedProcess) -> bool:
-    """Whether it is in a call that cannot return without the other ranks. On a GPU, reading a result is one."""
-    at = rank.at
-    reads_result = at is not None and any(word in at.source for word in (".item()", "synchronize(", ".wait()"))
-    in_library = any("/torch/distributed/" in each.file or "/nn/parallel/" in each.file for each in rank.stack[:4])
-    return reads_result or in_library or is_inside(rank.stack, "/torch/autograd/__init__.py", "backward")
 
 
 def _position(rank: BlockedProcess) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
 from ...probe.events.base import Frame, user_frame
-from ...probe.events.census import Census, LargeSample, LevelRose, TensorHolder
+from ...probe.events.census import Census, LargeSample, LevelRose, SampleStoodOut, TensorHolder
 from ...probe.events.data import DataSearched
 from ...probe.events.gpu import GpuMemory, OutOfMemory
 from ...record.model import Record
@@ -29,7 +30,7 @@ class OomContext:
         self.rises = [each for each in record.of(LevelRose) if (each.process, each.oom) == key]
         self.adviser = Adviser(record, self.census, oom)
         samples = (each for each in record.of(LargeSample) if (each.process, each.oom) == key)
-        self.sample = next(samples, None) or self._first_of_its_kind()
+        self.sample = self._with_index(next(samples, None)) or self._first_of_its_kind()
         self.site = user_frame(oom.stack)
         self.requested, self.free = oom.requested_bytes or 0, oom.free_bytes or 0
         self.facts = OomFacts.of_event(oom)
@@ -62,6 +63,17 @@ class OomContext:
             return []
         where = f"{inner.function} at {format_location(inner)}"
         return [f"It ran out in `{module}`, in {where}" if module else f"It ran out in {where}"]
+
+    def _with_index(self, sample: LargeSample | None) -> LargeSample | None:
+        """Name the sample, where the batch's own process could not: a real job's data is never read again."""
+        oom = self.oom
+        if sample is None or sample.index is not None or oom.batch is None:
+            return sample
+        for each in reversed(self.record.of(SampleStoodOut)):
+            is_as_long = 2 * max(each.shape, default=0) >= max(sample.shape[1:], default=0)  # a dataset may draw anew
+            if each.node == oom.node and each.time <= oom.time and each.index in oom.batch.indices and is_as_long:
+                return dataclasses.replace(sample, index=each.index, shape=each.shape)
+        return sample
 
     def _first_of_its_kind(self) -> LargeSample | None:
         """Find an outsized sample that came before any usual one. Only a rehearsal with room sees the others."""

@@ -23,6 +23,8 @@ from .worker_pools import worker_pools
 _BEFORE_ITS_ECHOES = 1.0  # seconds; a kill is noticed from outside after the errors that it causes
 _SAME_KILL = 30.0  # seconds between the kernel's count rising and the job noticing a death
 _NEARLY_FULL = 0.03  # of the limit, where the kernel keeps no count
+_LAST_SHARE = 0.1  # of the limit: with less left at its last sign of life, a job that vanished has most likely run out
+_OUTLIVED = 5.0  # seconds
 _MOST_OF_MACHINE = 0.75
 _IN_WORKER = re.compile(r"Caught \w+ in DataLoader worker process")
 _RESOURCES = {
@@ -35,7 +37,7 @@ _RESOURCES = {
 def host_incidents(record: Record) -> list[Incident]:
     found, errors = usages(record), host_errors(record)
     incidents = [each for usage in found for each in _over_limits(record, usage)]
-    kills = [each for usage in found if (each := _kill(record, usage, errors))]
+    kills = [each for usage in found if (each := _kill(record, usage, errors) or _kill_of_all(record, usage))]
     shortages = [each for error in errors if (each := _shortage(record, error, found))][:1]
     incidents += [each for each in kills + shortages if not _is_this_machines(record, each, found)]
     return incidents if kills or shortages else incidents + _worker_crashes(record, errors)
@@ -164,6 +166,26 @@ def _kill(record: Record, usage: HostUsage, errors: list[HostError]) -> Incident
     )
     headline = f"{_verb(record)} CPU RAM and {by_mode(record, 'is', 'was')} killed: {limit}"
     return Incident(min(times) - _BEFORE_ITS_ECHOES, failure, headline, (node, gone[0]) if gone else None, certain=True)
+
+
+def _kill_of_all(record: Record, usage: HostUsage) -> Incident | None:
+    """Find a kill that took oomless too, as Kubernetes and Slurm's OOMKillStep do. Nobody is left to record it."""
+    if usage.node not in record.cut_off or not usage.samples:
+        return None
+    status, last, limit = record.cut_off[usage.node], usage.samples[-1], usage.limits.ram_bytes
+    end, left = max(last.time, status.time if status else 0), last.available_bytes
+    if status and status.available_bytes is not None and status.time >= last.time:
+        left = status.available_bytes - 2 * status.fallen_bytes
+    went_on = any(event.node == usage.node and event.time > end + _OUTLIVED for event in record.events)
+    if left > limit * _LAST_SHARE or went_on:
+        return None
+    failure = _failure_at(record, "host_oom", usage.node, end)
+    failure.capacity_bytes, failure.allocated_bytes = limit, usage.ram.measured
+    headline = (
+        f"Most likely ran out of CPU RAM and was killed, oomless with it: the record breaks off with "
+        f"{format_size(usage.ram.measured)} held, of {format_size(limit)}"
+    )
+    return Incident(end, failure, headline, certain=True)
 
 
 def _shortage(record: Record, error: HostError, found: list[HostUsage]) -> Incident | None:

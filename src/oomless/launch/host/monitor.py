@@ -11,6 +11,7 @@ from typing import Protocol
 
 import psutil
 
+from ...host_memory import JobMemory, read_bytes
 from ...probe.events.base import Event
 from ...probe.events.host import (
     HELD,
@@ -26,7 +27,6 @@ from ...probe.events.job import JobStopped
 from ...probe.events.process import Crash, RankJoined
 from ...sizes import MIB
 from ..channel import Channel
-from .memory import JobMemory, read_bytes
 from .sampling import Sampler, shm_free_bytes
 
 _WINDOWS = 40  # a window lasts this fraction of the time so far, so their number grows with its logarithm
@@ -82,8 +82,11 @@ class HostMonitor:
         if failing or not processes:
             self._recorder.flush()
         wanted = bool(waiting) or any(isinstance(event, RankJoined) for event in events)
-        if wanted or self._policy.is_short(state) or self._is_due():
+        is_short = self._policy.is_short(state)
+        if wanted or is_short or self._is_due():
             self._take_sample(processes, wanted)
+        if is_short:
+            self._recorder.flush()
         for pid in waiting:
             (self._channel.folder / SAMPLED.format(pid=pid)).touch()
         stop = self._policy.judge(state, processes, events)
@@ -100,7 +103,7 @@ class HostMonitor:
     def _follow(self, pid: int) -> HostLimits:
         self._memory = JobMemory(pid)
         self._kills = self._memory.oom_kills()
-        limits = HostLimits(self._memory.limit_bytes, self._memory.in_cgroup, self._shm_bytes)
+        limits = HostLimits(self._memory.limit_bytes, self._memory.in_cgroup, self._shm_bytes, self._memory.throttles)
         self._channel.emit(limits)
         return limits
 

@@ -1,4 +1,4 @@
-"""Asks NVML who holds each real GPU. That opens no context, and a machine without NVML is left alone."""
+"""Asks NVML who holds each real GPU. That opens no context."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any
 
 import psutil
+import pynvml
 
 from ...probe.events.base import Event
 from ...probe.events.gpu import CardOpened, GpuMemory, OutOfMemory
@@ -16,6 +17,7 @@ from ...probe.events.job import CardOverhead
 from ...probe.events.process import Crash
 from ...sizes import MIB
 from ..channel import Channel
+from ..nvml import NvmlGpu
 
 _REST = 300  # after a look, the pause in multiples of the time that it took
 _WINDOWS = 40
@@ -25,19 +27,15 @@ _MOST_OTHERS = 8
 
 
 class RealGpuMonitor:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, gpus: list[NvmlGpu]) -> None:
         self._channel = channel
-        self._nvml: Any = None
-        self._gpus: list[_NvmlGpu] | None = None
+        self._gpus = [_NvmlGpu(index, gpu.handle) for index, gpu in enumerate(gpus)]
+        self._knows_our_ids = False  # in many containers NVML gives the host's ids, under which ours look like others
         self._start = self._next_look = time.monotonic()
         self._workers: set[int] = set()
         self._ours: set[int] = set()
 
     def poll(self, processes: list[psutil.Process], events: list[Event]) -> None:
-        if self._gpus is None:
-            self._gpus = self._open()
-        if not self._gpus:
-            return
         pids = {process.pid for process in processes}
         self._workers = {event.pid for event in events if isinstance(event, WorkerUsedCuda)} | self._workers & pids
         for event in events:
@@ -55,27 +53,20 @@ class RealGpuMonitor:
                 if overhead := gpu.new_overhead():
                     self._channel.emit(overhead)
 
-    def _open(self) -> list[_NvmlGpu]:
-        import pynvml
-
-        self._nvml = pynvml
-        try:
-            pynvml.nvmlInit()
-            count = pynvml.nvmlDeviceGetCount()
-            return [_NvmlGpu(index, pynvml.nvmlDeviceGetHandleByIndex(index)) for index in range(count)]
-        except pynvml.NVMLError:
-            return []
-
     def _look(self, gpus: list[_NvmlGpu], ours: set[int], failing: bool) -> None:
         now = time.monotonic()
-        for gpu in gpus:
+        for gpu in (each for each in gpus if each.handle is not None):
             try:
-                memory = self._nvml.nvmlDeviceGetMemoryInfo(gpu.handle)
-                listed = self._nvml.nvmlDeviceGetComputeRunningProcesses(gpu.handle)
-            except self._nvml.NVMLError:
+                memory = pynvml.nvmlDeviceGetMemoryInfo(gpu.handle)
+                listed = pynvml.nvmlDeviceGetComputeRunningProcesses(gpu.handle)
+            except pynvml.NVMLError:
                 continue
             held = {each.pid: each.usedGpuMemory for each in listed}
-            use = gpu.measure(memory.total, memory.used, held, ours, self._workers)
+            self._knows_our_ids = self._knows_our_ids or not ours.isdisjoint(held)
+            if self._knows_our_ids:
+                use = gpu.measure(memory.total, memory.used, held, ours, self._workers)
+            else:
+                use = CardUse(gpu.index, memory.total, memory.used, None, None)
             if gpu.is_news(use, now, failing):
                 gpu.written, gpu.quiet_until = use, now + (now - self._start) / _WINDOWS
                 self._channel.emit(use)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from ...host_memory import read_bytes, read_figures
 from ...probe.events.host import HostSample, ProcessSample
-from .memory import read_bytes, read_figures
 
 _SHM = "/dev/shm"
 _OUR_HELPERS = "oomless-"  # the start of their process names

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import uuid
 from typing import Any, Callable, NamedTuple
 
 import torch
@@ -47,6 +49,22 @@ def current_device() -> int:
     return _C._cuda_getDevice()
 
 
+def device_uuid(device: int) -> str | None:
+    """The UUID of a GPU or a MIG slice, from the driver. Torch has it only from 2.5 on."""
+    found, handle = ctypes.create_string_buffer(16), ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+        failed = driver.cuDeviceGet(ctypes.byref(handle), device) or driver.cuDeviceGetUuid_v2(found, handle)
+    except (OSError, AttributeError):
+        return None
+    return None if failed else str(uuid.UUID(bytes=found.raw))
+
+
+def is_native() -> bool:
+    """Whether PyTorch's own allocator is in use, and not cudaMallocAsync or a plug-in."""
+    return getattr(torch.cuda, "get_allocator_backend", lambda: "native")() == "native"
+
+
 def available_bytes(device: int) -> int:
     """What CUDA would still give the allocator. The job's own `mem_get_info` may say less."""
     return torch.cuda.cudart().cudaMemGetInfo(device)[0]
@@ -69,7 +87,8 @@ def observe_failures(observer: Callable[[int, int, int, int], None]) -> bool:
     """Call `observer(device, requested, capacity, free)` when an allocation fails. False before torch 1.13."""
     if not hasattr(torch.cuda, "OutOfMemoryError") or not hasattr(_C, "_cuda_attach_out_of_memory_observer"):
         return False
-    _C._cuda_attach_out_of_memory_observer(observer)
+    if is_native():  # the others take no observer
+        _C._cuda_attach_out_of_memory_observer(observer)
     return True
 
 

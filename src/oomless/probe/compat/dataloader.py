@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Iterable
+from typing import Any, Container, Iterable
 
 import torch
 from torch.utils.data import DataLoader, dataloader
@@ -51,6 +51,11 @@ def batches_asked(iterator: Any) -> int:
 def batches_awaited(iterator: Any) -> int:
     """How many of those it has yet to give."""
     return iterator._send_idx - iterator._rcvd_idx
+
+
+def unordered_tasks(iterator: Any) -> Container[int] | None:
+    """The numbers of the batches that it still awaits, if it gives batches as they come: `in_order=False`."""
+    return None if getattr(iterator, "_in_order", True) else iterator._task_info
 
 
 def loads_by_index(iterator: Any) -> bool:

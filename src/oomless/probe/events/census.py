@@ -100,6 +100,14 @@ class LevelRose(Event):
 
 
 @dataclass
+class SampleStoodOut(Event):
+    """In a real run, a sample made its batch the largest so far. It is written by the process that loaded it."""
+
+    index: int
+    shape: list[int]
+
+
+@dataclass
 class LargeSample(Event):
     """The largest sample of an unusually large batch that ran out."""
 

@@ -22,6 +22,7 @@ class HostLimits(Event):
     ram_bytes: int
     in_cgroup: bool  # the limit is a container's or a job's, not the machine's
     shm_bytes: int | None  # that were free when the job started
+    throttles: bool = False  # at the limit the kernel slows the job down, and kills nothing: memory.high
 
 
 @dataclass

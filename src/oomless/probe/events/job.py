@@ -60,6 +60,21 @@ class JobStopped(Event):
 
 
 @dataclass
+class RanElsewhere(Event):
+    """The command hands its work to processes that do not descend from it."""
+
+    program: str | None  # such as "srun"
+    heard: bool  # events have come from them
+
+
+@dataclass
+class DriverSilent(Event):
+    """A call of NVML has not returned."""
+
+    seconds: float
+
+
+@dataclass
 class RetryTimedOut(Event):
     """A rehearsal with fewer cuts was tried after this one, and did not get far enough to tell more."""
 
@@ -69,6 +84,7 @@ class JobEnded(Event):
     status: int  # negative for a signal
     output_tail: str = ""
     refused_connections: list[str] = field(default_factory=list)
+    reached_services: list[str] = field(default_factory=list)  # on loopback, and not the job's own
 
 
 @dataclass

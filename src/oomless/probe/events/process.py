@@ -25,6 +25,7 @@ class RankJoined(Event):
     rank: int
     world_size: int
     local_rank: int | None = None
+    backend: str = ""
 
 
 @dataclass

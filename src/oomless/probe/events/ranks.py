@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .base import Event
 
+LIVE_RANKS = "OOMLESS_LIVE_RANKS"  # tells a rank how many of the world's were started
+
 
 @dataclass
 class RankAssigned(Event):

@@ -12,6 +12,7 @@ COLLECTIVE_TIMEOUT = re.compile(
     r"Timed out waiting \d+ms for (?:recv|send)|Watchdog caught collective operation timeout"
     r"|failed to pass monitoredBarrier|ran for \d+ milliseconds before timing out|Timed out waiting for clients"
     r"|wait timeout after \d+ms|Timed out after \d+ seconds waiting for clients|Timed out initializing process group"
+    r"|timeout watchdog detected operation timeout|NCCL operation timed out|collective operation timed out"
 )
 LOADER_TIMEOUT = "DataLoader timed out after"
 
@@ -35,7 +36,8 @@ class ProcessState:
     sample: int | None = None  # being loaded
     batch_start: int | None = None  # the first index of the batch being loaded
     variables: int = 0  # a digest of those of the main thread
-    retry_loop: Frame | None = None  # the `while True` in which a busy worker loads its sample
+    retry_loop: Frame | None = None  # the `while True` in which it loads one sample
+    in_native_call: bool = False  # its main thread runs, and does not come back to Python
 
 
 @dataclass

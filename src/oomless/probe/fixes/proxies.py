@@ -7,6 +7,7 @@ private again. A changed item is kept by the process that changed it, just as a 
 from __future__ import annotations
 
 import collections.abc
+import copy
 import weakref
 from typing import Any, Callable, ClassVar, Iterator
 
@@ -28,6 +29,11 @@ class KeepingReader(Reader):
 
     def read_changed(self, index: int) -> Any:
         return self.changed[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send along the items that the script holds, so that all else that is pickled refers to the same ones."""
+        self.review()
+        return type(self), (self.table, {**self.changed, **{index: entry[0] for index, entry in self._watched.items()}})
 
 
 class UnchangingReader(Reader):
@@ -187,3 +193,29 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", 
 
 def proxy_for(path: str, original: Any, table: Table) -> CopyOnWriteProxy:
     return (MappingProxy if isinstance(original, dict) else SequenceProxy)(path, original, table)
+
+
+def without_proxies(value: Any, seen: dict[int, Any] | None = None) -> Any:
+    """The value with plain containers for its proxies. Lists, tuples and dicts around them are copied, and no others.
+
+    A proxy can only be pickled as a call of `list` or `dict`, which `torch.load` refuses by default.
+    """
+    seen, kind = {} if seen is None else seen, type(value)
+    if id(value) in seen:
+        return seen[id(value)]
+    if issubclass(kind, CopyOnWriteProxy):
+        plain = value._plain()
+    elif kind in (list, tuple) or issubclass(kind, dict):
+        plain = value
+    else:
+        return value
+    seen[id(value)] = plain
+    parts = dict.items(plain) if isinstance(plain, dict) else enumerate(plain)
+    changed = {key: new for key, part in parts if (new := without_proxies(part, seen)) is not part}
+    if changed and isinstance(plain, tuple):
+        seen[id(value)] = tuple(changed.get(index, part) for index, part in enumerate(plain))
+    elif changed:
+        seen[id(value)] = plain = copy.copy(plain)
+        for key, part in changed.items():
+            plain[key] = part
+    return seen[id(value)]

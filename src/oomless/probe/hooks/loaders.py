@@ -65,6 +65,10 @@ def drawn_indices(iterator: Any) -> collections.deque[Any]:
     return vars(iterator).setdefault("_oomless_drawn", collections.deque(maxlen=_MOST_ITEMS))
 
 
+def _indices_by_task(iterator: Any) -> dict[int, Any]:
+    return vars(iterator).setdefault("_oomless_tasks", {})
+
+
 def _set(original: Callable[..., None], loader: Any, name: str, value: Any) -> None:
     """Notice a loader as it is marked as built. Some subclasses do that without `DataLoader.__init__`."""
     original(loader, name, value)
@@ -170,6 +174,10 @@ def _measure(current: LoaderEpoch, iterator: Any, batch: Any) -> None:
     drawn = drawn_indices(iterator)
     current.batches += 1
     current.indices = drawn.popleft() if drawn else None
+    if (awaited := dataloader.unordered_tasks(iterator)) is not None:
+        tasks = _indices_by_task(iterator)
+        for number in [number for number in tasks if number not in awaited]:
+            current.indices = tasks.pop(number)
     tensors = [tensor for tensor in tensors_in(batch) if not getattr(tensor, "is_nested", False)]
     current.shapes = [list(tensor.shape) for tensor in tensors[:_MOST_SHAPES]]
     current.bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
@@ -178,9 +186,12 @@ def _measure(current: LoaderEpoch, iterator: Any, batch: Any) -> None:
 def _draw(original: Callable[[Any], Any], iterator: Any) -> Any:
     indices = original(iterator)
     drawn_indices(iterator).append(indices)
+    if dataloader.unordered_tasks(iterator) is not None:
+        _indices_by_task(iterator)[dataloader.batches_asked(iterator)] = indices
     return indices
 
 
 def _reset(original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
     drawn_indices(iterator).clear()
+    _indices_by_task(iterator).clear()
     original(iterator, *args, **kwargs)

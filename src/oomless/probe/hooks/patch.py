@@ -4,28 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import FunctionType
-from typing import Any, Callable, cast
+from typing import Any, Callable
 
-import torch
-
-from ..compat import compiler
 from ..guard import report_fault
 from ..imports import when_imported
-from ..inspect.sites import is_probe
+from .wrappers import hide_from_warnings, wrapper_of
 
 Interceptor = Callable[..., Any]
-_SKIPPED = " (skipped like importlib._bootstrap)"
-_is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
-
-
-def _hide_from_warnings(function: Callable[..., Any]) -> None:
-    """Keep a function out of the frames that a warning counts. Only files named like the importer's are skipped."""
-    function = getattr(function, "__func__", function)
-    if isinstance(function, FunctionType):
-        file = function.__code__.co_filename
-        if is_probe(file) and not file.endswith(_SKIPPED):
-            function.__code__ = function.__code__.replace(co_filename=file + _SKIPPED)
 
 
 class Target:
@@ -35,17 +20,18 @@ class Target:
         """`path` is "module:attribute" or "module:Class.method". An optional one is not in every release."""
         self.path, self._optional = path, optional
         self._interceptors: list[Interceptor] = []
-        self._call: Callable[..., Any] | None = None  # the original, inside all interceptors
+        self.call: Callable[..., Any] | None = None  # the original, inside all interceptors
 
     def intercept(self, interceptor: Interceptor) -> None:
         """Call `interceptor(proceed, *args, **kwargs)` in its place, around any earlier interceptors.
 
+        It gets required arguments by position and optional ones by name, however the caller gave them.
         The target's module is not imported for this: the patch waits until the job imports it.
         """
-        _hide_from_warnings(interceptor)
+        hide_from_warnings(interceptor)
         self._interceptors.append(interceptor)
-        if self._call is not None:
-            self._call = functools.partial(interceptor, self._call)
+        if self.call is not None:
+            self.call = functools.partial(interceptor, self.call)
         elif len(self._interceptors) == 1:
             self._find()
 
@@ -63,23 +49,11 @@ class Target:
         when_imported(module_name, patch)
 
     def _patch(self, owner: Any, name: str) -> None:
-        """Replace the attribute.
-
-        While torch.compile traces, the original is called directly, so that graphs stay as they would have been.
-        """
         original = call = getattr(owner, name)
         for interceptor in self._interceptors:
             call = functools.partial(interceptor, call)
-        self._call = call
-
-        @functools.wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling():
-                return original(*args, **kwargs)
-            return self._call(*args, **kwargs)  # type: ignore[misc]
-
-        _hide_from_warnings(patched)
-        compiler.skip(cast(FunctionType, patched).__code__)
+        self.call = call
+        patched = wrapper_of(original, self)
         is_static = isinstance(getattr(owner, "__dict__", {}).get(name), staticmethod)
         setattr(owner, name, staticmethod(patched) if is_static else patched)
         # pickle finds a function by its module and name, and insists that it is the same object.

@@ -37,6 +37,9 @@ class Signal(Generic[Listener]):
     def connect(self, listener: Listener) -> None:
         self._listeners.append(guarded(listener))
 
+    def is_heard(self) -> bool:
+        return bool(self._listeners)
+
 
 # Processes
 crashed: Signal[Callable[[BaseException, str | None], object]] = Signal()  # the thread's name, unless the main one
@@ -73,6 +76,7 @@ waiting_for_workers: Signal[Callable[[bool], object]] = Signal()  # True before 
 # Loading, in a worker if there is one
 batch_loading: Signal[Callable[[Any, Any], object]] = Signal()  # the dataset, and the first index if it is batched
 sample_loading: Signal[Callable[[Any], object]] = Signal()  # its index, or None after the last and in a stream
+batch_collated: Signal[Callable[[Any, list[Any], Any, Any], object]] = Signal()  # dataset, indices, samples, batch
 batch_loaded: Signal[Callable[[type | None], object]] = Signal()  # the type of the exception, if one was raised
 hand_over_failed: Signal[Callable[[Exception], object]] = Signal()  # a queue could not send an item
 

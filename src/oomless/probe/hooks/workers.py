@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import threading
@@ -14,6 +15,7 @@ from torch.utils.data import Subset
 from ..compat.dataloader import is_iterator, workers_of
 from . import signals, targets
 from .patch import Interceptor
+from .wrappers import hide_from_warnings
 
 
 class _Starting(threading.local):
@@ -31,6 +33,8 @@ def install() -> None:
     targets.FETCH_BY_INDEX.intercept(_fetch_by_index)
     targets.FETCH_FROM_STREAM.intercept(_fetch_from_stream)
     targets.QUEUE_ERROR.intercept(_on_queue_error)
+    hide_from_warnings(_load)
+    hide_from_warnings(_collate)
 
 
 def _start_workers(proceed: Interceptor, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -95,11 +99,24 @@ class _Indices(list):  # type: ignore[type-arg]
 def _fetch_by_index(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:
     dataset, is_listed = fetcher.dataset, fetcher.auto_collation and type(indices) is list and bool(indices)
     signals.batch_loading.send(dataset, indices[0] if is_listed else None)
+    collate = fetcher.collate_fn
+    if is_listed and signals.batch_collated.is_heard():
+        fetcher.collate_fn = functools.partial(_collate, collate, dataset, indices)
     if not fetcher.auto_collation:
         signals.sample_loading.send(indices)
     elif is_listed and (isinstance(dataset, Subset) or not hasattr(type(dataset), "__getitems__")):
         indices = _Indices(indices)
-    return _load(proceed, fetcher, indices)
+    try:
+        return _load(proceed, fetcher, indices)
+    finally:
+        fetcher.collate_fn = collate
+
+
+def _collate(collate: Interceptor, dataset: Any, indices: list[Any], samples: Any) -> Any:
+    given = samples[:] if type(samples) is list else None  # many a collate function sorts them in place
+    batch = collate(samples)
+    signals.batch_collated.send(dataset, indices, given, batch)
+    return batch
 
 
 def _fetch_from_stream(proceed: Interceptor, fetcher: Any, indices: Any) -> Any:

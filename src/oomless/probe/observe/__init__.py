@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from ..parts import install_parts
 
@@ -26,7 +26,9 @@ _PARTS = (
 
 class Options(NamedTuple):
     detailed: bool = False  # the job is short, so record what would swell a long one's record or slow it
+    may_read_data: bool = False  # a real job's dataset may share a file's position or a connection with the job
     export_snapshot: bool = False
+    gpu_uuids: Sequence[str] = ()  # by the machine's index
 
 
 def install(options: Options) -> None:

@@ -33,6 +33,7 @@ class _OpenGpu:
 
 gpus: dict[int, _OpenGpu] = {}  # by the process's device number
 _device_count = 0
+_uuids: list[str] = []
 
 
 NEEDS = (cuda.FEATURE,)
@@ -41,6 +42,7 @@ NEEDS = (cuda.FEATURE,)
 def install(options: Options) -> None:
     if not cuda.is_gpu_build():
         return
+    _uuids[:] = options.gpu_uuids
     for target in targets.MEMORY_STATS:
         target.intercept(_stats_for_job)
     for target in targets.RESET_PEAKS:
@@ -50,7 +52,11 @@ def install(options: Options) -> None:
 
 
 def gpu_index(device: int) -> int:
-    """The machine's index for one of this process's devices."""
+    """The machine's index for one of this process's devices. CUDA numbers the fastest GPU first, and NVML by bus."""
+    uuid = cuda.device_uuid(device) if _uuids else None
+    for index, known in enumerate(_uuids):
+        if known.partition("-")[2] == uuid:  # after "GPU-" or "MIG-"
+            return index
     stub = getattr(ctypes.CDLL(None), "oomless_gpu_index", None)
     if stub is not None:
         return int(stub(device))

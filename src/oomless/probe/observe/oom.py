@@ -6,6 +6,7 @@ cuDNN plan that is too large. So the observer only takes notes. They become even
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 import time
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..channel import emit
 from ..compat import variables
-from ..compat.allocator import AllocatorUsage, observe_failures
+from ..compat.allocator import AllocatorUsage, available_bytes, current_device, observe_failures
 from ..compat.autograd import backward_pass
 from ..events.census import Census
 from ..events.gpu import OutOfMemory
@@ -28,6 +29,9 @@ from .gpu import attribution
 _THREAD_ROOTS = ("<module>", "_bootstrap", "_run_module_as_main")
 _CENSUS_SECONDS = 10.0  # for all of them: a job may catch errors, or cuDNN retry, for ever
 _MESSAGE_LENGTH = 1500
+# The errors that no observer hears of: cudaMallocAsync's, and a request that a memory fraction rejects beforehand.
+_UNOBSERVED = re.compile(r"Allocation on device (\d*)|CUDA out of memory\. Allocation was preemptively rejected")
+_REQUESTED = re.compile(r"Requested(?: size)? *: ([\d.]+) (bytes|[KMG]iB)")
 
 
 class _PendingOom(NamedTuple):
@@ -88,7 +92,7 @@ def _describe(device: int, usage: AllocatorUsage, phase: str, frame: FrameType |
 
 
 @guarded
-def _observe(device: int, requested: int, _capacity: int, free: int) -> None:
+def _observe(device: int, requested: int | None, _capacity: int, free: int) -> None:
     thread, frame = _failing_thread()
     signals.allocation_failed.send()
     catch = recovery.Catch(frame)
@@ -109,6 +113,10 @@ def _build_error(proceed: Interceptor, error: BaseException, *args: Any) -> None
 
 @guarded
 def _confirm(message: str) -> None:
+    if unobserved := _UNOBSERVED.match(message):
+        device, size = int(unobserved[1] or current_device()), _REQUESTED.search(message)
+        requested = size and int(float(size[1]) * 1024 ** "bKMG".index(size[2][0]))
+        _observe(device, requested or None, 0, available_bytes(device))
     # Where an autograd thread runs Python, as in a hook or a custom function, it builds the exception itself.
     pending = _state.noted.pop(_failing_thread()[0], None)
     if pending is not None:  # or it is being raised again, as DataParallel does

@@ -36,7 +36,8 @@ def install(options: Options) -> None:
 def _on_join() -> None:
     rank, local = torch.distributed.get_rank(), os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", ""))
     counters[heartbeat.RANK] = rank + 1
-    emit(RankJoined(rank, torch.distributed.get_world_size(), int(local) if local.isdigit() else None))
+    world_size, backend = torch.distributed.get_world_size(), str(torch.distributed.get_backend())
+    emit(RankJoined(rank, world_size, int(local) if local.isdigit() else None, backend))
 
 
 def _on_collective(name: str, operand: Any) -> None:

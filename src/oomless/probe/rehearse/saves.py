@@ -34,9 +34,9 @@ def install(settings: Settings) -> None:
         signals.backward_done.connect(_pause)
 
 
-def _save(original: Callable[..., None], content: Any = None, *args: Any, **kwargs: Any) -> None:
+def _save(original: Callable[..., None], content: Any, *args: Any, **kwargs: Any) -> None:
     if not (args and isinstance(args[0], (str, os.PathLike)) and isinstance(content, dict) and phases.counts.backwards):
-        return original(*args, **kwargs) if "obj" in kwargs else original(content, *args, **kwargs)
+        return original(content, *args, **kwargs)
     path = os.path.abspath(args[0])
     place = (tuple((frame.f_code, frame.f_lineno) for frame in sites.frames()), tuple(content))
     slow, last = _saves.get(place, (False, ""))

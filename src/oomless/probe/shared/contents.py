@@ -42,7 +42,7 @@ class Contents:
             if shared:  # only these can be met twice, or form a cycle
                 level = list({id(each): each for each in level if id(each) not in seen}.values())
                 seen.update(map(id, shared))
-            level, referrers = gc.get_referents(*level), 2  # its parent, and the new level
+            level, referrers = gc.get_referents(*level), 1  # its parent
             del shared
 
 
@@ -84,6 +84,11 @@ def _odd_array(level: list[Any]) -> str | None:
 
 def _has_view(level: list[Any]) -> bool:
     return any(type(each.base) is type(each) for each in _arrays(level))
+
+
+def is_atom(kind: type) -> bool:
+    """Whether values of this type never change. It holds for all such types in items that have been added."""
+    return kind in _ATOMS
 
 
 def _is_known(kind: type) -> bool:

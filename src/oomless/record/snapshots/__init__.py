@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 
 from ...errors import UserError
+from ...host_memory import available_ram
 from ...sizes import MIB, format_size
 from ..inputs import Input
 from .devices import Device, read_devices
 from .unpickle import NotPlainData, unpickle
 
 LARGEST = 512 * MIB
+_RAM_PER_BYTE = 12
 _HOW = "Write one with torch.cuda.memory._dump_snapshot(PATH), after torch.cuda.memory._record_memory_history()."
 
 
@@ -24,7 +27,20 @@ def is_snapshot(source: Input) -> bool:
 
 
 def read_snapshot(source: Input) -> list[Device]:
-    data = _whole(source)
+    with contextlib.suppress(MemoryError):  # leaving this frees what was read
+        return _devices(_whole(source), source)
+    raise _too_large(source, "it did not fit in the RAM that is free")
+
+
+def _too_large(source: Input, reason: str) -> UserError:
+    return UserError(
+        f"{source.name} is too large: {reason}.",
+        "Read it where more RAM is free, or record less history with "
+        "_record_memory_history(max_entries=100_000, stacks='python').",
+    )
+
+
+def _devices(data: bytes, source: Input) -> list[Device]:
     was_collecting = gc.isenabled()
     gc.disable()  # the collector would walk millions of new objects again and again
     try:
@@ -40,14 +56,15 @@ def read_snapshot(source: Input) -> list[Device]:
 
 
 def _whole(source: Input) -> bytes:
-    chunks, size = [], 0
+    chunks, size, available = [], 0, available_ram()
     for chunk in source.chunks():
         chunks.append(chunk)
         size += len(chunk)
         if max(size, source.size) > LARGEST:
-            raise UserError(
-                f"{source.name} is too large: the limit for a snapshot is {format_size(LARGEST)}.",
-                "Record less history, with _record_memory_history(max_entries=100_000, stacks='python').",
+            raise _too_large(source, f"the limit for a snapshot is {format_size(LARGEST)}")
+        if (needed := max(size, source.size) * _RAM_PER_BYTE) > available:
+            raise _too_large(
+                source, f"it takes about {format_size(needed)} of RAM, and {format_size(available)} is free"
             )
     source.require_whole()
     return b"".join(chunks)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ipaddress
+import random
+import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,19 +19,28 @@ _TRACKERS = {
     "COMET_DISABLE_AUTO_LOGGING": "1",
     "NEPTUNE_MODE": "offline",
     "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-# These name things on the user's MLflow server, which the throwaway store does not have.
-_MLFLOW_SERVER = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI")
+# These name things on the user's servers. Without them MLflow uses the throwaway store, and trackio local files.
+_SERVERS = (
+    "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI", "TRACKIO_SPACE_ID", "TRACKIO_SERVER_URL",
+    "TRACKIO_DATASET_ID", "TRACKIO_BUCKET_ID", "TRACKIO_REGISTRY_BUCKET_ID", "TRACKIO_WEBHOOK_URL",
+)  # fmt: skip
+_USUAL_PORTS = (29500, 29400, 12355)  # of torch's static and c10d rendezvous, and of its tutorials
+_PORT_OPTION = re.compile(
+    r"(?:(?:master|process)[-_]port[= ]|(?:rdzv[-_]endpoint|dist[-_]url)[= ]\S+:)(\d+)", re.IGNORECASE
+)
+_SPARE_PORTS = range(20000, 29000)  # below those that the kernel hands out
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SOCKS_PORT = 1080
 
 
 def without_trackers(env: Mapping[str, str], store: Path) -> dict[str, str]:
     """Turns trackers off or offline. MLflow has neither mode, so it logs to the throwaway folder `store`."""
-    kept = {name: value for name, value in env.items() if name not in _MLFLOW_SERVER}
+    kept = {name: value for name, value in env.items() if name not in _SERVERS}
     local = {"MLFLOW_TRACKING_URI": (store / "mlruns").as_uri(), "COMET_OFFLINE_DIRECTORY": str(store)}
     return {**kept, **_TRACKERS, **local}
 
@@ -49,6 +60,20 @@ def proxy_ports(env: Mapping[str, str]) -> set[int]:
             if url.hostname and (url.hostname in local_names() or _is_loopback(url.hostname)):
                 ports.add(url.port or _DEFAULT_PORTS.get(url.scheme, _SOCKS_PORT))
     return ports
+
+
+def own_ports(command: Sequence[str], env: Mapping[str, str]) -> dict[int, int]:
+    """A free port for each at which the ranks may meet. A real job or another rehearsal may be using the usual one."""
+    named = _PORT_OPTION.findall(" ".join([*command, f"master_port={env.get('MASTER_PORT')}"]))
+    free = filter(_is_free, random.SystemRandom().sample(_SPARE_PORTS, 100))
+    return dict(zip({*_USUAL_PORTS, *map(int, named)} - {0}, free, strict=False))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.socket() as trial:
+        trial.bind(("", port))
+        return True
+    return False
 
 
 def local_names() -> set[str]:

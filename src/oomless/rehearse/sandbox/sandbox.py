@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from ...errors import UserError
+from ...errors import UserError, missing_part
 from . import environment
 from .layout import BUILT, Mechanism, SandboxLayout, Step
 from .namespace import Namespace, overlays_are_faithful
@@ -67,7 +67,7 @@ class Sandbox:
         inner = environment.without_trackers(env, self._layout.notes)
         if not self._active:
             return command, inner
-        launcher = self._launcher(*self._active, env)
+        launcher = self._launcher(*self._active, env, environment.own_ports(command, env))
         if not self._allow_network:
             inner = environment.without_network(inner)
         library = str(_LIBRARY)
@@ -91,8 +91,15 @@ class Sandbox:
 
     def refused_connections(self) -> list[str]:
         """Hosts and addresses that the job tried to reach, each once, in order."""
+        return self._noted("refused")
+
+    def reached_services(self) -> list[str]:
+        """The addresses on this machine at which the job connected to a server that was not its own."""
+        return self._noted("services")
+
+    def _noted(self, name: str) -> list[str]:
         try:
-            lines = (self._layout.notes / "refused").read_text(errors="replace").splitlines()
+            lines = (self._layout.notes / name).read_text(errors="replace").splitlines()
         except FileNotFoundError:
             return []
         return list(dict.fromkeys(filter(str.isprintable, lines)))
@@ -126,9 +133,7 @@ class Sandbox:
 
     def _choose(self, cleanup: ExitStack) -> None:
         if not os.access(_LAUNCHER, os.X_OK):
-            raise UserError(
-                f"{_LAUNCHER} is missing or cannot be run.", "Reinstall oomless, with a C compiler at hand."
-            )
+            raise missing_part("sandbox", BUILT)
         reasons = []
         for name in self._candidates():
             with ExitStack() as attempt:
@@ -141,7 +146,8 @@ class Sandbox:
                     return
         raise UserError(
             f"This system offers no way to protect your files from a rehearsal ({'; '.join(reasons)}).",
-            "Run it on a copy that you can lose, and add --no-isolation.",
+            "It needs Linux 5.9 or later, or root; RHEL 8 is too old. Rehearse on another machine, which needs no GPU, "
+            "or on a copy that you can lose with --no-isolation.",
         )
 
     def _start(self, name: str, cleanup: ExitStack) -> None:
@@ -159,7 +165,7 @@ class Sandbox:
         choices = [["watch-network"], ["unshare-network"]] if name == "namespace" else [["watch-network"]]
         for step in [[]] if self._allow_network else choices:
             self._network_step = step
-            command = self._launcher(mechanism, supervisor, {})
+            command = self._launcher(mechanism, supervisor, {}, {})
             trial = subprocess.run(
                 command, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TRIAL_SECONDS
             )
@@ -170,16 +176,19 @@ class Sandbox:
         reason = os.fsdecode(trial.stderr).strip().removeprefix("oomless: ")
         raise OSError(reason or f"the launcher ended with status {trial.returncode}")
 
-    def _launcher(self, mechanism: Mechanism, supervisor: Supervisor, env: Mapping[str, str]) -> list[str]:
-        settings = self._write_settings(mechanism, env)
+    def _launcher(
+        self, mechanism: Mechanism, supervisor: Supervisor, env: Mapping[str, str], ports: Mapping[int, int]
+    ) -> list[str]:
+        settings = self._write_settings(mechanism, env, ports)
         steps = [["supervisor", supervisor.address, settings], *mechanism.steps(), self._network_step]
         return [str(_LAUNCHER), *(word for step in steps for word in step)]
 
-    def _write_settings(self, mechanism: Mechanism, env: Mapping[str, str]) -> str:
+    def _write_settings(self, mechanism: Mechanism, env: Mapping[str, str], ports: Mapping[int, int]) -> str:
         layout = self._layout
         entries = [("hidden", str(layout.private)), ("empty", str(layout.scratch / "empty")), *mechanism.settings()]
         if not self._allow_network:
-            entries.append(("refusals", str(layout.notes / "refused")))
+            entries += [("refusals", str(layout.notes / "refused")), ("services", str(layout.notes / "services"))]
+            entries += [("moved-port", f"{asked} {given}") for asked, given in ports.items()]
             entries += [("local-name", name) for name in sorted(environment.local_names())]
             entries += [("closed-port", str(port)) for port in sorted(environment.proxy_ports(env))]
         with tempfile.NamedTemporaryFile(prefix="settings", dir=layout.notes, delete=False) as file:

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 
 from ... import channel
-from ...compat.allocator import record_history, snapshot
+from ...compat.allocator import is_native, record_history, snapshot
 from ...events.census import SnapshotWritten
 from ...hooks import loaders, signals, targets
 from ...hooks.epochs import LoaderEpoch
@@ -82,7 +82,7 @@ def _start() -> None:
 
 
 def _switch(on: bool) -> None:
-    if _state.record and on != _state.on and torch.cuda.get_allocator_backend() == "native":
+    if _state.record and on != _state.on and is_native():
         _state.on = on
         _state.record("state" if on else None, context="state" if on else None, stacks="python")
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ... import channel
-from ..ranks.fake_ranks import LIVE_RANKS
+from ...events.ranks import LIVE_RANKS
 
 
 def world_size() -> int:

@@ -12,12 +12,10 @@ from typing import Any, Callable
 import torch
 
 from ...channel import emit
-from ...events.ranks import AllRanksNeeded
+from ...events.ranks import LIVE_RANKS, AllRanksNeeded
 from ...heartbeat import POINT_TO_POINT
 from ...hooks import targets
 from . import sharded_checkpoints
-
-LIVE_RANKS = "OOMLESS_LIVE_RANKS"
 
 _Call = Callable[..., Any]
 _members: list[int] = []  # of the group that is being built

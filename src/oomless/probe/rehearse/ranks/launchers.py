@@ -12,7 +12,7 @@ from typing import Any, Callable
 import torch
 
 from ...channel import emit
-from ...events.ranks import RanksLeftOut
+from ...events.ranks import LIVE_RANKS, RanksLeftOut
 from ...hooks import targets
 from ...inspect import sites
 from ...settings import Settings
@@ -29,6 +29,7 @@ class _RankLayout:
     per_node: int
     live: int
     gpus: list[str]
+    is_virtual: bool = False  # each rank sees its GPU alone, as device 0: torchrun's --virtual-local-rank
 
     @property
     def real(self) -> int:
@@ -44,9 +45,10 @@ class _RankLayout:
         }
         variables = {name: str(number) for name, number in numbers.items()}
         if self.live < self.real:
-            variables[fake_ranks.LIVE_RANKS] = str(self.live)
+            variables[LIVE_RANKS] = str(self.live)
         if self.nodes > 1:
             gpus = self.gpus[node * self.per_node :][: self.per_node]
+            gpus, local_rank = (gpus[local_rank:][:1], 0) if self.is_virtual else (gpus, local_rank)
             variables.update(GROUP_RANK=str(node), LOCAL_RANK=str(local_rank), CUDA_VISIBLE_DEVICES=",".join(gpus))
         return variables
 
@@ -63,6 +65,7 @@ class _Launchers:
     def launch_agent(self, original: _Call, config: Any, *args: Any, **kwargs: Any) -> Any:
         self._layout = layout = self._lay_out(config.max_nodes, config.nproc_per_node)
         if layout is not None:
+            layout.is_virtual = getattr(config, "virtual_local_rank", False)
             layout.record()
             config = dataclasses.replace(config, nproc_per_node=layout.live)
             if layout.nodes > 1:
@@ -71,22 +74,27 @@ class _Launchers:
                 config.local_addr = "127.0.0.1"
         return original(config, *args, **kwargs)
 
-    def start_ranks(self, original: _Call, *args: Any, **kwargs: Any) -> Any:
+    def start_ranks(
+        self, original: _Call, name: str, entrypoint: Any, args: Any, envs: Any, *rest: Any, **kwargs: Any
+    ) -> Any:
         if self._layout is not None:
-            for rank, variables in kwargs["envs"].items():
+            for rank, variables in envs.items():
                 variables.update(self._layout.variables(rank))
-        return original(*args, **kwargs)
+        return original(name, entrypoint, args, envs, *rest, **kwargs)
 
     def spawn(self, original: _Call, fn: _Call, args: Any = (), nprocs: int = 1, *rest: Any, **kwargs: Any) -> Any:
         layout = None if self._layout or "RANK" in os.environ else self._lay_out(1, nprocs)
+        nodes = int(os.environ.get("SLURM_NTASKS", 1)) if os.environ.get(LIVE_RANKS) == "1" else 1
+        if nodes > 1 and "RANK" not in os.environ:  # this is the first of srun's tasks, which each start a node's ranks
+            layout = self._lay_out(nodes, nprocs)
         if layout is None:
             return original(fn, args, nprocs, *rest, **kwargs)
         layout.record()
-        os.environ[fake_ranks.LIVE_RANKS] = str(layout.live)
+        os.environ[LIVE_RANKS] = str(layout.live)
         try:
             return original(fn, args, layout.live, *rest, **kwargs)
         finally:
-            del os.environ[fake_ranks.LIVE_RANKS]
+            del os.environ[LIVE_RANKS]
 
     def popen(self, original: _Call, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
         variables = kwargs.get("env") or {}
@@ -97,7 +105,7 @@ class _Launchers:
                     layout.record()
                 self._layout = layout
                 # The launcher itself may go on as the first rank.
-                os.environ[fake_ranks.LIVE_RANKS] = variables[fake_ranks.LIVE_RANKS] = str(layout.live)
+                os.environ[LIVE_RANKS] = variables[LIVE_RANKS] = str(layout.live)
                 args = args if int(variables["LOCAL_RANK"]) < layout.live else ["true"]
         original(process, args, *rest, **kwargs)
 

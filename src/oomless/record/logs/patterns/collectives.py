@@ -11,7 +11,8 @@ COLLECTIVES = [
         "proof",
         r"caught collective operation timeout|watchdog got stuck for|heartbeat monitor timed out"
         r"|ran for \d+ (ms|milliseconds) before timing out|watchdog callback timed out|timeout at nccl work"
-        r"|dump signal due to a collective timeout|detected a collective timeout",
+        r"|dump signal due to a collective timeout|detected a collective timeout"
+        r"|timeout watchdog detected operation timeout|nccl operation timed out|collective operation timed out",
         _SYMPTOM,
         outside=True,
     ),

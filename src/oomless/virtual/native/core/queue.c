@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -13,6 +14,7 @@
 #define SECOND INT64_C(1000000000)
 #define MOST_PATIENCE (4 * SECOND)
 #define LEAST_PATIENCE (SECOND / 1000)
+#define BEFORE_SPINNING (SECOND / 10)
 #define FOREVER INT64_MAX
 
 typedef struct Task {
@@ -127,8 +129,11 @@ static bool wait_until(TaskId task, int64_t deadline) {
     }
 }
 
+// CUDA spins while it waits, so a rank that hangs looks busy. Short waits sleep, since ranks may outnumber cores here,
+// and so do all with OOMLESS_BLOCKING_SYNC.
 void wait_for(TaskId task) {
-    if (pending) wait_until(task, FOREVER);
+    if (!pending || wait_until(task, getenv("OOMLESS_BLOCKING_SYNC") ? FOREVER : now() + BEFORE_SPINNING)) return;
+    while (!is_finished(task)) sched_yield();
 }
 
 void wait_for_device(int device) {

@@ -28,20 +28,44 @@ bool stays_local(const struct settings *settings, const struct sockaddr_storage 
     return port_of(address) != DNS_PORT && is_loopback(address);
 }
 
-void note_refused_name(const struct settings *settings, const char *name) {
-    int list = open(settings->refusals, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+bool move_port(const struct settings *settings, struct sockaddr_storage *address, bool back) {
+    if (address->ss_family != AF_INET && address->ss_family != AF_INET6) return false;
+    for (size_t i = 0; i < settings->moved_ports.count; i++) {
+        char *rest;
+        unsigned long asked = strtoul(settings->moved_ports.items[i], &rest, 10), given = strtoul(rest, NULL, 10);
+        if (port_of(address) != (back ? given : asked)) continue;
+        ((struct sockaddr_in *)address)->sin_port = htons(back ? asked : given);
+        return true;
+    }
+    return false;
+}
+
+static void note(const char *path, const char *name) {
+    int list = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     if (list < 0) return;
     if (lseek(list, 0, SEEK_END) < LARGEST_LIST) dprintf(list, "%.255s\n", name);
     close(list);
 }
 
-void note_refused_address(const struct settings *settings, const struct sockaddr_storage *address) {
-    if (port_of(address) == DNS_PORT) return; /* torch looks its own address up in reverse, and wants no download */
+void note_refused_name(const struct settings *settings, const char *name) { note(settings->refusals, name); }
+
+static void note_address(const char *path, const struct sockaddr_storage *address) {
     bool six = address->ss_family == AF_INET6;
     const void *host = six ? (const void *)&((const struct sockaddr_in6 *)address)->sin6_addr
                            : (const void *)&((const struct sockaddr_in *)address)->sin_addr;
     char text[INET6_ADDRSTRLEN], line[sizeof text + 16];
     inet_ntop(address->ss_family, host, text, sizeof text);
     snprintf(line, sizeof line, six ? "[%s]:%u" : "%s:%u", text, port_of(address));
-    note_refused_name(settings, line);
+    note(path, line);
+}
+
+void note_refused_address(const struct settings *settings, const struct sockaddr_storage *address) {
+    if (port_of(address) == DNS_PORT) return; /* torch looks its own address up in reverse, and wants no download */
+    struct sockaddr_storage asked = *address;
+    move_port(settings, &asked, true);
+    note_address(settings->refusals, &asked);
+}
+
+void note_service(const struct settings *settings, const struct sockaddr_storage *address) {
+    note_address(settings->services, address);
 }

@@ -23,6 +23,8 @@ static void set(struct settings *settings, const char *key, const char *value) {
     if (strcmp(key, "empty") == 0) settings->empty = value;
     if (strcmp(key, "refusals") == 0) settings->refusals = value;
     if (strcmp(key, "local-name") == 0) append(&settings->local_names, value);
+    if (strcmp(key, "services") == 0) settings->services = value;
+    if (strcmp(key, "moved-port") == 0) append(&settings->moved_ports, value);
     if (strcmp(key, "closed-port") == 0) append(&settings->closed_ports, value);
 }
 

@@ -25,7 +25,9 @@ struct settings {
     struct list writable;
     const char *hidden, *empty; /* `hidden` is shown as `empty` */
     const char *refusals;       /* NULL when the network is allowed */
+    const char *services;       /* where to note the user's own servers that the job reached */
     struct list local_names, closed_ports;
+    struct list moved_ports; /* each the port that is asked for, a space, and the one that stands for it */
     char text[1 << 15];
 };
 

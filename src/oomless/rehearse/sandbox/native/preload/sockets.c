@@ -1,4 +1,4 @@
-/* Unix sockets in the shadow, local connections without a round trip, and host names without a name server. */
+/* Unix sockets in the shadow, ports of the rehearsal's own, and host names without a name server. */
 #include "preload.h"
 
 #include "../common/addresses.h"
@@ -51,6 +51,7 @@ static long call_through_proc(long number, int socket, const char *path, const c
 REPLACE(int, bind, int socket, const void *address, socklen_t length) {
     struct sockaddr_storage copy = copy_address(address, length);
     const char *path = redirected_path(&copy);
+    if (move_port(sandbox(), &copy, false)) address = &copy;
     if (!path) return (int)with_errno(DIRECT(bind, socket, address, length));
     /* Making and removing an entry has the supervisor fill the folder. */
     if (mkfifo(path, 0) || unlink(path)) return (int)with_errno(errno == EEXIST ? -EADDRINUSE : -errno);
@@ -76,7 +77,10 @@ REPLACE(int, getsockname, int socket, void *address, socklen_t *length) {
         *length = (socklen_t)size;
         return 0;
     }
-    return NEXT(getsockname)(socket, address, length);
+    socklen_t room = length ? *length : 0;
+    int result = NEXT(getsockname)(socket, address, length);
+    if (!result && room >= sizeof(struct sockaddr_in)) move_port(sandbox(), address, true);
+    return result;
 }
 
 static bool is_datagram(int socket) {
@@ -94,7 +98,13 @@ REPLACE(int, connect, int socket, const void *address, socklen_t length) {
         int error = locate(AT_FDCWD, path, true, &place);
         return (int)with_errno(error ? error : call_through_proc(SYS_connect, socket, place.real, ""));
     }
-    if (stays_local(sandbox(), &copy)) return (int)with_errno(DIRECT(connect, socket, address, length));
+    if (move_port(sandbox(), &copy, false)) address = &copy;
+    if (stays_local(sandbox(), &copy)) {
+        /* Only the supervisor knows whether the job itself listens there. */
+        bool may_be_service = sandbox()->services && (copy.ss_family == AF_INET || copy.ss_family == AF_INET6);
+        return may_be_service ? NEXT(connect)(socket, address, length)
+                              : (int)with_errno(DIRECT(connect, socket, address, length));
+    }
     if (copy.ss_family == AF_INET && is_datagram(socket)) {
         /* Scripts learn their own address by aiming a UDP socket far away, and send nothing. They get loopback's. */
         struct sockaddr_in nowhere = {

@@ -44,7 +44,8 @@ static enum listener find_listener(const struct server *server, const char *tabl
         unsigned port, state;
         unsigned long inode;
         if (sscanf(row, "%*s %*[0-9A-F]:%x %*s %x %*s %*s %*s %*s %*s %lu", &port, &state, &inode) != 3) continue;
-        if (port != wanted_port || state != LISTENING) continue;
+        if (state != LISTENING) break; /* the kernel lists those first */
+        if (port != wanted_port) continue;
         found = ANOTHER;
         for (size_t i = 0; i < COUNT(server->listening); i++)
             if (server->listening[i] == inode) found = THE_JOB;
@@ -60,6 +61,12 @@ static bool is_own_rendezvous(const struct server *server, const struct sockaddr
     return four != ANOTHER && six != ANOTHER && (four == THE_JOB || six == THE_JOB) && is_this_machine(address);
 }
 
+static bool is_anothers(const struct server *server, const struct sockaddr_storage *address) {
+    if (!server->settings.services || (address->ss_family != AF_INET && address->ss_family != AF_INET6)) return false;
+    return find_listener(server, "/proc/net/tcp", port_of(address)) == ANOTHER ||
+           find_listener(server, "/proc/net/tcp6", port_of(address)) == ANOTHER;
+}
+
 static long check_destination(const struct request *request, uint64_t at, socklen_t length) {
     const struct settings *settings = &request->server->settings;
     struct sockaddr_storage address;
@@ -67,6 +74,8 @@ static long check_destination(const struct request *request, uint64_t at, sockle
     if (error) return error;
     bool connecting = request->notice.data.nr == SYS_connect;
     if (!connecting && address.ss_family == AF_UNSPEC && at) address.ss_family = AF_INET; /* as UDP reads it */
+    if (connecting && stays_local(settings, &address) && is_anothers(request->server, &address))
+        note_service(settings, &address);
     if (stays_local(settings, &address) || (connecting && is_own_rendezvous(request->server, &address))) return PROCEED;
     note_refused_address(settings, &address);
     return is_this_machine(&address) ? -ECONNREFUSED : -ENETUNREACH; /* a rank that comes early must try again */

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _PROC = Path("/proc")
 _FIGURE = re.compile(rb"^(\w+):? +(\d+)( kB)?$", re.MULTILINE)
@@ -29,16 +32,31 @@ def _read_number(path: Path) -> int | None:
 
 @dataclass(frozen=True)
 class _Files:
-    limit: str
+    limits: tuple[str, ...]
     usage: str
     events: str
-    cache: tuple[str, str]  # in memory.stat
+    reclaimable: tuple[str, ...]  # in memory.stat
 
 
 _V1 = _Files(
-    "memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control", ("total_inactive_file", "total_active_file")
+    ("memory.limit_in_bytes",),
+    "memory.usage_in_bytes",
+    "memory.oom_control",
+    ("total_inactive_file", "total_active_file"),
 )
-_V2 = _Files("memory.max", "memory.current", "memory.events", ("inactive_file", "active_file"))
+_V2 = _Files(
+    ("memory.max", "memory.high"),
+    "memory.current",
+    "memory.events",
+    ("inactive_file", "active_file", "slab_reclaimable"),
+)
+_V1_KERNEL = "memory.kmem.usage_in_bytes"  # mostly cached names and inodes, of which v1 gives no finer account
+
+
+class _Limit(NamedTuple):
+    bytes: int
+    throttles: bool
+    group: Path
 
 
 class JobMemory:
@@ -46,12 +64,16 @@ class JobMemory:
         self._proc = proc
         self.membership = read_bytes(proc / str(pid) / "cgroup")
         self._files, groups = _find_groups(self.membership, read_bytes(proc / "self/mountinfo"))
-        self.limit_bytes = read_figures(proc / "meminfo")["MemTotal"]
-        self._limiting: Path | None = None
-        for group in groups:
-            limit = _read_number(group / self._files.limit)
-            if limit and limit < self.limit_bytes:
-                self.limit_bytes, self._limiting = limit, group
+        total = read_figures(proc / "meminfo")["MemTotal"]
+        limits = [
+            _Limit(_read_number(group / name) or total, name == "memory.high", group)
+            for group in groups
+            for name in self._files.limits
+        ]
+        for top in groups[-1:]:  # v1 also tells the least limit of the groups that a container cannot see
+            limits.append(_Limit(read_figures(top / "memory.stat").get("hierarchical_memory_limit", total), False, top))
+        self._limits = sorted({limit for limit in limits if limit.bytes < total})
+        self.limit_bytes, self.throttles = self._limits[0][:2] if self._limits else (total, False)
         self._counter = next(
             (path for group in groups if "oom_kill" in read_figures(path := group / self._files.events)),
             proc / "vmstat",
@@ -59,20 +81,30 @@ class JobMemory:
 
     @property
     def in_cgroup(self) -> bool:
-        return self._limiting is not None
+        return bool(self._limits)
 
     def available_bytes(self) -> int:
+        """The least that any group has left. One with a higher limit may be fuller, from its other members."""
         machine = read_figures(self._proc / "meminfo")
-        available = machine.get("MemAvailable", machine["MemFree"])
-        if self._limiting is None:
-            return available
-        details = read_figures(self._limiting / "memory.stat")
-        cache = sum(details.get(name, 0) for name in self._files.cache)
-        used = (_read_number(self._limiting / self._files.usage) or 0) - cache
-        return max(min(available, self.limit_bytes - used), 0)
+        left = [limit.bytes - self._used_bytes(limit.group) for limit in self._limits]
+        return max(min([machine.get("MemAvailable", machine["MemFree"]), *left]), 0)
+
+    def _used_bytes(self, group: Path) -> int:
+        details = read_figures(group / "memory.stat")
+        reclaimable = sum(details.get(name, 0) for name in self._files.reclaimable)
+        return (_read_number(group / self._files.usage) or 0) - reclaimable - (_read_number(group / _V1_KERNEL) or 0)
 
     def oom_kills(self) -> int:
         return read_figures(self._counter).get("oom_kill", 0)
+
+
+def available_ram() -> int:
+    """The bytes that this process can still take, on any system."""
+    if sys.platform == "linux":
+        return JobMemory(os.getpid()).available_bytes()
+    import psutil
+
+    return psutil.virtual_memory().available
 
 
 def _find_groups(membership: bytes, mounts: bytes) -> tuple[_Files, list[Path]]:
