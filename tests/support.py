@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from oomless.virtual.machine import VirtualMachine
 from oomless.virtual.spec import parse_spec
 
@@ -14,6 +16,8 @@ OOMLESS = [sys.executable, "-m", "oomless"]
 COMMANDS = ("check", "run")
 MIB = 1 << 20
 NO_HEAP_GAPS = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # those that malloc leaves differ from run to run
+OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
+needs_old_python = pytest.mark.skipif(not OLD_PYTHON, reason="`make test-oldest-probe` runs this on Python 3.8")
 
 
 @dataclass
@@ -67,10 +71,10 @@ def on_virtual_gpus(gpu, folder):
     return VirtualMachine(parse_spec(gpu), Path(folder) / "gpus").environment(os.environ)
 
 
-def run(script, *script_arguments, cwd, gpu=None, options=(), env=None):
+def run(script, *script_arguments, cwd, gpu=None, options=(), env=None, **more):
     """`oomless run OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, on virtual GPUs if `gpu` names any."""
     env = {**(on_virtual_gpus(gpu, cwd) if gpu else {}), "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})}
-    return oomless("run", *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
+    return oomless("run", *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env, **more)
 
 
 def under(command, script, *script_arguments, cwd, gpu=None, options=()):

@@ -42,7 +42,8 @@ def missing_part(part: str, built: Path) -> UserError:
 
 def is_disk_full(error: BaseException | None) -> bool:
     """Whether the error, or any of those that a copy of a folder has gathered, is for lack of room."""
-    return any(f"[Errno {number}]" in str(error) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    signs = [f"[Errno {number}]" for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+    return any(sign in str(error) for sign in [*signs, "No usable temporary directory"])
 
 
 def disk_full(error: OSError, folder: Path | None) -> UserError:

@@ -92,3 +92,43 @@ def test_batches_that_are_kept_once_are_no_rise():
 def test_a_rise_shows_in_readings_that_grow_rarer():
     steps = [*range(21), 29, 37, 46, 58, 73]
     assert steady_rate(steps, [step * MIB for step in steps]) == pytest.approx(MIB)
+
+
+V2 = "30 1 0:9 / {} rw - cgroup2 cgroup2 rw"
+V1 = "30 1 0:9 /pod/box {} ro - cgroup cgroup rw,memory"
+
+
+@pytest.mark.parametrize(
+    ("membership", "mount", "files", "limit", "available"),
+    [
+        ("0::/a\n", V2, {"cg/a/memory.high": 16 * GIB, "cg/a/memory.max": "max", "cg/a/memory.current": GIB}, 16, 15),
+        (
+            "4:memory:/pod/box\n",
+            V1,
+            {"cg/memory.limit_in_bytes": 1 << 62, "cg/memory.stat": f"hierarchical_memory_limit {8 * GIB}\n"},
+            8,
+            8,
+        ),
+        (
+            "0::/\n",
+            V2,
+            {"cg/memory.max": 12 * GIB, "cg/memory.current": 10 * GIB, "cg/memory.stat": f"slab_reclaimable {8 * GIB}"},
+            12,
+            10,
+        ),
+        (
+            "0::/job/step\n",
+            V2,
+            {
+                **{f"cg/{group}/memory.max": 24 * GIB for group in ("job", "job/step")},
+                "cg/job/memory.current": 23 * GIB,
+                "cg/job/step/memory.current": 2 * GIB,
+            },
+            24,
+            1,
+        ),
+    ],
+    ids=["memory.high", "an unseen parent", "cached inodes", "another step is large"],
+)
+def test_every_limit_counts_and_what_can_be_reclaimed_does_not(tmp_path, membership, mount, files, limit, available):
+    assert machine(tmp_path, membership, mount, files)[:2] == (limit * GIB, available * GIB)

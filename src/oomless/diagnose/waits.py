@@ -93,7 +93,8 @@ class BlockedProcess:
         NCCL's calls return at once, and the wait comes where the GPU is next read or copied to. CUDA spins meanwhile.
         """
         source = self.at.source if self.at else ""
-        reads = any(word in source for word in (".item()", "synchronize(", ".wait()"))
+        is_own_wait = any(each.file.endswith(("/threading.py", "/subprocess.py")) for each in self.stack[:1])
+        reads = not is_own_wait and any(word in source for word in (".item()", "synchronize(", ".wait()"))
         may_read = self.state.in_native_call or (self.state.busy and any(word in source for word in _TRANSFERS))
         in_library = any("/torch/distributed/" in each.file or "/nn/parallel/" in each.file for each in self.stack[:4])
         return reads or may_read or in_library or is_inside(self.stack, "/torch/autograd/__init__.py", "backward")

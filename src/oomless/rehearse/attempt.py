@@ -18,6 +18,7 @@ from ..launch.output import logging_to, output_tail
 from ..launch.stall import StallClock, StallTimeouts, WithStacks
 from ..launch.supervise import Monitor, supervise
 from ..launch.tree import ProcessTree, die_with_parent
+from ..probe.channel import VARIABLE
 from ..probe.events.gpu import OVERDRAFT_BYTES
 from ..probe.events.job import JobEnded, JobStarted, JobStopped
 from ..probe.settings import Settings, SkipMode
@@ -30,6 +31,7 @@ from .host_guard import HostGuard
 from .hub_relay import hub_relay
 from .limits import ScratchLimit, TimeLimit
 from .ranks import RankFallback, live_ranks
+from .reaper import reaping
 from .resume import CheckpointKeeper
 from .sandbox import Sandbox
 from .slurm import without_slurm
@@ -101,7 +103,8 @@ class Attempt:
         rehearsal = self._rehearsal
         relay: contextlib.AbstractContextManager[dict[str, str]] = contextlib.nullcontext({})
         relay = hub_relay(rehearsal.environment) if rehearsal.allow_downloads else relay
-        with relay as to_the_relay, logging_to(self._folder / layout.OUTPUT) as output:
+        log = logging_to(self._folder / layout.OUTPUT)
+        with relay as to_the_relay, log as output, reaping(VARIABLE, str(channel.folder)):
             self._relay = to_the_relay.get("HF_ENDPOINT", "")
             environment = {**self._environment(channel), **to_the_relay}
             command, environment = without_slurm(command, environment, self._scratch / "bin", len(rehearsal.gpus))

@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import check, oomless
+from support import OLD_PYTHON, check, needs_old_python, oomless
 
 from oomless.probe.events.fixes import FixApplied, FixDeclined
 from oomless.probe.events.job import CardOverhead
 from oomless.record.reader import read_record
 
 TARGETS = Path(__file__).parent / "targets"
-OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
 SAME = [
     "wrapped",
     "item_changed",
@@ -98,7 +97,7 @@ def test_workers_open_no_context_and_fail_loudly_if_they_need_one(tmp_path):
     assert "keep_cuda_out_of_workers cannot be applied to the dataset" in after[2]
 
 
-@pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
+@needs_old_python
 def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
     scenarios = ["wrapped", "shuffled", "used_as_a_list"]
     command = [OLD_PYTHON, TARGETS / "loading.py", "fork", *scenarios]

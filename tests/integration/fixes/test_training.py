@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import check, line_of, oomless
+from support import OLD_PYTHON, check, line_of, needs_old_python, oomless
 
 from oomless.probe.events.fixes import FixApplied, FixCost, FixDeclined, FixFailed
 from oomless.record.plan import Plan, Site
@@ -17,7 +17,6 @@ SCRIPT = Path(__file__).parent / "targets" / "training.py"
 TRAINING = ["plain", "autocast", "strided", "jitter", "switched", "checkpointed", "distributed", "parallel", "effects"]
 OTHERS = ["kernels_chosen", "validate", "both_phases", "resume", "loaded_directly", "whole_model"]
 LOUD = ["argument_changed_later", "saliency", "input_changed_later", "saved_changed_later"]
-OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
 EFFECTS = {
     "Spectral": "spectral norm",
     "Counting": "changes Effect.calls",
@@ -126,7 +125,7 @@ def test_autograd_still_catches_a_saved_tensor_changed_in_place(unfixed, fixed):
         assert "modified by an inplace operation" in outcome.digests["saved_changed_later"]
 
 
-@pytest.mark.skipif(not OLD_PYTHON, reason="OOMLESS_TEST_OLD_PYTHON names no Python 3.8 with torch 1.12")
+@needs_old_python
 def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
     job = [OLD_PYTHON, SCRIPT, "cpu", "plain", "autocast", "jitter", "distributed", "effects", "validate"]
     write_plan(PLAN, tmp_path / "plan.toml")

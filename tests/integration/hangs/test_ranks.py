@@ -58,6 +58,15 @@ def test_one_rank_at_long_work_is_no_hang(tmp_path):
     assert (result.status, result.report["verdict"], result.causes) == (0, "ok", []), result
 
 
+def test_on_gpus_the_rank_that_is_behind_is_named_and_not_the_one_that_spins(tmp_path):
+    script = RANKS.with_name("nccl.py")
+    result = run(script, cwd=tmp_path, gpu="t4:2", options=["--stall-after", "2", "--on-stall", "kill"])
+    (finding,), failure = result.report["findings"], result.report["failure"]
+    assert (failure["rank"], failure["line"], finding["line"]) == (0, *[line_of(script, "# stuck")] * 2), result
+    assert "rank 0 never gets there" in finding["summary"] and "DistributedSampler" not in str(finding["remedies"])
+    assert any("spins in native code" in (thread["waits_for"] or "") for thread in result.report["threads"])
+
+
 def on_two_nodes(folder, mode):
     """The report of `oomless explain` on the record that two torchrun nodes share."""
     with socket.create_server(("127.0.0.1", 0)) as probe:

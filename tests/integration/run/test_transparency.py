@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import OOMLESS, on_virtual_gpus, oomless
+from support import OLD_PYTHON, OOMLESS, needs_old_python, on_virtual_gpus, oomless
 
 TARGETS = Path(__file__).parent / "targets"
 COUNT_SIGNALS = """
@@ -68,7 +68,9 @@ def test_death_by_a_signal_is_passed_on_and_explained(tmp_path, number):
     assert explain(tmp_path)["verdict"] == "fails"
 
 
-@pytest.mark.parametrize(("number", "send"), [(signal.SIGUSR1, os.kill), (signal.SIGTERM, os.killpg)])
+@pytest.mark.parametrize(
+    ("number", "send"), [(signal.SIGUSR1, os.kill), (signal.SIGURG, os.kill), (signal.SIGTERM, os.killpg)]
+)
 def test_a_signal_arrives_once(tmp_path, number, send):
     command = watched(tmp_path, COUNT_SIGNALS, int(number))
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as job:
@@ -138,14 +140,45 @@ def test_usage_errors(tmp_path, arguments):
     assert result.status == 2 and "Traceback" not in result.stderr
 
 
-def test_results_warnings_tracebacks_and_contexts_are_as_without_oomless(tmp_path):
-    command = [sys.executable, TARGETS / "seeded.py"]
-    env = {**on_virtual_gpus("t4", tmp_path), "OMP_NUM_THREADS": "1"}
-    bare = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-    result = oomless("run", "--", *command, cwd=tmp_path, env=env)
-    assert "CUDA is open: False" in bare.stdout and "seeded.py" in bare.stderr.split("UserWarning")[0]
-    assert (result.status, result.stdout) == (bare.returncode, bare.stdout)
+def as_without_oomless(folder, *command, env=None):
+    env = {**(env or os.environ), "OMP_NUM_THREADS": "1"}
+    bare = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
+    result = oomless("run", "--", *command, cwd=folder, env=env)
+    assert (result.status, result.stdout) == (bare.returncode, bare.stdout), result
     assert result.stderr.startswith(bare.stderr)
+    return result
+
+
+def test_results_warnings_tracebacks_and_contexts_are_as_without_oomless(tmp_path):
+    result = as_without_oomless(tmp_path, sys.executable, TARGETS / "seeded.py", env=on_virtual_gpus("t4", tmp_path))
+    assert "CUDA is open: False" in result.stdout and "seeded.py" in result.stderr.split("UserWarning")[0]
+
+
+def test_scripting_and_introspection_are_as_without_oomless_and_no_sample_is_read_twice(tmp_path):
+    result = as_without_oomless(tmp_path, sys.executable, TARGETS / "curious.py", env=on_virtual_gpus("t4", tmp_path))
+    assert result.status == 3 and "skipped a batch" in result.stdout, result
+    assert [each["evidence"]["index"] for each in result.report["findings"] if each["cause"] == "large_sample"] == [9]
+
+
+@needs_old_python
+def test_the_oldest_python_and_torch_behave_as_without_oomless(tmp_path):
+    result = as_without_oomless(tmp_path, OLD_PYTHON, TARGETS / "curious.py")
+    assert result.status == 3 and b'"Fault"' not in next(result.folder.glob("nodes/*/events.jsonl")).read_bytes()
+
+
+UNLIKE = {
+    "fork": "import os\nif not os.fork(): os._exit(4)\nprint(os.wait()[1])",
+    "exec": "import os, sys; os.execv(sys.executable, ['python', '-c', 'print(7); exit(9)'])",
+    "closes all": "import os; os.closerange(3, 999); f = open('f', 'w+'); print(f.fileno(), f.read())",
+    "one thread": "import os, threading; print(len(os.listdir('/proc/self/task')), threading.active_count())",
+    "asyncio": "import asyncio; print(asyncio.run(asyncio.sleep(0, 'slept')))",
+    "syntax error": "def",
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_scripts_without_torch_are_as_without_oomless(tmp_path, name):
+    as_without_oomless(tmp_path, sys.executable, "-c", UNLIKE[name])
 
 
 class Terminal:

@@ -124,3 +124,13 @@ def test_damaged_snapshots_get_a_report_or_a_message():
         read += 1
         assert read % 50 or "</html>" in to_html(report)
     assert read > 100
+
+
+def test_a_snapshot_that_is_too_large_for_the_free_ram_gets_a_message(monkeypatch):
+    whole = pickle.dumps(snapshot(oom=True))
+    with monkeypatch.context() as short, pytest.raises(UserError, match=r"too large: it takes about .* of RAM"):
+        short.setattr("oomless.record.snapshots.available_ram", lambda: len(whole))
+        explain(whole)
+    monkeypatch.setattr("oomless.record.snapshots.unpickle", lambda _: bytes(1 << 60))
+    with pytest.raises(UserError, match="too large: it did not fit"):
+        explain(whole)

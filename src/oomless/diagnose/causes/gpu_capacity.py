@@ -37,7 +37,7 @@ def other_process(context: OomContext) -> Finding | None:
     on_gpu = (oom.node, oom.card)
     uses = [each for each in record.of(CardUse) if (each.node, each.card) == on_gpu]
     use = min(uses, key=lambda each: abs(each.time - oom.time), default=None)
-    use = use if use and use.other_bytes is not None else None
+    use = use if use and use.other_bytes else None  # an earlier sample says nothing of that moment
     own = max((each.overhead_bytes for each in record.of(CardOverhead) if (each.node, each.card) == on_gpu), default=0)
     outside = context.facts.outside_allocator or 0
     others = min(use.other_bytes or 0, outside) if use else outside - own

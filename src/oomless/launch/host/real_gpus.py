@@ -29,7 +29,7 @@ _MOST_OTHERS = 8
 class RealGpuMonitor:
     def __init__(self, channel: Channel, gpus: list[NvmlGpu]) -> None:
         self._channel = channel
-        self._gpus = [_NvmlGpu(index, gpu.handle) for index, gpu in enumerate(gpus)]
+        self._gpus = [_WatchedGpu(index, gpu.handle) for index, gpu in enumerate(gpus)]
         self._knows_our_ids = False  # in many containers NVML gives the host's ids, under which ours look like others
         self._start = self._next_look = time.monotonic()
         self._workers: set[int] = set()
@@ -53,7 +53,7 @@ class RealGpuMonitor:
                 if overhead := gpu.new_overhead():
                     self._channel.emit(overhead)
 
-    def _look(self, gpus: list[_NvmlGpu], ours: set[int], failing: bool) -> None:
+    def _look(self, gpus: list[_WatchedGpu], ours: set[int], failing: bool) -> None:
         now = time.monotonic()
         for gpu in (each for each in gpus if each.handle is not None):
             try:
@@ -72,7 +72,7 @@ class RealGpuMonitor:
                 self._channel.emit(use)
 
 
-class _NvmlGpu:
+class _WatchedGpu:
     def __init__(self, index: int, handle: Any) -> None:
         self.index, self.handle = index, handle
         self.written: CardUse | None = None

@@ -60,7 +60,7 @@ def wrapper_of(original: Any, target: Any) -> FunctionType:
         ),
     )
     patched = _maker(source)(original, target, defaults)
-    patched.__code__ = patched.__code__.replace(co_name=getattr(original, "__name__", "patched"))
+    patched.__code__ = patched.__code__.replace(co_name=code.co_name if model is original else "patched")
     patched.__defaults__, patched.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
     functools.update_wrapper(patched, original)
     compiler.skip(patched.__code__)

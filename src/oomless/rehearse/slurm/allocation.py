@@ -66,14 +66,14 @@ def mentions(command: Sequence[str], pattern: re.Pattern[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Allocation:
+class SlurmAllocation:
     nodes: int
     tasks: int
     gpus_per_node: int
     gpus_per_task: int | None  # if each task sees only its own
 
     @classmethod
-    def of(cls, options: Mapping[str, str], environment: Mapping[str, str], gpus: int) -> Allocation:
+    def of(cls, options: Mapping[str, str], environment: Mapping[str, str], gpus: int) -> SlurmAllocation:
         """What the options ask for, within any allocation that the variables describe, on a cluster of `gpus`."""
 
         def number(name: str) -> int | None:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from ...probe.channel import emit, read_settings
 from ...probe.events.ranks import LIVE_RANKS, ChildEnded, RanksLeftOut
-from .allocation import Allocation, directives, mentions, parse_options
+from .allocation import SlurmAllocation, directives, mentions, parse_options
 
 _LAUNCHER = re.compile(r"\btorchrun\b|torch\.distributed\.(?:run|launch)|\baccelerate\W+launch\b")
 
@@ -41,7 +41,7 @@ def _start(gpus: int, program: str, options: dict[str, str], command: list[str])
         interpreter = shlex.split(script.partition("\n")[0][2:]) if script.startswith("#!") else ["bash"]
         command = [*interpreter, os.path.abspath(command[0]), *command[1:]]
     # sbatch and salloc ask for a new allocation, whatever this one is.
-    allocation = Allocation.of(options, os.environ if program == "srun" else {}, gpus)
+    allocation = SlurmAllocation.of(options, os.environ if program == "srun" else {}, gpus)
     os.environ.update(allocation.variables(options))
     os.chdir(options.get("chdir", "."))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the job would inherit that
@@ -54,7 +54,7 @@ def _start(gpus: int, program: str, options: dict[str, str], command: list[str])
     os.execvp(command[0], command)
 
 
-def _run_tasks(allocation: Allocation, command: list[str], gpus: int) -> int:
+def _run_tasks(allocation: SlurmAllocation, command: list[str], gpus: int) -> int:
     """Run the first tasks, and end all when one fails. A launcher in the first stands for those on all nodes."""
     has_launcher = allocation.per_node == 1 and mentions(command, _LAUNCHER)
     live = 1 if has_launcher else allocation.live_tasks(read_settings().live_ranks, gpus)

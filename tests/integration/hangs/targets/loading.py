@@ -32,8 +32,12 @@ class Files(Dataset):
             time.sleep(0.35)
         elif index == 13 and MODE in ("stuck", "timeout"):
             threading.Event().wait()  # stuck on a lock
-        elif MODE == "retry":
+        elif MODE.startswith("retry"):
             while True:  # until a sample will do
+                if MODE == "retry-reading":
+                    with open(sys.executable, "rb") as file:
+                        print("unreadable, trying again", len(file.read(1 << 20)), flush=True)
+                    time.sleep(0.02)
                 if checksum(index) != checksum(13):
                     break
         elif index == 13 and MODE == "gil":
