@@ -1,15 +1,23 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 BIN := .venv/bin
 NATIVE := $(shell find src -path '*/native/*' -type f)
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal -q
 
-.PHONY: setup demo test test-fast lint clean
+# The ends of what docs/install.md says is supported: a Python, and then what pip installs in it.
+probe := 3.8 torch==1.12.1 'numpy<2'
+oldest := 3.8 torch==2.1.2 'numpy<2'
+newest := 3.15 torch numpy
+SEEDS ?= 0:24
+
+.DELETE_ON_ERROR:
+.PHONY: setup demo test test-fast test-oldest-probe test-versions wheels lint clean
 
 setup: .venv/.package .venv/.dev
 
 .venv/.package: pyproject.toml hatch_build.py $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e .
+	OOMLESS_REQUIRE_NATIVE=1 $(BIN)/pip install --quiet -e .
 	touch $@
 
 .venv/.%: requirements/%.txt $(wildcard requirements/*.txt) | .venv/.package
@@ -28,6 +36,25 @@ test: setup
 test-fast: .venv/.package .venv/.fast
 	$(BIN)/python -m compileall -q src
 	$(PYTEST) --without-torch tests/unit tests/golden
+
+build/envs/%/bin/python:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/build/envs/$* --channel conda-forge python=$(firstword $($*)) uv
+	build/envs/$*/bin/uv pip install --quiet --no-cache --python $@ $(wordlist 2,9,$($*))
+
+test-oldest-probe: setup build/envs/probe/bin/python
+	OOMLESS_TEST_OLD_PYTHON=$(CURDIR)/build/envs/probe/bin/python $(PYTEST) -k oldest tests/integration
+
+test-versions: setup build/envs/oldest/bin/python build/envs/newest/bin/python
+	for end in oldest newest; do \
+		$(BIN)/python benchmarks/soundness.py $(SEEDS) --jobs 2 --python $(CURDIR)/build/envs/$$end/bin/python || exit; \
+	done
+
+wheels: .venv/.wheels
+	for processor in x86_64 aarch64; do \
+		OOMLESS_REQUIRE_NATIVE=1 OOMLESS_PLATFORM=manylinux_2_17_$$processor \
+		CC="$(CURDIR)/$(BIN)/python -m ziglang cc -s -target $$processor-linux-gnu.2.17" $(BIN)/python -m build || exit; \
+		$(BIN)/auditwheel show dist/oomless-*_$$processor.whl | tr '\n' ' ' | grep -E 'tag: *"manylinux_2_([0-9]|1[0-7])_' || exit; \
+	done
 
 lint: setup
 	$(BIN)/ruff check .

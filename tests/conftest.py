@@ -1,13 +1,12 @@
 """Options for the tiers of tests and for CI."""
 
-import re
 import sys
 
 import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--expected-skips", metavar="REGEX", help="fail a test that is skipped for any other reason")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped")
     parser.addoption("--without-torch", action="store_true", help="make importing torch fail")
 
 
@@ -17,9 +16,8 @@ def pytest_configure(config):
 
 
 def _fail_if_unexpected(report, config):
-    expected = config.getoption("--expected-skips")
-    if expected is not None and report.skipped and not re.search(expected, reason := str(report.longrepr[-1])):
-        report.outcome, report.longrepr = "failed", f"This skip was not expected. {reason}"
+    if config.getoption("--no-skips") and report.skipped:
+        report.outcome, report.longrepr = "failed", f"This skip was not expected. {report.longrepr[-1]}"
     return report
 
 

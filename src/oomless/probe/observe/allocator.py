@@ -7,6 +7,8 @@ is patched to include the intervals that were closed.
 from __future__ import annotations
 
 import ctypes
+import itertools
+import operator
 import os
 from typing import Any, Callable
 
@@ -25,7 +27,7 @@ class _OpenGpu:
         properties = torch.cuda.get_device_properties(device)
         self.index = gpu_index(device)
         self.capacity: int = properties.total_memory
-        self.job_peaks: dict[tuple[str, str], int] = {}  # of closed stretches, since the job last reset them
+        self.job_peaks: list[int] = []  # of closed intervals, since the job last reset them
         self.failures = 0
         self.carried = (0, 0)  # this interval's peaks from before the job's last reset
         emit(CardOpened(self.index, properties.name, self.capacity))
@@ -34,6 +36,8 @@ class _OpenGpu:
 gpus: dict[int, _OpenGpu] = {}  # by the process's device number
 _device_count = 0
 _uuids: list[str] = []
+_places: list[tuple[str, str]] = []  # in the statistics, of the figures that have a peak
+_PEAK = operator.itemgetter("peak")
 
 
 NEEDS = (cuda.FEATURE,)
@@ -87,9 +91,7 @@ def end_interval() -> dict[int, AllocatorUsage]:
     for device in devices():
         stats, gpu = cuda.read_stats(device), gpus[device]
         usages[device] = _usage(device, stats)
-        for key, figures in _figures(stats):
-            if figures["peak"] > gpu.job_peaks.get(key, 0):
-                gpu.job_peaks[key] = figures["peak"]
+        gpu.job_peaks = list(map(max, gpu.job_peaks or itertools.repeat(0), map(_PEAK, _figures(stats))))
         gpu.carried = (0, 0)
         cuda.reset_peaks(device)
     return usages
@@ -110,9 +112,16 @@ def _usage(device: int, stats: dict[str, Any]) -> AllocatorUsage:
     )
 
 
-def _figures(stats: dict[str, Any]) -> list[tuple[tuple[str, str], dict[str, int]]]:
+def _figures(stats: dict[str, Any]) -> list[dict[str, int]]:
+    """The figures that have a peak, always in one order. This runs four times a step."""
+    if not _places:
+        _places[:] = _find_places(stats)
+    return [stats[name][pool] if pool else stats[name] for name, pool in _places]
+
+
+def _find_places(stats: dict[str, Any]) -> list[tuple[str, str]]:
     return [
-        ((name, pool), figures)
+        (name, pool)
         for name, pools in stats.items()
         if isinstance(pools, dict)
         for pool, figures in ([("", pools)] if "peak" in pools else pools.items())
@@ -123,8 +132,8 @@ def _figures(stats: dict[str, Any]) -> list[tuple[tuple[str, str], dict[str, int
 def _stats_for_job(original: Callable[[int], dict[str, Any]], device: int) -> dict[str, Any]:
     stats = original(device)
     if device in gpus:
-        for key, figures in _figures(stats):
-            figures["peak"] = max(figures["peak"], gpus[device].job_peaks.get(key, 0))
+        for figures, peak in zip(_figures(stats), gpus[device].job_peaks):
+            figures["peak"] = max(figures["peak"], peak)
     return stats
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -56,18 +57,25 @@ class _Clues:
     def __init__(self) -> None:
         self._hits: Counter[bytes] = Counter()
         self._wanted = list(_CLUES)
-        self._search: Callable[[bytes], list[tuple[int, int, int]]] | None = None
+        self._search: Callable[[bytes], set[bytes]] | None = None
 
     def found_in(self, block: bytes) -> bool:
         if not self._wanted:
             return False
         if self._search is None:
-            from ahocorasick_rs import BytesAhoCorasick, MatchKind  # a short log never gets here
-
-            self._search = BytesAhoCorasick(self._wanted, MatchKind.LeftmostFirst).find_matches_as_indexes
-        found = {self._wanted[index] for index, _, _ in self._search(block)}
+            self._search = _searcher(self._wanted)
+        found = self._search(block)
         self._hits.update(found)
         if any(self._hits[clue] >= _HITS for clue in found):
             self._wanted = [clue for clue in self._wanted if self._hits[clue] < _HITS]
             self._search = None
         return bool(found)
+
+
+def _searcher(clues: list[bytes]) -> Callable[[bytes], set[bytes]]:
+    if sys.version_info >= (3, 15):  # the library has no wheels for it, and building one needs Rust
+        return lambda block: {clue for clue in clues if clue in block}
+    from ahocorasick_rs import BytesAhoCorasick, MatchKind  # a short log never gets here
+
+    search = BytesAhoCorasick(clues, MatchKind.LeftmostFirst).find_matches_as_indexes
+    return lambda block: {clues[index] for index, _, _ in search(block)}
