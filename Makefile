@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal -q
 # The ends of what docs/install.md says is supported: a Python, and then what pip installs in it.
 probe := 3.8 torch==1.12.1 'numpy<2'
 oldest := 3.8 torch==2.1.2 'numpy<2'
-newest := 3.15 torch numpy
+newest := 3.14 torch numpy
 SEEDS ?= 0:24
 
 .DELETE_ON_ERROR:
@@ -46,7 +46,7 @@ test-oldest-probe: setup build/envs/probe/bin/python
 
 test-versions: setup build/envs/oldest/bin/python build/envs/newest/bin/python
 	for end in oldest newest; do \
-		$(BIN)/python benchmarks/soundness.py $(SEEDS) --jobs 2 --python $(CURDIR)/build/envs/$$end/bin/python || exit; \
+		OOMLESS_TEST_PYTHON=$(CURDIR)/build/envs/$$end/bin/python $(BIN)/python benchmarks/soundness.py $(SEEDS) --jobs 2 || exit; \
 	done
 
 wheels: .venv/.wheels

@@ -11,7 +11,7 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests", "tests/soundness")]
 
 from generated_jobs import GPU, generate  # noqa: E402
-from support import oomless  # noqa: E402
+from support import check  # noqa: E402
 
 
 def seeds(text):
@@ -20,13 +20,13 @@ def seeds(text):
     return [seed for span in spans for seed in (range(*span) if span[1:] else span)]
 
 
-def rehearse(job, options, python):
+def rehearse(job, options):
     """The job, its verdict, the codes of the gaps that block "ok", and the seconds that it took."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder) / "train.py"
         script.write_text(job.source)
         start = time.monotonic()
-        result = oomless("check", "--gpu", GPU, "--first-failure", *options, "--", python, script, cwd=folder)
+        result = check(script, cwd=folder, gpu=GPU, options=options)
         report = result.report if (result.folder / "report.json").exists() else {"verdict": "no report"}
     kind = (report.get("failure") or {}).get("kind", "gpu_oom")
     verdict = f"fails ({kind})" if report["verdict"] == "fails" and kind != "gpu_oom" else report["verdict"]
@@ -40,7 +40,6 @@ def main():
     parser.add_argument("--form", choices=("short", "long"), default="long")
     parser.add_argument("--jobs", type=int, default=1, help="rehearsals at a time")
     parser.add_argument("--add", type=shlex.split, default=[], help="options for check, such as --add=--full")
-    parser.add_argument("--python", default=sys.executable, help="the one that runs the jobs")
     parser.add_argument("--write", type=Path, metavar="FILE", help="write one seed's script, and rehearse nothing")
     args = parser.parse_args()
     jobs = [generate(seed, long=args.form == "long") for seed in args.seeds]
@@ -53,7 +52,7 @@ def main():
 
     outcomes = []
     with ThreadPoolExecutor(args.jobs) as pool:
-        for done in as_completed([pool.submit(rehearse, job, args.add, args.python) for job in jobs]):
+        for done in as_completed([pool.submit(rehearse, job, args.add) for job in jobs]):
             job, verdict, gaps, seconds = done.result()
             outcomes.append((job.truth, verdict))
             score = "right" if verdict == job.truth else "unsure" if verdict == "unsure" else f"WRONG {verdict}"

@@ -16,6 +16,8 @@ OOMLESS = [sys.executable, "-m", "oomless"]
 COMMANDS = ("check", "run")
 MIB = 1 << 20
 NO_HEAP_GAPS = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # those that malloc leaves differ from run to run
+# Set it to test against the Python and torch of another environment.
+PYTHON = os.environ.get("OOMLESS_TEST_PYTHON", sys.executable)
 OLD_PYTHON = os.environ.get("OOMLESS_TEST_OLD_PYTHON")
 needs_old_python = pytest.mark.skipif(not OLD_PYTHON, reason="`make test-oldest-probe` runs this on Python 3.8")
 
@@ -63,7 +65,7 @@ def oomless(subcommand, *arguments, cwd, env=None, **options):
 def check(script, *script_arguments, cwd, gpu="t4", options=(), env=None, need=False):
     """`oomless check --gpu GPU OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, with --first-failure unless `need`"""
     options = [*options, *["--first-failure"] * (not need)]
-    return oomless("check", "--gpu", gpu, *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env)
+    return oomless("check", "--gpu", gpu, *options, "--", PYTHON, script, *script_arguments, cwd=cwd, env=env)
 
 
 def on_virtual_gpus(gpu, folder):
@@ -74,7 +76,7 @@ def on_virtual_gpus(gpu, folder):
 def run(script, *script_arguments, cwd, gpu=None, options=(), env=None, **more):
     """`oomless run OPTIONS... -- python SCRIPT SCRIPT_ARGUMENTS...`, on virtual GPUs if `gpu` names any."""
     env = {**(on_virtual_gpus(gpu, cwd) if gpu else {}), "OMP_NUM_THREADS": "1", "COLUMNS": "200", **(env or {})}
-    return oomless("run", *options, "--", sys.executable, script, *script_arguments, cwd=cwd, env=env, **more)
+    return oomless("run", *options, "--", PYTHON, script, *script_arguments, cwd=cwd, env=env, **more)
 
 
 def under(command, script, *script_arguments, cwd, gpu=None, options=()):

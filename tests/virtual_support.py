@@ -6,17 +6,16 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from support import PYTHON
 
 from oomless.virtual.machine import VirtualMachine
 from oomless.virtual.spec import parse_spec
 
 TARGETS = Path(__file__).parent / "integration" / "virtual" / "targets"
 
-# Set OOMLESS_TEST_PYTHON to test against the torch of another environment, such as a CUDA 12 build.
-PYTHON = os.environ.get("OOMLESS_TEST_PYTHON", sys.executable)
 
 
 def machine_in(folder, spec):

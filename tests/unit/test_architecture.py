@@ -64,5 +64,5 @@ def test_importing_oomless_loads_nothing_else():
 def test_an_unexpected_skip_fails_the_run(tmp_path):
     (tmp_path / "conftest.py").write_bytes((Path(__file__).parents[1] / "conftest.py").read_bytes())
     (tmp_path / "test_it.py").write_text("import pytest\ndef test_it(): pytest.skip('needs a GPU')")
-    commands = ([sys.executable, "-m", "pytest", f"--expected-skips={reason}"] for reason in ("a GPU", "Chromium"))
+    commands = ([sys.executable, "-m", "pytest", *options] for options in ([], ["--no-skips"]))
     assert [subprocess.run(each, cwd=tmp_path, capture_output=True).returncode for each in commands] == [0, 1]

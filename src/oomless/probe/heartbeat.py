@@ -101,8 +101,8 @@ def _note_variables(frame: FrameType | None) -> None:
                 variables = frame.f_locals
                 digest = hash((digest, *(each if type(each) is int else id(each) for each in variables.values())))
                 # Before Python 3.13 this is a copy, which would keep the job's tensors alive.
-                is_copy = type(variables) is dict and frame.f_code.co_flags & _FUNCTION and sys.gettrace() is None
-                if is_copy and sys.getrefcount(variables) <= 3:
+                is_copy = type(variables) is dict and frame.f_code.co_flags & _FUNCTION
+                if is_copy and not (sys.gettrace() or sys.getprofile()) and sys.getrefcount(variables) <= 3:
                     variables.clear()
             frame = frame.f_back
         _store(VARIABLES, digest)

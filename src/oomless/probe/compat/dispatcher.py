@@ -18,7 +18,7 @@ from .feature import Feature, have
 _C = torch._C
 # Below the Python key, so that tensor subclasses and modes have been unwrapped, and just above the CPU's and CUDA's.
 KEY = "Vulkan"
-_key = _C._parse_dispatch_key
+_key = getattr(_C, "_parse_dispatch_key", None) or _C._dispatch_key_parse
 _KEY = _key(KEY)
 _libraries: dict[str, Any] = {}  # registrations last as long as these do
 
@@ -39,7 +39,7 @@ def keys_after(name: str) -> Any:
 
 
 def forcing(included: Any, excluded: Any) -> Any:
-    """A context in which the thread has exactly these key sets."""
+    """A context in which the thread has exactly these key sets. Raises AttributeError before torch 2.2."""
     return _C._ForceDispatchKeyGuard(included, excluded)
 
 
@@ -151,7 +151,7 @@ def _self_test() -> bool:
     expires = lived and has_expired(address)
     release_address(address)
     is_free = not has_kernel("aten::add.Tensor", KEY) and "Tensor" in schema_text("aten::neg", "")
-    have(_C, "_dispatch_library", "_dispatch_get_all_op_names", "_ForceDispatchKeyGuard", "_current_graph_task_id")
+    have(_C, "_dispatch_library", "_dispatch_get_all_op_names", "_current_graph_task_id")
     return excludes and not is_excluded() and runs and expires and is_free and len(arguments_of(negate)) == 1
 
 

@@ -38,9 +38,17 @@ def _drop_copy(frame: FrameType, variables: Any) -> None:
         return
     ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
     # Up to 3.10 a traced frame refreshes its copy at each line, and would write an empty one back.
-    refreshed = sys.version_info < (3, 11) and frame.f_trace is not None
+    refreshed = sys.version_info < (3, 11) and (frame.f_trace is not None or _is_in_trace_call(frame))
     if not refreshed and not {"locals", "vars", "exec"}.intersection(frame.f_code.co_names):
         variables.clear()
+
+
+def _is_in_trace_call(frame: FrameType) -> bool:
+    """Whether Python has called a trace or profile function for the frame, as it does on entry to each."""
+    callee: FrameType | None = sys._getframe()
+    while callee is not None and callee.f_back is not frame:
+        callee = callee.f_back
+    return callee is not None and callee.f_code.co_argcount >= 3 and "frame" in callee.f_code.co_varnames[:2]
 
 
 def _reads() -> bool:

@@ -7,6 +7,10 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#if !defined(SYS_statx) && defined(__x86_64__) /* as in the headers of glibc 2.17, which conda's compilers use */
+#define SYS_statx 332
+#endif
+
 #define DIRECT_MARK 0x6f6f6d6c65737321L
 
 /* Returns the result, or a negated errno. The register is cleared, or a later call could carry the mark by chance. */
