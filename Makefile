@@ -39,7 +39,7 @@ test-fast: .venv/.package .venv/.fast
 
 build/envs/%/bin/python:
 	$(CONDA) create --yes --quiet --prefix $(CURDIR)/build/envs/$* --channel conda-forge python=$(firstword $($*)) uv
-	build/envs/$*/bin/uv pip install --quiet --no-cache --python $@ $(wordlist 2,9,$($*))
+	build/envs/$*/bin/uv pip install --quiet --no-cache --compile-bytecode --python $@ $(wordlist 2,9,$($*))
 
 test-oldest-probe: setup build/envs/probe/bin/python
 	OOMLESS_TEST_OLD_PYTHON=$(CURDIR)/build/envs/probe/bin/python $(PYTEST) -k oldest tests/integration

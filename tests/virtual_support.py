@@ -17,7 +17,6 @@ from oomless.virtual.spec import parse_spec
 TARGETS = Path(__file__).parent / "integration" / "virtual" / "targets"
 
 
-
 def machine_in(folder, spec):
     return VirtualMachine(parse_spec(spec), Path(folder) / "machine")
 

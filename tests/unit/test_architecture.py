@@ -66,3 +66,17 @@ def test_an_unexpected_skip_fails_the_run(tmp_path):
     (tmp_path / "test_it.py").write_text("import pytest\ndef test_it(): pytest.skip('needs a GPU')")
     commands = ([sys.executable, "-m", "pytest", *options] for options in ([], ["--no-skips"]))
     assert [subprocess.run(each, cwd=tmp_path, capture_output=True).returncode for each in commands] == [0, 1]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in [DOCS.parent / "README.md", *DOCS.rglob("*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []

@@ -149,7 +149,7 @@ def test_the_command_lists_every_gpu():
 
 
 def test_every_gpu_has_speeds_and_sources_that_the_manual_explains(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/gpus.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/internals/catalog.md").read_text()
     for row in csv.DictReader((pytestconfig.rootpath / "src/oomless/virtual/gpus.csv").read_text().splitlines()):
         assert row["source"] and all(f"| `{key}` |" in manual for key in row["source"].split()), row
     assert all(0 < gpu.speeds.fp32 <= gpu.speeds.tf32 <= gpu.speeds.half for gpu in CATALOG)

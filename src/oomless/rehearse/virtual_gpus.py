@@ -52,7 +52,7 @@ class GpuMonitor:
 
 
 def _check_torch(torch: TorchImported) -> None:
-    install = "Install a CUDA 12 or 13 build of torch 2.x in the job's environment; it needs no GPU."
+    install = "Install a CUDA 12 or 13 build of torch 2.1 or later in the job's environment; it needs no GPU."
     if torch.cuda is None:
         raise NoCudaBuild(f"The job's torch {torch.torch} is a CPU-only build, or not one for CUDA.", install)
     if not torch.torch.startswith("2.") or torch.cuda.partition(".")[0] not in ("12", "13"):

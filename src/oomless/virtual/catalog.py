@@ -1,4 +1,4 @@
-"""The catalog of GPUs. `gpus.csv` holds the figures, and docs/gpus.md explains its columns."""
+"""The catalog of GPUs. `gpus.csv` holds the figures, and docs/internals/catalog.md explains it."""
 
 from __future__ import annotations
 

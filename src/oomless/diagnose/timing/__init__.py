@@ -1,4 +1,4 @@
-"""How long the real job would take. docs/time.md has the method."""
+"""How long the real job would take. docs/internals/time.md has the method."""
 
 from .estimate import estimate_time, is_of_timing
 

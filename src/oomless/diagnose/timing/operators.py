@@ -1,6 +1,6 @@
 """The seconds that operators take on a GPU: a roofline, with a share of the data sheet for each kind of kernel.
 
-`python benchmarks/accuracy/times.py` fits the constants, and docs/time.md gives their errors.
+`python benchmarks/accuracy/times.py` fits the constants, and docs/accuracy.md gives their errors.
 """
 
 from __future__ import annotations

@@ -20,6 +20,7 @@ has_context: Any = getattr(_C, "_cuda_hasPrimaryContext", None)
 record_history: Any = (
     torch.cuda.memory._record_memory_history if hasattr(torch.cuda.memory, "_record_memory_history_impl") else None
 )
+OBSERVES_ONE_GPU = tuple(map(int, torch.__version__.split(".")[:2])) < (2, 3)  # the one that is current at the start
 
 
 class AllocatorUsage(NamedTuple):

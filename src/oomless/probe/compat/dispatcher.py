@@ -26,6 +26,7 @@ excluding = getattr(_C, "_ExcludeDispatchKeyGuard", None) or _C.ExcludeDispatchK
 set_included: Callable[[bool], None] = functools.partial(_C._dispatch_tls_set_dispatch_key_included, _KEY)
 set_excluded: Callable[[bool], None] = functools.partial(_C._dispatch_tls_set_dispatch_key_excluded, _KEY)
 is_excluded: Callable[[], bool] = functools.partial(_C._dispatch_tls_is_dispatch_key_excluded, _KEY)
+CAN_REDISPATCH = hasattr(torch._ops.OpOverload, "redispatch")  # and so a kernel can be given its keys
 # The address of the C++ object of a tensor's storage.
 address_of = getattr(_C, "_storage_address", lambda tensor: tensor.untyped_storage()._cdata)
 
@@ -68,10 +69,6 @@ def callable_of(overload: Any) -> Any:
 def kernel_at(overload: Any, key: str) -> Any:
     """A function that runs the overload's kernel for one key."""
     return functools.partial(overload._op_dk, _key(key))
-
-
-def can_redispatch() -> bool:
-    return hasattr(torch._ops.OpOverload, "redispatch")
 
 
 def implement(name: str, key: str, kernel: Callable[..., Any], with_keys: bool = False) -> None:

@@ -7,6 +7,8 @@ import sys
 from types import FrameType
 from typing import Any, Callable, Iterator
 
+SHOWS_ENDLESS_HEADS = sys.version_info >= (3, 10)  # before, `while True:` has no code, and so no event
+
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:

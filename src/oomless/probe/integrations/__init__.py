@@ -1,6 +1,6 @@
 """All that the probe knows about other libraries. Each file here declares one `INTEGRATION`, and is found by itself.
 
-No library is imported for this. docs/integrations.md shows how to add one.
+No library is imported for this. docs/internals/integrations.md shows how to add one.
 """
 
 from __future__ import annotations

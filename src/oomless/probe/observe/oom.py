@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..channel import emit
 from ..compat import variables
-from ..compat.allocator import AllocatorUsage, available_bytes, current_device, observe_failures
+from ..compat.allocator import OBSERVES_ONE_GPU, AllocatorUsage, available_bytes, current_device, observe_failures
 from ..compat.autograd import backward_pass
 from ..events.census import Census
 from ..events.gpu import OutOfMemory
@@ -30,8 +30,10 @@ _THREAD_ROOTS = ("<module>", "_bootstrap", "_run_module_as_main")
 _CENSUS_SECONDS = 10.0  # for all of them: a job may catch errors, or cuDNN retry, for ever
 _MESSAGE_LENGTH = 1500
 # The errors that no observer hears of: cudaMallocAsync's, and a request that a memory fraction rejects beforehand.
-_UNOBSERVED = re.compile(r"Allocation on device (\d*)|CUDA out of memory\. Allocation was preemptively rejected")
-_REQUESTED = re.compile(r"Requested(?: size)? *: ([\d.]+) (bytes|[KMG]iB)")
+_UNOBSERVED = r"Allocation on device |CUDA out of memory\. Allocation was preemptively rejected"
+_ON_ANOTHER_GPU = r"|CUDA out of memory\. Tried to allocate"
+_DEVICE = re.compile(r"(?:on device|GPU) (\d+)")
+_REQUESTED = re.compile(r"(?:Requested(?: size)? *:|Tried to allocate) ([\d.]+) (bytes|[KMG]iB)")
 
 
 class _PendingOom(NamedTuple):
@@ -113,15 +115,21 @@ def _build_error(proceed: Interceptor, error: BaseException, *args: Any) -> None
 
 @guarded
 def _confirm(message: str) -> None:
-    if unobserved := _UNOBSERVED.match(message):
-        device, size = int(unobserved[1] or current_device()), _REQUESTED.search(message)
-        requested = size and int(float(size[1]) * 1024 ** "bKMG".index(size[2][0]))
-        _observe(device, requested or None, 0, available_bytes(device))
+    if _failing_thread()[0] not in _state.noted and re.match(_UNOBSERVED + _ON_ANOTHER_GPU * OBSERVES_ONE_GPU, message):
+        _observe_late(message)
     # Where an autograd thread runs Python, as in a hook or a custom function, it builds the exception itself.
     pending = _state.noted.pop(_failing_thread()[0], None)
     if pending is not None:  # or it is being raised again, as DataParallel does
         pending.event.message = message[:_MESSAGE_LENGTH]
         _record(pending)
+
+
+def _observe_late(message: str) -> None:
+    named, size = _DEVICE.search(message), _REQUESTED.search(message)
+    device = int(named[1]) if named else current_device()
+    if device in allocator.devices():  # and not an error that another process has sent
+        requested = int(float(size[1]) * 1024 ** "bKMG".index(size[2][0])) if size else None
+        _observe(device, requested, 0, available_bytes(device))
 
 
 def _record(pending: _PendingOom) -> None:

@@ -1,1 +1,1 @@
-"""Shortens the job's loops. docs/check.md says how, and what that can miss."""
+"""Shortens the job's loops. docs/internals/loops.md says how, and what that can miss."""

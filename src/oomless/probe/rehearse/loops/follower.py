@@ -8,7 +8,7 @@ import inspect
 from types import FrameType
 from typing import Any
 
-from ...compat import iterators
+from ...compat import iterators, tracing
 from ...guard import guarded
 from .. import budget, values
 from ..counters import statements
@@ -34,7 +34,7 @@ class Follower:
     def __init__(self, frame: FrameType, outline: Outline) -> None:
         self._outline = outline
         self._lines_run = _lines_run.setdefault(outline.file, set())
-        self._line = frame.f_lineno or 0
+        self._line, self._offset = frame.f_lineno or 0, frame.f_lasti
         self._statements: list[Any] | None = None  # that are running
         self._loops: tuple[Any, ...] = ()
         self._entering: Any = None  # the `for` loop whose first item is being taken
@@ -73,7 +73,9 @@ class Follower:
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
         values.follow(frame, event)
         if event == "line":
-            self._on_line(frame)
+            if not tracing.SHOWS_ENDLESS_HEADS:
+                self._pass_unseen_head(frame)
+            self._on_line(frame, frame.f_lineno)
         elif event == "return":
             self._on_return(frame, argument)
         elif event == "exception":
@@ -91,8 +93,21 @@ class Follower:
         return self.scope
 
     @guarded
-    def _on_line(self, frame: FrameType) -> None:
-        line, before, outline = frame.f_lineno, self._line, self._outline
+    def _pass_unseen_head(self, frame: FrameType) -> None:
+        """Make up the visit to a `while True`, where the frame has jumped back to the first statement of its body."""
+        went_back, self._offset = frame.f_lasti <= self._offset, frame.f_lasti
+        reached = self._outline.statements_at.get(frame.f_lineno) if went_back else None
+        node: Any = reached[0] if reached else None
+        is_own_round = node in self._loops and (
+            node.lineno < self._line if type(node) is ast.While else iterators.next_operation(frame) == "FOR_ITER"
+        )
+        loops = [loop for loop in self._loops if _is_endless(loop) and _first_statement(loop) is node]
+        if loops and not is_own_round:
+            self._on_line(frame, loops[-1].lineno)
+
+    @guarded
+    def _on_line(self, frame: FrameType, line: int) -> None:
+        before, outline = self._line, self._outline
         self._line, self._has_raised = line, False
         if line not in self._lines_run:
             self._lines_run.add(line)
@@ -191,6 +206,14 @@ class Follower:
             scope.caller, scope.frame = None, iterators.generator_of(frame)
         elif scope is not None:
             scope.end()
+
+
+def _is_endless(node: Any) -> bool:
+    return type(node) is ast.While and type(node.test) is ast.Constant
+
+
+def _first_statement(loop: Any) -> Any:
+    return _first_statement(loop.body[0]) if _is_endless(loop.body[0]) else loop.body[0]
 
 
 def _hand_back(caller: Scope, frame: FrameType, value: Value | None, is_awaited: bool) -> None:

@@ -1,4 +1,4 @@
-"""Gives values to the tensors of the virtual GPU, whose kernels do nothing. `docs/values.md` has the rules."""
+"""Gives values to the tensors of the virtual GPU, whose kernels do nothing. See docs/internals/values.md."""
 
 from __future__ import annotations
 

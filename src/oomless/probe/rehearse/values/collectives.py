@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 import torch
 
-from ...compat.dispatcher import address_of, keys_after
+from ...compat.dispatcher import CAN_REDISPATCH, address_of, kernel_at, keys_after
 from . import capture, replay, synthetic
 from .dispatch import interception_off, launch, on_host, state
 from .operators import Operator, tensor_arguments
@@ -36,7 +36,10 @@ def carries_values(name: str) -> bool:
 
 def exchange(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """The kernel of each collective. It runs during a replay too, as other ranks may be computing."""
-    keys, args = args[0], args[1:]
+    if CAN_REDISPATCH:
+        call, args = functools.partial(operator.overload.redispatch, args[0] & _BELOW), args[1:]
+    else:
+        call = kernel_at(operator.overload, "CUDA" if any(each.is_cuda for each in tensor_arguments(args)) else "CPU")
     sent, received = [], []
     for argument, value in zip(operator.arguments, args):
         tensors = [each for each in tensor_arguments([value]) if each.is_cuda and each.layout is torch.strided]
@@ -47,7 +50,7 @@ def exchange(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     carried = _are_carried(sent + received)
     is_synthetic = carried and _send(operator, sent)
     with interception_off():
-        work = launch(operator, functools.partial(operator.overload.redispatch, keys & _BELOW), args, kwargs)
+        work = launch(operator, call, args, kwargs)
     for tensor in received:
         if carried:
             _expect(tensor, is_synthetic)

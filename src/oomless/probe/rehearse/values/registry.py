@@ -63,9 +63,10 @@ def _register(name: str) -> None:
     if name in _REPLACED:
         _replace("CUDA", name, _REPLACED[name])
         _pass(name)
-    elif collectives.carries_values(name) and dispatcher.can_redispatch():
+    elif collectives.carries_values(name):
         _pass(name)  # every thread includes BackendSelect, at all times
-        dispatcher.implement(name, "BackendSelect", as_kernel(collectives.exchange, Operator(name)), with_keys=True)
+        kernel = as_kernel(collectives.exchange, Operator(name))
+        dispatcher.implement(name, "BackendSelect", kernel, with_keys=dispatcher.CAN_REDISPATCH)
     elif makes_values(name):
         _seen.add(name)
         dispatcher.implement(name, KEY, as_kernel(capture.run, Operator(name)))
