@@ -11,7 +11,7 @@ newest := 3.14 torch numpy
 SEEDS ?= 0:24
 
 .DELETE_ON_ERROR:
-.PHONY: setup demo test test-fast test-oldest-probe test-versions wheels lint clean
+.PHONY: setup demo test test-fast test-oldest-probe test-versions wheels lint lint-python lint-native clean
 
 setup: .venv/.package .venv/.dev
 
@@ -20,8 +20,10 @@ setup: .venv/.package .venv/.dev
 	OOMLESS_REQUIRE_NATIVE=1 $(BIN)/pip install --quiet -e .
 	touch $@
 
+# pip compiles on one core, and the packages' own tests too. Not every file in them is valid Python.
 .venv/.%: requirements/%.txt $(wildcard requirements/*.txt) | .venv/.package
-	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install --quiet --no-compile -r $<
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
 # The example is meant to run out of memory, for which `check` exits with 1.
@@ -56,11 +58,15 @@ wheels: .venv/.wheels
 		$(BIN)/auditwheel show dist/oomless-*_$$processor.whl | tr '\n' ' ' | grep -E 'tag: *"manylinux_2_([0-9]|1[0-7])_' || exit; \
 	done
 
-lint: setup
+lint: lint-native lint-python
+
+lint-python: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-native: .venv/.package .venv/.fast
 	for flags in -U_FORTIFY_SOURCE "-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"; do \
 		rm -rf build/strict && mkdir -p build && cp -r src build/strict && \
 		CC="$(CC) -Werror $$flags" $(BIN)/python hatch_build.py build/strict || exit; \

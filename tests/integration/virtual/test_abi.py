@@ -54,6 +54,7 @@ def test_every_symbol_looked_up_by_name_is_answered_or_refused(packages):
     in_triton = re.findall(r"\b(cu[A-Z][a-zA-Z0-9]+)\(", (packages / "triton/backends/nvidia/driver.c").read_text())
     names = {name.decode() for name in in_c10} | {name for name in in_triton if not name.endswith("Handle")}
     assert {"cuMemCreate", "cuModuleLoadData"} <= names and unanswered(names) == []
+    assert "cuStreamWriteValue32" in symbols("--defined-only", [BUILT / "lib/libcuda.so.1"])  # as torch 2.6 asks for it
 
 
 def test_layouts_match_the_headers(packages, tmp_path):

@@ -39,6 +39,9 @@ EXPORT Status cuStreamWriteValue32_v2(void *stream, void *target, uint32_t value
     return fill_on_stream(target, value, sizeof value, 1, stream);
 }
 
+// Torch 2.6 and 2.7 look this name up whenever they run out of memory, and fail without it.
+ALIAS(cuStreamWriteValue32, cuStreamWriteValue32_v2)
+
 EXPORT Status cuMemGetAddressRange_v2(void **base, size_t *size, const void *address) {
     TRY(initialise());
     Region region;
