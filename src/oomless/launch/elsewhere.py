@@ -9,6 +9,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -16,10 +17,12 @@ from ..probe.events.base import Event
 from ..probe.events.job import RanElsewhere
 from .channel import Channel
 from .progress import ProgressSigns
+from .threads import stat_fields
 
 _ALWAYS = {"srun", "sbatch", "qsub", "bsub", "jsrun", "aprun", "blaunch", "docker", "podman", "kubectl", "ray", "sky"}
 _UNLESS_LOCAL = {"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "ssh", "pdsh"}
-_SECONDS_ALIVE = 2.0  # a process of ours that lives so long is seen among ours
+_SECONDS_ALIVE = 0.7  # a process of ours that lives so long is seen among ours
+_REMEMBERED = 30.0  # seconds, before an id may belong to a new process
 _MOST_PIDS = 100_000
 
 
@@ -34,15 +37,19 @@ class Elsewhere:
     def poll(self, processes: list[psutil.Process], events: list[Event]) -> None:
         now, alive = time.monotonic(), {process.pid for process in processes}
         self._ours = (self._ours if len(self._ours) < _MOST_PIDS else {os.getpid()}) | alive
-        for pid in {event.pid for event in events} - self._ours if not self._heard else ():
-            is_neighbour = bool(processes) and _is_neighbour(pid)
-            if is_neighbour or now - self._strangers.setdefault(pid, now) > _SECONDS_ALIVE:
-                self._heard = True
-                self._announce()
-                break
+        if not self._heard and self._hears_a_stranger({event.pid for event in events}, now):
+            self._heard = True
+            self._announce()
         if processes and not self._said and _name(processes[0]) in _ALWAYS:
             self._program = _name(processes[0])
             self._announce()
+
+    def _hears_a_stranger(self, speakers: set[int], now: float) -> bool:
+        """Whether a process that wrote an event has lived for a while, here or on another machine, and is not ours."""
+        waiting = {**dict.fromkeys(speakers, now), **self._strangers}
+        self._strangers = {pid: at for pid, at in waiting.items() if pid not in self._ours and now - at < _REMEMBERED}
+        old = [pid for pid, at in self._strangers.items() if now - at > _SECONDS_ALIVE]
+        return any(pid in speakers or (now - self._strangers[pid] < 3 * _SECONDS_ALIVE and _lives(pid)) for pid in old)
 
     def has_part(self, processes: list[psutil.Process], signs: ProgressSigns) -> bool:
         """Whether a part of the job may be at work out of sight."""
@@ -66,11 +73,8 @@ class Elsewhere:
             )
 
 
-def _is_neighbour(pid: int) -> bool:
-    """Whether a process of this machine is alive and does not descend from this one."""
-    with contextlib.suppress(psutil.Error, OverflowError):
-        return all(parent.pid != os.getpid() for parent in psutil.Process(pid).parents()) and psutil.pid_exists(pid)
-    return False
+def _lives(pid: int) -> bool:
+    return stat_fields(Path(f"/proc/{pid}/stat"))[:1] not in ([], [b"Z"], [b"X"])
 
 
 def _name(process: psutil.Process | None) -> str:

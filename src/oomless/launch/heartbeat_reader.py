@@ -16,7 +16,7 @@ from ..probe.events.base import Frame
 from ..probe.events.stall import ProcessState
 from .spy import spy, stacks_of
 from .stacks import parse_dump
-from .threads import main_thread, signal_main_thread
+from .threads import entries, main_thread, signal_main_thread
 
 _DUMP_SECONDS = 3.0  # on a crowded machine a process may wait that long for a core
 _POLL_SECONDS, _SETTLE_SECONDS = 0.005, 0.04
@@ -111,11 +111,10 @@ class HeartbeatReader:
         """
         if pid in self._paths and _is_heartbeat(self._paths[pid], pid):
             return self._paths[pid]
-        with contextlib.suppress(OSError):
-            for path in Path(f"/proc/{pid}/fd").iterdir():
-                if _is_heartbeat(path, pid):
-                    self._paths[pid] = path
-                    return path
+        for path in entries(pid, "fd"):
+            if _is_heartbeat(path, pid):
+                self._paths[pid] = path
+                return path
         return None
 
 

@@ -26,7 +26,8 @@ _NODE_OPTION = re.compile(r"--(?:node|machine)[-_]rank[= ](\d+)")
 _NODE_VARIABLES = ("NODE_RANK", "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _SEVERAL = re.compile(r"--(?:nnodes|num[-_]machines|num[-_]nodes)[= ](?!1(?: |$))")
 _SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_NTASKS", "SLURM_NNODES", "OMPI_COMM_WORLD_SIZE")
-_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID")
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_JOB_VARIABLES = (*_JOB_IDS, "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
 
 
 class Node:
@@ -36,7 +37,7 @@ class Node:
         self._record, now = record, time.time()
         self._file: ChannelFile | None = None
         self.status = NodeStatus(socket.gethostname(), os.getpid(), *_identify(command, environment), now, now)
-        self.status.allocation = _allocation(environment)
+        self.status.allocation = next(filter(None, map(environment.get, _JOB_IDS)), "")
 
     def has_rival(self) -> bool:
         """Whether another job is writing to the record: one in the same place, or in another allocation."""
@@ -111,11 +112,8 @@ def _identify(command: Sequence[str], environment: Mapping[str, str]) -> tuple[s
     line = " ".join(command)
     ranks = [*_NODE_OPTION.findall(line), *filter(None, map(environment.get, _NODE_VARIABLES))]
     several = _SEVERAL.search(line) or any(environment.get(name, "1") != "1" for name in _SIZE_VARIABLES)
-    return ranks[0] if ranks else socket.gethostname(), _allocation(environment) if several else None
-
-
-def _allocation(environment: Mapping[str, str]) -> str:
-    return ".".join(filter(None, map(environment.get, _JOB_VARIABLES)))
+    job = ".".join(filter(None, map(environment.get, _JOB_VARIABLES)))
+    return ".".join(ranks) or socket.gethostname(), job if several else None
 
 
 def _is_starting(folder: Path) -> bool:

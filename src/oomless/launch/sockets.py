@@ -7,7 +7,8 @@ import os
 import socket
 import struct
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+
+from .threads import entries
 
 # From sock_diag(7), linux/inet_diag.h and linux/tcp.h.
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
@@ -20,7 +21,7 @@ _INODE_AT, _ATTRIBUTES_AT, _CARRIED_AT = 68, 72, 120
 def carried_bytes(pids: Iterable[int]) -> dict[int, int]:
     """The bytes acknowledged and received by each socket of these processes, by its inode."""
     links = set()
-    for path in (each for pid in pids for each in Path(f"/proc/{pid}/fd").glob("*")):
+    for path in (each for pid in pids for each in entries(pid, "fd")):
         with contextlib.suppress(OSError):
             links.add(os.readlink(path))
     carried: dict[int, int] = {}

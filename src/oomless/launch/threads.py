@@ -20,6 +20,14 @@ def stat_fields(path: Path) -> list[bytes]:
         return []
 
 
+def entries(pid: int, folder: str) -> list[Path]:
+    """What a folder of the process's in /proc holds, or nothing if the process has gone."""
+    try:
+        return list(Path(f"/proc/{pid}/{folder}").iterdir())
+    except OSError:
+        return []
+
+
 def main_thread(pid: int) -> tuple[bool, float]:
     """Whether the main thread runs or waits for a core, and the CPU seconds that it has used."""
     fields = stat_fields(Path(f"/proc/{pid}/task/{pid}/stat"))
@@ -27,7 +35,7 @@ def main_thread(pid: int) -> tuple[bool, float]:
 
 
 def has_running_thread(pid: int) -> bool:
-    return any(stat_fields(path)[:1] == [b"R"] for path in Path(f"/proc/{pid}/task").glob("*/stat"))
+    return any(stat_fields(task / "stat")[:1] == [b"R"] for task in entries(pid, "task"))
 
 
 def signal_main_thread(pid: int, number: int) -> bool:

@@ -22,6 +22,7 @@ _WORKING_BYTES = 64 << 10
 _WORKING_FAULTS, _WORKING_MAJOR_FAULTS = 200, 5
 # For each call. Trackers list processes by reading thousands of small files in /proc.
 _BULK_BYTES = 1 << 10
+_OWN_AND_CHILDRENS = ((0, 1), (2, 3), (4, 6), (5, 7))  # among the fields of `stat` from minflt to cstime
 
 
 class Usage(NamedTuple):
@@ -51,9 +52,6 @@ def _read_usage(folder: Path, with_children: bool) -> Usage:
         calls=io.get("syscr", 0) + io.get("syscw", 0),
         storage_bytes=io.get("read_bytes", 0),
     )
-
-
-_OWN_AND_CHILDRENS = ((0, 1), (2, 3), (4, 6), (5, 7))  # among the fields from minflt to cstime
 
 
 @dataclass

@@ -25,13 +25,13 @@ class NodeStatus:
     advances: int = 0
     stalled: bool = False
     ended: bool = False
-    allocation: str = ""  # the scheduler's name, also for a job of one machine
+    allocation: str = ""  # the scheduler's id, whatever the step and however many machines
     available_bytes: int | None = None
     fallen_bytes: int = 0  # since the beat before
 
     @property
     def alive(self) -> bool:
-        is_gone = self.host == socket.gethostname() and not _runs_since(self.pid, self.started)
+        is_gone = self.host == socket.gethostname() and not _is_running(self.pid)
         return not self.ended and not is_gone and time.time() - self.time < SILENCE
 
     def encoded(self) -> bytes:
@@ -52,12 +52,10 @@ def read_status(node: Path) -> NodeStatus | None:
     return status
 
 
-def _runs_since(pid: int, since: float) -> bool:
-    """Whether that process is still there. A container that is started again gives out the same ids."""
+def _is_running(pid: int) -> bool:
     import psutil
 
     try:
-        process = psutil.Process(pid)
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < since + 2
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, ValueError, OverflowError):
         return False
