@@ -61,7 +61,8 @@ def test_importing_oomless_loads_nothing_else():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split() == ["oomless"]
 
 
-def test_an_unexpected_skip_fails_the_run(tmp_path):
+def test_an_unexpected_skip_fails_the_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (tmp_path / "conftest.py").write_bytes((Path(__file__).parents[1] / "conftest.py").read_bytes())
     (tmp_path / "test_it.py").write_text("import pytest\ndef test_it(): pytest.skip('needs a GPU')")
     commands = ([sys.executable, "-m", "pytest", *options] for options in ([], ["--no-skips"]))
