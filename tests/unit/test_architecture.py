@@ -76,7 +76,8 @@ def test_every_link_in_the_manual_leads_somewhere():
 
     broken = []
     for page in [DOCS.parent / "README.md", *DOCS.rglob("*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        prose = "".join(page.read_text().split("```")[::2])
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, file, anchor))

@@ -122,3 +122,10 @@ def test_a_batch_script_is_rehearsed_from_inside_another_slurm_job(tmp_path, scr
     assert result.status == 0, result
     assert all(f"rank {rank} of 16 sees {visible}\n" in result.output for rank in (0, 1)), result
     assert [gpu["peak_allocated_bytes"] >> 30 for gpu in result.report["gpus"]] == [4] * 16
+
+
+@pytest.mark.parametrize("script", [f"\ufeff{HEAD}", HEAD.replace("\n", "\r\n")], ids=["BOM", "CRLF"])
+def test_a_batch_script_that_slurm_would_refuse_is_not_misread(tmp_path, script):
+    (tmp_path / "job.sh").write_bytes(script.encode())
+    result = oomless("check", "--gpu", "t4", "--", "sbatch", "job.sh", cwd=tmp_path)
+    assert result.status == 1 and "Unix line breaks" in result.report["failure"]["message"], result

@@ -36,9 +36,11 @@ def _start(gpus: int, program: str, options: dict[str, str], command: list[str])
     elif not command:
         raise ValueError("a rehearsal needs a command or a script here")
     elif program == "sbatch":
-        script = Path(command[0]).read_text(errors="replace")
+        script = Path(command[0]).read_bytes().decode(errors="replace")
+        if not script.startswith("#!") or "\r\n" in script:
+            raise ValueError(f"Slurm would refuse {command[0]}. It needs #! first, Unix line breaks and no BOM.")
         options = {**directives(script), **options}
-        interpreter = shlex.split(script.partition("\n")[0][2:]) if script.startswith("#!") else ["bash"]
+        interpreter = shlex.split(script.partition("\n")[0][2:])
         command = [*interpreter, os.path.abspath(command[0]), *command[1:]]
     # sbatch and salloc ask for a new allocation, whatever this one is.
     allocation = SlurmAllocation.of(options, os.environ if program == "srun" else {}, gpus)
