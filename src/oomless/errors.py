@@ -35,7 +35,7 @@ def missing_part(part: str, built: Path) -> UserError:
         reason = ""
     return UserError(
         f"This copy of oomless lacks its compiled {part}, so it cannot rehearse.{reason}",
-        "Install gcc or clang, and then oomless again, with pip's --force-reinstall --no-cache-dir. "
+        "Install a C compiler, and then oomless again, with pip's --force-reinstall --no-cache-dir. "
         "`oomless run` and `oomless explain` work as they are.",
     )
 

@@ -15,11 +15,11 @@ def test_cuda_malloc_async_gets_a_firm_verdict(tmp_path, blocks, verdict):
     assert failure is None or (failure["kind"], failure["requested_bytes"]) == ("gpu_oom", 600 << 20), result
 
 
-def test_a_request_that_a_fraction_rejects_beforehand_is_blamed_on_it(tmp_path):
-    env = {"PYTORCH_CUDA_ALLOC_CONF": "per_process_memory_fraction:0.25,throw_on_cudamalloc_oom:True"}
-    result = run("-c", FILLS.format(3), cwd=tmp_path, gpu="4GiB", env=env)
+def test_a_request_that_is_rejected_beforehand_gets_its_cause(tmp_path):
+    code = "import torch; torch.empty(5 << 30, dtype=torch.uint8, device='cuda')"
+    result = run("-c", code, cwd=tmp_path, gpu="4GiB", env={"PYTORCH_CUDA_ALLOC_CONF": "throw_on_cudamalloc_oom:True"})
     assert "preemptively" in result.report["failure"]["message"], result
-    assert (result.report["failure"]["requested_bytes"], result.causes[0]) == (600 << 20, "memory_fraction"), result
+    assert (result.report["failure"]["requested_bytes"], result.causes) == (5 << 30, ["single_huge_request"]), result
 
 
 UNORDERED = """

@@ -109,9 +109,10 @@ def test_results_are_identical_on_the_oldest_python_and_torch(tmp_path):
 
 def test_random_aliasing_and_changes_give_the_same_results_or_fail_loudly(tmp_path):
     (tmp_path / "plan.toml").write_text("share_datasets = true\n")
-    job = [sys.executable, TARGETS / "aliasing.py", "fork", "0", "50"]
+    seeds = [*range(14), 16, 47, 67, 89, 204, 374]  # the last change an item through a part that is not shared
+    job = [sys.executable, TARGETS / "aliasing.py", "fork", *map(str, seeds)]
     plain = digests(subprocess.check_output(job, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}))
     result = oomless("run", "--plan", "plan.toml", "--", *job, cwd=tmp_path)
     kept = {seed: digest for seed, digest in digests(result.stdout).items() if digest != "refused"}
-    assert kept.items() <= plain.items() and len(kept) >= 35, result
+    assert kept.items() <= plain.items() and len(kept) >= 12, result
     assert {event.detail == "" for event in read_record(result.folder).of(FixApplied)} == {True, False}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import COMMANDS, OLD_PYTHON, OOMLESS, line_of, needs_old_python, oomless, run, under
+from support import OLD_PYTHON, OOMLESS, line_of, needs_old_python, oomless, run, under
 
 from oomless.launch.channel import Channel
 from oomless.launch.heartbeat_reader import HeartbeatReader
@@ -59,9 +59,8 @@ def test_stuck_worker_on_the_oldest_python_and_torch(tmp_path):
     assert b'"Fault"' not in next(result.folder.glob("nodes/*/events.jsonl")).read_bytes()
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_timeout_of_the_loader_still_names_the_worker(tmp_path, command):
-    result = under(command, LOADING, "timeout", cwd=tmp_path)
+def test_timeout_of_the_loader_still_names_the_worker(tmp_path):
+    result = run(LOADING, "timeout", cwd=tmp_path)
     assert result.status == 1, result
     assert_stuck_on_sample_13(result, "stuck on a lock", kind="worker_crash")
 

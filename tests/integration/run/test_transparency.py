@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import pty
+import re
 import resource
 import select
 import signal
@@ -20,6 +21,7 @@ import pytest
 from support import OLD_PYTHON, OOMLESS, needs_old_python, on_virtual_gpus, oomless
 
 TARGETS = Path(__file__).parent / "targets"
+TIME_STAMP = re.compile(r"\[W\d+ [\d:.]+")  # of a warning from torch's C++
 COUNT_SIGNALS = """
 import signal, sys, time
 seen = []
@@ -145,7 +147,7 @@ def as_without_oomless(folder, *command, env=None):
     bare = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
     result = oomless("run", "--", *command, cwd=folder, env=env)
     assert (result.status, result.stdout) == (bare.returncode, bare.stdout), result
-    assert result.stderr.startswith(bare.stderr)
+    assert TIME_STAMP.sub("", result.stderr).startswith(TIME_STAMP.sub("", bare.stderr))
     return result
 
 

@@ -29,7 +29,7 @@ from .gpu import attribution
 _THREAD_ROOTS = ("<module>", "_bootstrap", "_run_module_as_main")
 _CENSUS_SECONDS = 10.0  # for all of them: a job may catch errors, or cuDNN retry, for ever
 _MESSAGE_LENGTH = 1500
-# The errors that no observer hears of: cudaMallocAsync's, and a request that a memory fraction rejects beforehand.
+# The errors that no observer hears of: cudaMallocAsync's, and a request that is rejected beforehand.
 _UNOBSERVED = r"Allocation on device |CUDA out of memory\. Allocation was preemptively rejected"
 _ON_ANOTHER_GPU = r"|CUDA out of memory\. Tried to allocate"
 _DEVICE = re.compile(r"(?:on device|GPU) (\d+)")

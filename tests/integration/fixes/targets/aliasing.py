@@ -91,7 +91,7 @@ def digest(seed, method):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[2]), int(sys.argv[3])):
+    for seed in map(int, sys.argv[2:]):
         try:
             print("RESULT", seed, digest(seed, sys.argv[1]), flush=True)
         except Exception as error:

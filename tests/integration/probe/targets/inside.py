@@ -19,7 +19,7 @@ def layers(target):
         function = getattr(function, name, None)
     count = 0
     while function is not None:
-        count += "hooks/patch.py" in getattr(getattr(function, "__code__", None), "co_filename", "")
+        count += "hooks/wrappers.py" in getattr(getattr(function, "__code__", None), "co_filename", "")
         function = getattr(function, "__wrapped__", None)
     return count
 
