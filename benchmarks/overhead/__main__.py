@@ -75,9 +75,9 @@ def resnet(folder, _):
     (bare, watched, history), _ = take_turns(jobs, 2)
     ours, theirs = (1000 * paired(float.__sub__, answers, bare) for answers in (watched, history))
     step = 1000 * statistics.median(each["step_seconds"] for each in bare)
-    print(f"ResNet-50 step on the virtual GPU: {step:.1f} ms; oomless {ours:+.2f} ms (at most +2)")
+    print(f"ResNet-50 step on the virtual GPU: {step:.1f} ms; oomless {ours:+.2f} ms (at most +1)")
     print(f"  PyTorch's memory history {theirs:+.2f} ms")
-    return ours <= 2
+    return ours <= 1
 
 
 def cpu(folder, _):

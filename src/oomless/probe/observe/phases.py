@@ -7,10 +7,11 @@ is named when it ends: a forward pass looks the same in training and validation 
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from collections.abc import Mapping
 from types import FrameType
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 import torch
 
@@ -25,6 +26,8 @@ from ..inspect.source import source_of
 from . import Options, allocator
 
 _RECORDED = 20  # of each kind of event
+# In a long job's steady steps, an interval this brief is left to the next: reading the allocator costs as much.
+_BRIEF_SECONDS, _STEADY_STEPS = 0.0003, 16
 _MODEL_ALLOCATIONS, _SMALL_MODEL_ALLOCATIONS = 8, 3
 
 
@@ -53,6 +56,7 @@ class _PhaseState:
         self.allocations = self.backwards_at_batch = 0
         self.sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.events: dict[type, int] = {}
+        self.closed_at = 0.0
 
 
 _state = _PhaseState()
@@ -62,12 +66,13 @@ NEEDS = (variables.READING,)
 
 
 def install(options: Options) -> None:
-    signals.batch_wanted.connect(lambda _: _close())
+    close = _close if options.detailed else _close_unless_brief
+    signals.batch_wanted.connect(lambda _: close())
     signals.batch_fetched.connect(_on_batch)
     signals.epoch_ended.connect(_on_epoch_end)
     signals.backward_done.connect(_on_backward)
     signals.optimizer_built.connect(_on_optimizer)
-    signals.step_starting.connect(lambda _: _enter("optimizer"))
+    signals.step_starting.connect(lambda _: _enter("optimizer", close))
     signals.step_done.connect(_on_step)
     signals.mode_set.connect(_on_mode)
     signals.model_moved.connect(lambda _: _close())
@@ -173,10 +178,16 @@ def _close(phase: str | None = None) -> None:
     if phase in ("train", "validation", "resume"):
         _state.settled = phase
     signals.interval_ended.send(phase, usages)
+    _state.closed_at = time.monotonic()
 
 
-def _enter(phase: str) -> None:
-    _close()
+def _close_unless_brief() -> None:
+    if counts.steps < _STEADY_STEPS or _state.unused or time.monotonic() - _state.closed_at > _BRIEF_SECONDS:
+        _close()
+
+
+def _enter(phase: str, close: Callable[[], None] = _close) -> None:
+    close()
     _state.forced = phase
 
 
