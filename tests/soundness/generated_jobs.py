@@ -461,7 +461,8 @@ def like_rows_from_a_worker(d, batches):
                 return torch.full((16,), index % 7 / 7)
 
 
-        loader = DataLoader(Rows(), batch_size={BATCH}, num_workers=1, persistent_workers={d.pick(True, False)})
+        workers = dict(num_workers=1, multiprocessing_context="fork")
+        loader = DataLoader(Rows(), batch_size={BATCH}, persistent_workers={d.pick(True, False)}, **workers)
         """,
         _DATA,
     )
